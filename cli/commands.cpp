@@ -1,0 +1,133 @@
+#include "commands.h"
+
+#include <cstdio>
+
+#include <unistd.h>
+
+#include "api/inspect.h"
+#include "api/model_file.h"
+#include "arguments.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/npy.h"
+#include "base/output.h"
+#include "base/text.h"
+#include "transom/transom.h"
+
+namespace transom::cli {
+namespace {
+
+/// One line on a terminal that says what is going on, and is erased at the end. It writes nothing to a pipe.
+class ProgressLine {
+ public:
+  explicit ProgressLine(const Flags& flags) : shown_(!flags.quiet && isatty(STDERR_FILENO) != 0) {}
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() {
+    if (shown_) std::fputs(kErase, stderr);
+  }
+
+  void show(std::string_view step) const {
+    if (shown_) fmt::print(stderr, "{}{}...", kErase, printable(step));
+  }
+
+ private:
+  static constexpr const char* kErase = "\r\x1b[K";
+  bool shown_;
+};
+
+void show(const Flags& flags, const std::string& text, const std::string& json) {
+  if (flags.json) {
+    fmt::print("{}\n", json);
+  } else if (!flags.quiet) {
+    fmt::print("{}", printable_lines(text));
+  }
+}
+
+ConvertOptions convert_options(const Flags& flags) {
+  ConvertOptions options{.opset = flags.opset, .verify = !flags.no_verify};
+  for (const std::string& input : flags.inputs) options.inputs.push_back(parse_input(input));
+  for (const std::string& size : flags.sizes) options.sizes.push_back(parse_size(size));
+  if (!flags.precision.empty()) options.precision = flags.precision == "fp16" ? Precision::fp16 : Precision::fp32;
+  if (!flags.target.empty()) options.ios = std::stoi(flags.target.substr(3));
+  options.samples = read_tensors(flags.tensors);
+  return options;
+}
+
+}  // namespace
+
+ExitStatus convert_command(const Flags& flags) {
+  const std::filesystem::path extension = without_trailing_slash(flags.output).extension();
+  if (extension != ".mlpackage" && extension != ".onnx" && extension != ".mlmodel")
+    throw UsageError("the output's name must end in .mlpackage or .onnx");
+  ConvertOptions options = convert_options(flags);
+  Report report;
+  {
+    const ProgressLine progress(flags);
+    options.progress = [&](std::string_view step) { progress.show(step); };
+    report = convert(flags.model, flags.output, options);
+  }
+  show(flags, fmt::format("Wrote {}\n{}", flags.output, report), report.json());
+  return kDone;
+}
+
+ExitStatus run_command(const Flags& flags) {
+  if (!flags.output.empty() && !flags.output.ends_with(".npz")) throw UsageError("the output's name must end in .npz");
+  std::optional<StagedOutput> output;
+  if (!flags.output.empty()) output.emplace(flags.output);
+  NamedTensors results;
+  {
+    const ProgressLine progress(flags);
+    progress.show("Running");
+    const Model model = load(flags.model);
+    results = Session(model).run(read_tensors(flags.tensors));
+  }
+  if (output) {
+    write_npz(output->path(), results);
+    output->commit();
+  }
+  std::string text = output ? fmt::format("Wrote {}\n", flags.output) : "";
+  std::vector<JsonObject> listed;
+  for (const auto& [name, tensor] : results) {
+    const std::string shape = Shape::of(tensor.shape()).str();
+    text += fmt::format("  {}: {}{}\n", printable(name), tensor.dtype(), shape);
+    listed.push_back(JsonObject().text("name", name).text("dtype", long_name(tensor.dtype())).raw("shape", shape));
+  }
+  show(flags, text, JsonObject().objects("outputs", listed).str());
+  return kDone;
+}
+
+ExitStatus verify_command(const Flags& flags) {
+  Report report;
+  {
+    const ProgressLine progress(flags);
+    progress.show("Verifying");
+    report = verify(flags.model, flags.converted, read_tensors(flags.tensors));
+  }
+  if (report.verified() || flags.json) show(flags, report.str(), report.json());
+  if (report.verified()) return kDone;
+  fmt::print(stderr, "transom: {} does not match {}\n{}", printable(flags.converted), printable(flags.model), report);
+  return kMismatch;
+}
+
+ExitStatus inspect_command(const Flags& flags) {
+  const Inspection inspection = inspect(flags.model, flags.graph);
+  show(flags, inspection.str(), inspection.json());
+  return kDone;
+}
+
+ExitStatus ops_command(const Flags& flags) {
+  const std::vector<std::string> ops = supported_ops(flags.format == "torch"  ? Format::torch
+                                                     : flags.format == "onnx" ? Format::onnx
+                                                                              : Format::coreml);
+  show(flags, join(ops, "\n") + "\n", JsonObject().text("format", flags.format).texts("ops", ops).str());
+  return kDone;
+}
+
+ExitStatus report_failure(const Flags& flags, const std::string& message, ExitStatus status) {
+  fmt::print(stderr, "transom: {}\n", printable_lines(message));
+  if (flags.json) fmt::print("{}\n", JsonObject().text("error", message).value("status", static_cast<int>(status)));
+  return status;
+}
+
+}  // namespace transom::cli

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace transom::cli {
+
+enum ExitStatus : int { kDone = 0, kRefused = 1, kWrongUsage = 2, kMismatch = 3 };
+
+/// The flags of all commands, as they were typed.
+struct Flags {
+  std::string model;
+  std::string converted;
+  std::string output;
+  std::vector<std::string> inputs;
+  std::vector<std::string> sizes;
+  std::vector<std::string> tensors;
+  std::string precision;
+  std::string target;
+  std::optional<int> opset;
+  std::string format = "torch";
+  bool no_verify = false;
+  bool graph = false;
+  bool json = false;
+  bool quiet = false;
+};
+
+ExitStatus convert_command(const Flags& flags);
+ExitStatus run_command(const Flags& flags);
+ExitStatus verify_command(const Flags& flags);
+ExitStatus inspect_command(const Flags& flags);
+ExitStatus ops_command(const Flags& flags);
+
+/// Prints to standard error, and as JSON to standard output if that was asked for.
+ExitStatus report_failure(const Flags& flags, const std::string& message, ExitStatus status);
+
+}  // namespace transom::cli

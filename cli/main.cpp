@@ -1,0 +1,111 @@
+#include <map>
+
+#include <CLI/CLI.hpp>
+
+#include "arguments.h"
+#include "commands.h"
+#include "transom/transom.h"
+
+namespace transom::cli {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() : app_("Converts PyTorch models to Core ML and ONNX, and proves the result by running it.", "transom") {
+    app_.set_version_flag("--version", std::string("transom ") + version());
+    app_.require_subcommand(1);
+    app_.footer("Exit status: 0 done, 1 refused, 2 wrong usage, 3 verification failed.");
+    add_convert();
+
+    CLI::App& run =
+        add("run", "Run a model on the CPU.", "model.mlpackage -i image=image.npy -o result.npz", run_command);
+    add_model(run);
+    add_list(run, "-i,--input", flags_.tensors, "NAME=FILE",
+             "An input, from an .npy or .npz file. A bare FILE goes by its arrays' names.");
+    run.add_option("-o,--output", flags_.output, "The .npz file for the outputs.");
+
+    CLI::App& verify = add("verify", "Compare two models by running both.", "model.pt2 model.onnx", verify_command);
+    add_model(verify);
+    verify.add_option("converted", flags_.converted, "The model to check against the first.")->required();
+    add_samples(verify);
+
+    CLI::App& inspect = add("inspect", "Show a model's inputs, outputs and ops, and what blocks each target.",
+                            "model.pt2", inspect_command);
+    add_model(inspect);
+    inspect.add_flag("--graph", flags_.graph, "Also print the graph.");
+
+    CLI::App& ops = add("ops", "List the ops that can be read.", "--format onnx", ops_command);
+    ops.add_option("--format", flags_.format, "Whose ops; torch by default.")
+        ->check(CLI::IsMember({"torch", "onnx", "coreml"}));
+  }
+
+  ExitStatus run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      return commands_.at(app_.get_subcommands()[0])(flags_);
+    } catch (const CLI::Success& request) {
+      app_.exit(request);
+      return kDone;
+    } catch (const CLI::ParseError& error) {
+      return report_failure(flags_, std::string(error.what()) + "\nSee transom --help.", kWrongUsage);
+    } catch (const UsageError& error) {
+      return report_failure(flags_, error.what(), kWrongUsage);
+    } catch (const VerificationError& error) {
+      return report_failure(flags_, error.what(), kMismatch);
+    } catch (const std::exception& error) {
+      return report_failure(flags_, error.what(), kRefused);
+    }
+  }
+
+ private:
+  using Command = ExitStatus (*)(const Flags&);
+
+  CLI::App& add(const std::string& name, const std::string& summary, const std::string& example, Command command) {
+    CLI::App& sub = *app_.add_subcommand(name, summary);
+    sub.footer("Example:\n  transom " + name + " " + example);
+    sub.add_flag("--json", flags_.json, "Print the result as JSON.");
+    sub.add_flag("-q,--quiet", flags_.quiet, "Print only errors.");
+    commands_[&sub] = command;
+    return sub;
+  }
+
+  void add_model(CLI::App& command) {
+    command.add_option("model", flags_.model, "A .pt2, .onnx or .mlpackage.")->required();
+  }
+
+  /// Each use takes one value, so that a model's name may follow.
+  static void add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                       const std::string& form, const std::string& help) {
+    command.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
+  }
+
+  void add_samples(CLI::App& command) {
+    add_list(command, "--sample", flags_.tensors, "NAME=FILE", "An input to verify with, from an .npy or .npz file.");
+  }
+
+  void add_convert() {
+    CLI::App& convert =
+        add("convert", "Convert a model, and verify the written file.",
+            "model.pt2 -o model.mlpackage --input image:1x3xHxW --dim H=64..1024 --dim W=64..1024", convert_command);
+    add_model(convert);
+    convert.add_option("-o,--output", flags_.output, "The .mlpackage or .onnx to write.")->required();
+    add_list(convert, "--input", flags_.inputs, "NAME:SHAPE[:DTYPE]", "Renames and reshapes the inputs, in order.");
+    add_list(convert, "--dim", flags_.sizes, "NAME=LOW..HIGH[:DEFAULT]", "The range of a flexible size.");
+    add_samples(convert);
+    convert.add_option("--precision", flags_.precision, "By default fp16 for Core ML, and the model's own for ONNX.")
+        ->check(CLI::IsMember({"fp16", "fp32"}));
+    convert.add_option("--target", flags_.target, "By default the oldest that can hold the model.")
+        ->transform(CLI::IsMember({"ios15", "ios16", "ios17", "ios18", "ios26"}, CLI::ignore_case));
+    convert.add_option("--opset", flags_.opset, "The ONNX opset; 18 by default.");
+    convert.add_flag("--no-verify", flags_.no_verify, "Do not run the written file.");
+  }
+
+  CLI::App app_;
+  Flags flags_;
+  std::map<const CLI::App*, Command> commands_;
+};
+
+}  // namespace
+}  // namespace transom::cli
+
+int main(int argc, char** argv) { return transom::cli::CommandLine().run(argc, argv); }

@@ -1,0 +1,20 @@
+# Settings for all of the project's own code.
+add_library(transom_settings INTERFACE)
+target_include_directories(transom_settings INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(transom_settings INTERFACE
+  -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -fno-math-errno
+  $<$<BOOL:${TRANSOM_WARNINGS_AS_ERRORS}>:-Werror>
+  # GCC 12 reports overlaps and overflows inside std::string and std::vector that are not there.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-maybe-uninitialized>)
+if(TRANSOM_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_compile_options(transom_settings INTERFACE ${sanitizers})
+  target_link_options(transom_settings INTERFACE ${sanitizers})
+endif()
+
+# Makes the library transom_<name> from every source in a folder. The other arguments are what it builds on.
+function(transom_layer name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(transom_${name} STATIC ${sources})
+  target_link_libraries(transom_${name} PUBLIC transom_settings ${ARGN})
+endfunction()

@@ -1,0 +1,34 @@
+"""Arrays in the form in which they cross into the core."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transom._core import Error
+
+Packed = tuple[str, str, list[int], NDArray[np.uint8]]
+
+
+def pack(name: str, value: Any) -> Packed:
+    """Takes anything that NumPy can read, and PyTorch tensors."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().resolve_conj().resolve_neg()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+        value = value.numpy()
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise Error(f"input {name!r} is not an array: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise Error(f"input {name!r} must be an array of numbers, not {type(value).__name__} of {array.dtype}")
+    if array.dtype.kind == "u" and array.dtype.itemsize > 1:
+        if array.max(initial=0) > np.iinfo(np.int64).max:
+            raise Error(f"input {name!r} has a value that does not fit int64")
+        array = array.astype(np.int64)
+    native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    return name, native.dtype.name, list(array.shape), native.reshape(-1).view(np.uint8)
+
+
+def unpack(dtype: str, shape: list[int], contents: bytearray) -> NDArray[Any]:
+    return np.frombuffer(contents, dtype).reshape(shape)

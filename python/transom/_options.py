@@ -1,0 +1,18 @@
+"""The enumerations that `convert` takes, spelled and numbered as in coremltools."""
+
+from enum import Enum, IntEnum
+
+
+class precision(Enum):  # noqa: N801
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+
+
+class target(IntEnum):  # noqa: N801
+    """The oldest system that a Core ML model must run on. The values are specification versions."""
+
+    iOS15 = macOS12 = watchOS8 = tvOS15 = 6  # noqa: N815
+    iOS16 = macOS13 = watchOS9 = tvOS16 = 7  # noqa: N815
+    iOS17 = macOS14 = watchOS10 = tvOS17 = 8  # noqa: N815
+    iOS18 = macOS15 = watchOS11 = tvOS18 = 9  # noqa: N815
+    iOS26 = macOS26 = watchOS26 = tvOS26 = 10  # noqa: N815

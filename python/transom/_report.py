@@ -1,0 +1,43 @@
+"""What a conversion checked and found."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Check:
+    """One run of the source and of the written file on the same inputs."""
+
+    kind: str
+    sizes: str
+    samples: str
+    outcome: Literal["passed", "failed", "not_run"]
+    error: float | None
+    tolerance: float
+    detail: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """`str()` gives the text that the command line prints."""
+
+    target: str
+    chose_oldest_target: bool
+    device_rules_checked: bool
+    verified: bool
+    checks: tuple[Check, ...]
+    warnings: tuple[str, ...]
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def parse_report(encoded: str, text: str) -> Report:
+    fields = json.loads(encoded)
+    fields["checks"] = tuple(Check(**check) for check in fields["checks"])
+    fields["warnings"] = tuple(fields["warnings"])
+    return Report(**fields, _text=text)

@@ -1,0 +1,155 @@
+#include <algorithm>
+
+#include "api/model_file.h"
+#include "base/error.h"
+#include "base/output.h"
+#include "base/text.h"
+#include "formats/coreml/package.h"
+#include "formats/coreml/writer.h"
+#include "formats/onnx/writer.h"
+#include "transom/transom.h"
+#include "verify/compare.h"
+#include "verify/sizes.h"
+
+namespace transom {
+namespace {
+
+namespace fs = std::filesystem;
+
+void append(std::vector<std::string>& to, const std::vector<std::string>& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+void check_options(const ConvertOptions& options, Format format) {
+  check(!options.ios || format == Format::coreml, "a deployment target only applies to Core ML");
+  check(!options.opset || format == Format::onnx, "an opset only applies to ONNX");
+  check(options.verify || options.samples.empty(), "samples are only used by verification, which is turned off");
+  for (const InputSpec& input : options.inputs) {
+    for (const AxisSpec& axis : input.shape.value_or(std::vector<AxisSpec>())) {
+      const auto* name = std::get_if<std::string>(&axis);
+      if (name == nullptr) continue;
+      check(*name == to_identifier(*name) && *name != "not",
+            "\"{}\" cannot name a size; use letters, digits and underscores", *name);
+    }
+  }
+}
+
+/// A written file has to name default sizes at which it runs.
+void settle_default_sizes(Program& program, Report& report) {
+  const Shape symbols = input_symbols(program.graph);
+  const std::optional<Bindings> usable = choose_sizes(program, SizeChoice::usual);
+  if (!usable)
+    fail("no input sizes near the defaults meet the model's conditions: {}", join(program.graph.body().guards));
+  const auto moved = [&](const Dim& symbol) {
+    return program.signature.default_sizes.find(symbol).value_or(usable->evaluate(symbol)) != usable->evaluate(symbol);
+  };
+  if (std::ranges::any_of(symbols, moved)) {
+    report.warnings.push_back(
+        fmt::format("The model does not run at the default sizes, so they become {}.", usable->describe(symbols)));
+  }
+  program.signature.default_sizes = *usable;
+}
+
+void note_interface(const Graph& graph, Report& report) {
+  if (!graph.body().guards.empty()) {
+    report.warnings.push_back(fmt::format("The model needs {}. Transom checks this; other runtimes do not.",
+                                          join(graph.body().guards, " and ")));
+  }
+  if (std::ranges::any_of(graph.inputs(), is_complex, &Value::dtype) ||
+      std::ranges::any_of(graph.outputs(), is_complex, &Value::dtype)) {
+    report.warnings.emplace_back(
+        "Complex inputs and outputs are real, with a last axis of 2, as from torch.view_as_real.");
+  }
+}
+
+std::string_view precision_name(Precision precision) { return precision == Precision::fp16 ? "fp16" : "fp32"; }
+
+void write_coreml(const Program& program, const fs::path& path, const ConvertOptions& options, Report& report) {
+  const Precision precision = options.precision.value_or(Precision::fp16);
+  const coreml::Translation translation = coreml::translate(program, {options.ios, precision});
+  coreml::write_package(translation.model, path);
+  report.target = fmt::format("Core ML for iOS {}, {}", coreml::ios_of_version(translation.model.version),
+                              precision_name(precision));
+  report.chose_oldest_target = !options.ios;
+  append(report.warnings, translation.warnings);
+}
+
+void write_onnx(const Program& program, const fs::path& path, const ConvertOptions& options, Report& report) {
+  onnx::WriteOptions settings{.precision = options.precision};
+  settings.opset = options.opset.value_or(settings.opset);
+  append(report.warnings, onnx::write(program, path, settings));
+  report.target = fmt::format("ONNX opset {}{}", settings.opset,
+                              options.precision ? fmt::format(", {}", precision_name(*options.precision)) : "");
+}
+
+void expect_device_rules(const fs::path& path, Report& report) {
+  std::vector<coreml::Violation> broken;
+  for (const coreml::Violation& violation : coreml::check_rules(coreml::read_package(path))) {
+    if (violation.advisory) {
+      report.warnings.push_back(violation.str() + ".");
+    } else {
+      broken.push_back(violation);
+    }
+  }
+  if (!broken.empty())
+    throw VerificationError(fmt::format(
+        "the converted model would break Core ML's rules, so nothing was written:\n  {}", join(broken, "\n  ")));
+  report.device_rules_checked = true;
+}
+
+void expect_verified(const fs::path& source, const Report& report) {
+  if (report.verified()) return;
+  const bool ran = std::ranges::count(report.checks, Check::Outcome::failed, &Check::outcome) > 0;
+  std::string_view advice =
+      "Give inputs that the model accepts with --sample or example_inputs, or turn verification off.";
+  if (ran)
+    advice = report.target.ends_with("fp16")
+                 ? "If half precision is not enough for this model, convert with fp32 precision."
+                 : "";
+  throw VerificationError(trim(
+      fmt::format("{}: verification failed, so nothing was written.\n{}{}", source.string(), report.str(), advice)));
+}
+
+}  // namespace
+
+Report convert(const fs::path& source, const fs::path& destination, const ConvertOptions& options) {
+  const auto announce = [&](std::string_view step) {
+    if (options.progress) options.progress(step);
+  };
+  const Format format = format_to_write(destination);
+  check_options(options, format);
+  StagedOutput output(destination);
+  Report report;
+  in_file(source, [&] {
+    announce("Reading");
+    Program program = read_model(source, {options.inputs, options.sizes}).program;
+    report.warnings = program.warnings;
+    settle_default_sizes(program, report);
+    note_interface(program.graph, report);
+
+    announce("Writing");
+    (format == Format::coreml ? write_coreml : write_onnx)(program, output.path(), options, report);
+    if (format == Format::coreml) expect_device_rules(output.path(), report);
+    if (!options.verify) return;
+
+    const ModelFile written =
+        with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(output.path()); });
+    compare_programs(program, written.program, {options.samples, options.progress, format == Format::coreml}, report);
+    expect_verified(source, report);
+  });
+  in_file(destination, [&] { output.commit(); });
+  return report;
+}
+
+Report verify(const fs::path& source, const fs::path& converted, const NamedTensors& samples) {
+  const ModelFile second = open_model(converted);
+  const ModelFile first = open_model(source);
+  Report report{.device_rules_checked = second.format == Format::coreml};
+  for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
+  in_file(source, [&] {
+    compare_programs(first.program, second.program, {samples, {}, second.format == Format::coreml}, report);
+  });
+  return report;
+}
+
+}  // namespace transom

@@ -1,0 +1,74 @@
+#include "api/model_file.h"
+#include "base/error.h"
+#include "base/output.h"
+#include "formats/onnx/writer.h"
+#include "runtime/executor.h"
+#include "runtime/feed.h"
+#include "transom/transom.h"
+
+namespace transom {
+
+namespace fs = std::filesystem;
+
+struct Model::State {
+  fs::path path;
+  ModelFile file;
+};
+
+struct Session::State {
+  std::shared_ptr<const Model::State> model;
+  Executor executor;
+};
+
+Model load(const fs::path& path) {
+  return Model(std::make_shared<const Model::State>(Model::State{fs::absolute(path), open_model(path)}));
+}
+
+const std::vector<std::string>& Model::input_names() const { return state_->file.program.signature.inputs; }
+
+const std::vector<std::string>& Model::output_names() const { return state_->file.program.signature.outputs; }
+
+void Model::save(const fs::path& path) const {
+  const Format format = format_to_write(path);
+  if (format != state_->file.format || (format == Format::coreml && !fs::is_directory(state_->path))) {
+    convert(state_->path, path);
+    return;
+  }
+  StagedOutput output(path);
+  in_file(path, [&] {
+    if (format == Format::onnx) {
+      onnx::copy(state_->path, output.path());
+    } else {
+      fs::copy(state_->path, output.path(), fs::copy_options::recursive);
+    }
+    output.commit();
+  });
+}
+
+Session::Session(const Model& model) {
+  const Program& program = model.state_->file.program;
+  in_file(model.state_->path.filename(), [&] {
+    state_ = std::make_shared<const State>(State{model.state_, {program.graph, program.signature.inputs}});
+  });
+}
+
+NamedTensors Session::run(const NamedTensors& inputs) const {
+  const Program& program = state_->model->file.program;
+  NamedTensors outputs;
+  in_file(state_->model->path.filename(), [&] {
+    Tensors arguments;
+    for (const std::optional<Tensor>& tensor : arrange(program, inputs)) {
+      if (!tensor)
+        fail("the input \"{}\" ({}) is missing", program.signature.inputs[arguments.size()],
+             program.graph.inputs()[arguments.size()].type());
+      arguments.push_back(*tensor);
+    }
+    for (Tensor& result : state_->executor.run(arguments))
+      outputs.emplace_back(program.signature.outputs[outputs.size()], std::move(result));
+  });
+  return outputs;
+}
+
+const char* version() { return TRANSOM_VERSION; }
+
+}  // namespace transom

@@ -1,0 +1,82 @@
+#include "api/model_file.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/zip.h"
+#include "formats/coreml/package.h"
+#include "formats/coreml/reader.h"
+#include "formats/onnx/reader.h"
+#include "formats/torch/aten.h"
+#include "formats/torch/pt2_reader.h"
+
+namespace transom {
+namespace {
+
+namespace fs = std::filesystem;
+
+ModelFile read_coreml(const fs::path& path, const InputRequests& requests) {
+  const coreml::MilModel model = coreml::read_package(path);
+  std::vector<coreml::Violation> violations = coreml::check_rules(model);
+  try {
+    return {Format::coreml, coreml::read(model, requests), violations};
+  } catch (const Error& error) {
+    if (violations.empty()) throw;
+    fail("{}\nThe file also breaks these rules:\n  {}", error.what(), join(violations, "\n  "));
+  }
+}
+
+}  // namespace
+
+std::string_view format_name(Format format) {
+  constexpr std::string_view kNames[] = {"PyTorch exported program", "ONNX", "Core ML (ML Program)"};
+  return kNames[static_cast<size_t>(format)];
+}
+
+Format format_to_write(const fs::path& path) {
+  const fs::path extension = without_trailing_slash(path).extension();
+  check(extension != ".mlmodel", "{}: the NeuralNetwork format is not supported; write an .mlpackage", path.string());
+  check(extension == ".onnx" || extension == ".mlpackage", "{}: the output's name must end in .mlpackage or .onnx",
+        path.string());
+  return extension == ".onnx" ? Format::onnx : Format::coreml;
+}
+
+ModelFile read_model(const fs::path& path, const InputRequests& requests) {
+  check(fs::exists(path), "there is no such file");
+  if (fs::is_directory(path)) return read_coreml(path, requests);
+  const Bytes file = Bytes::map(path);
+  check(file.size() > 0, "the file is empty");
+  if (ZipReader::looks_like_zip(file)) return {Format::torch, torch::read_pt2(file, requests)};
+  if (onnx::looks_like_onnx(file)) return {Format::onnx, onnx::read(file, path.parent_path(), requests)};
+  if (coreml::looks_like_model(file)) return read_coreml(path, requests);
+  check(!file.view().starts_with("version https://git-lfs"),
+        "this is a Git LFS pointer and not the model; run `git lfs pull`");
+  fail("this is not a model that Transom reads: a .pt2 from torch.export.save, an ONNX file or an .mlpackage");
+}
+
+void in_file(const fs::path& path, FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const VerificationError&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    fail("{}: out of memory", path.string());
+  } catch (const std::logic_error& error) {
+    fail("{}: the model is malformed ({})", path.string(), error.what());
+  } catch (const std::exception& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+ModelFile open_model(const fs::path& path, const InputRequests& requests) {
+  ModelFile file{};
+  in_file(path, [&] { file = read_model(path, requests); });
+  return file;
+}
+
+std::vector<std::string> supported_ops(Format format) {
+  return format == Format::torch  ? torch::supported_ops()
+         : format == Format::onnx ? onnx::supported_ops()
+                                  : coreml::supported_ops();
+}
+
+}  // namespace transom

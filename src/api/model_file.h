@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "formats/coreml/rules.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
+
+namespace transom {
+
+enum class Format : uint8_t { torch, onnx, coreml };
+
+std::string_view format_name(Format format);
+
+/// The format that an output's extension names.
+Format format_to_write(const std::filesystem::path& path);
+
+struct ModelFile {
+  Format format;
+  Program program;
+  /// For Core ML.
+  std::vector<coreml::Violation> violations;
+};
+
+/// Reads a model of any format, told from its content. Errors do not name the file: see `in_file`.
+ModelFile read_model(const std::filesystem::path& path, const InputRequests& requests = {});
+
+/// Runs `work` so that whatever goes wrong is an `Error` that starts with the file's name.
+void in_file(const std::filesystem::path& path, FunctionRef<void()> work);
+
+/// `read_model`, in `in_file`.
+ModelFile open_model(const std::filesystem::path& path, const InputRequests& requests = {});
+
+std::vector<std::string> supported_ops(Format format);
+
+}  // namespace transom

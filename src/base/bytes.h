@@ -1,0 +1,50 @@
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace transom {
+
+static_assert(std::endian::native == std::endian::little, "model files are little-endian and are used in place");
+
+/// Read-only bytes together with whatever keeps them alive. Every access is checked against their length.
+class Bytes {
+ public:
+  Bytes() = default;
+  explicit Bytes(std::string contents);
+  /// Maps a file into memory.
+  static Bytes map(const std::filesystem::path& path);
+
+  std::string_view view() const { return view_; }
+  size_t size() const { return view_.size(); }
+  const std::shared_ptr<const void>& owner() const { return owner_; }
+
+  Bytes slice(uint64_t offset, uint64_t length) const;
+
+  template <class T>
+  T load(uint64_t offset) const {
+    T value;
+    std::memcpy(&value, checked_view(offset, sizeof(T)).data(), sizeof(T));
+    return value;
+  }
+
+ private:
+  std::string_view checked_view(uint64_t offset, uint64_t length) const;
+
+  std::string_view view_;
+  std::shared_ptr<const void> owner_;
+};
+
+template <class T>
+void append_bytes(std::string& out, T value) {
+  out.append(reinterpret_cast<const char*>(&value), sizeof(T));
+}
+
+/// `folder / relative`, where `relative` comes from a model file and so may not lead out of the folder.
+std::filesystem::path path_inside(const std::filesystem::path& folder, std::string_view relative);
+
+}  // namespace transom

@@ -1,0 +1,13 @@
+#include "base/error.h"
+
+#include "base/text.h"
+
+namespace transom {
+
+Error::Error(std::string_view message) : std::runtime_error(printable_lines(message)) {}
+
+void throw_formatted(fmt::string_view format, fmt::format_args arguments) {
+  throw Error(fmt::vformat(format, arguments));
+}
+
+}  // namespace transom

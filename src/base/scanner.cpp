@@ -1,0 +1,91 @@
+#include "base/scanner.h"
+
+#include <charconv>
+
+#include "base/error.h"
+
+namespace transom {
+namespace {
+
+constexpr int kMaxDepth = 200;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_word(char c) { return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+}  // namespace
+
+Scanner::Nesting::Nesting(Scanner& scanner) : scanner_(scanner) {
+  check(scanner.depth_ < kMaxDepth, "text is nested more than {} deep", kMaxDepth);
+  ++scanner.depth_;
+}
+
+void Scanner::skip_space() {
+  while (!rest_.empty() && (rest_[0] == ' ' || (rest_[0] >= '\t' && rest_[0] <= '\r'))) rest_.remove_prefix(1);
+}
+
+bool Scanner::at_end() {
+  skip_space();
+  return rest_.empty();
+}
+
+bool Scanner::sees(std::string_view token) {
+  skip_space();
+  if (!rest_.starts_with(token)) return false;
+  return !is_word(token.back()) || rest_.size() == token.size() || !is_word(rest_[token.size()]);
+}
+
+bool Scanner::sees_digit() { return !at_end() && is_digit(rest_[0]); }
+
+bool Scanner::accept(std::string_view token) {
+  if (!sees(token)) return false;
+  rest_.remove_prefix(token.size());
+  return true;
+}
+
+void Scanner::expect(std::string_view token) {
+  if (!accept(token)) unexpected(fmt::format("\"{}\"", token));
+}
+
+void Scanner::expect_end() {
+  if (!at_end()) unexpected("the end");
+}
+
+std::string_view Scanner::identifier() {
+  skip_space();
+  size_t length = 0;
+  while (length < rest_.size() && is_word(rest_[length])) ++length;
+  if (length == 0 || is_digit(rest_[0])) unexpected("a name");
+  const std::string_view name = rest_.substr(0, length);
+  rest_.remove_prefix(length);
+  return name;
+}
+
+template <class T>
+T Scanner::read_number(std::string_view wanted) {
+  skip_space();
+  T value{};
+  const auto [end, status] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
+  if (status != std::errc()) unexpected(wanted);
+  rest_.remove_prefix(end - rest_.data());
+  return value;
+}
+
+int64_t Scanner::integer() { return read_number<int64_t>("an integer"); }
+
+double Scanner::number() { return read_number<double>("a number"); }
+
+std::string_view Scanner::quoted() {
+  if (!sees("'") && !sees("\"")) unexpected("a quoted text");
+  const size_t end = rest_.find(rest_[0], 1);
+  if (end == std::string_view::npos) unexpected("a closing quote");
+  const std::string_view text = rest_.substr(1, end - 1);
+  rest_.remove_prefix(end + 1);
+  return text;
+}
+
+void Scanner::unexpected(std::string_view wanted) {
+  if (at_end()) fail("expected {}, but the text ends", wanted);
+  fail("expected {} at \"{}\"", wanted, rest_.substr(0, 24));
+}
+
+}  // namespace transom

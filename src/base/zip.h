@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/output.h"
+
+namespace transom {
+
+/// A zip archive in memory. Stored entries are returned in place, which is what lets weights stay mapped.
+class ZipReader {
+ public:
+  static bool looks_like_zip(const Bytes& bytes) { return bytes.view().starts_with("PK"); }
+
+  explicit ZipReader(Bytes archive);
+
+  /// In the archive's order.
+  const std::vector<std::string>& names() const { return names_; }
+  bool contains(std::string_view name) const { return entries_.contains(name); }
+  /// Inflates the entry if need be, and checks its checksum.
+  Bytes read(std::string_view name) const;
+
+ private:
+  struct Entry {
+    uint16_t method;
+    uint32_t checksum;
+    uint64_t size;
+    uint64_t stored_size;
+    uint64_t header_offset;
+  };
+
+  uint64_t read_directory_entry(uint64_t offset);
+
+  Bytes archive_;
+  std::vector<std::string> names_;
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+/// Writes an uncompressed archive of less than 4 GB.
+class ZipWriter {
+ public:
+  explicit ZipWriter(const std::filesystem::path& path) : file_(path) {}
+
+  void add(std::string_view name, std::string_view contents);
+  void close();
+
+ private:
+  OutputFile file_;
+  std::string directory_;
+  uint16_t count_ = 0;
+};
+
+}  // namespace transom

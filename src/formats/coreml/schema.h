@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "transom/tensor.h"
+
+// The field numbers and codes of Core ML's protobuf messages and of its weight file.
+namespace transom::coreml {
+
+namespace model {
+constexpr uint32_t kSpecificationVersion = 1, kDescription = 2, kNeuralNetwork = 500, kMlProgram = 502;
+}
+namespace description {
+constexpr uint32_t kInput = 1, kOutput = 10, kState = 13, kFunctions = 20, kMetadata = 100;
+constexpr uint32_t kUserDefined = 100;  // in Metadata
+}  // namespace description
+namespace feature {
+constexpr uint32_t kName = 1, kType = 3;
+constexpr uint32_t kMultiArrayType = 5;                                                  // in FeatureType
+constexpr uint32_t kShape = 1, kDataType = 2, kEnumeratedShapes = 21, kShapeRange = 31;  // in ArrayFeatureType
+constexpr uint32_t kSizeRanges = 1, kLowerBound = 1, kUpperBound = 2;
+constexpr std::pair<int64_t, DType> kDataTypes[] = {
+    {65568, DType::f32}, {65552, DType::f16}, {65600, DType::f64}, {131104, DType::i32}, {131080, DType::i8}};
+}  // namespace feature
+namespace program {
+constexpr uint32_t kVersion = 1, kFunctions = 2;
+}
+namespace function {
+constexpr uint32_t kInputs = 1, kOpset = 2, kBlockSpecializations = 3;
+}
+namespace block {
+constexpr uint32_t kInputs = 1, kOutputs = 2, kOperations = 3;
+}
+namespace operation {
+constexpr uint32_t kType = 1, kInputs = 2, kOutputs = 3, kBlocks = 4, kAttributes = 5;
+constexpr uint32_t kArguments = 1;                   // in Argument
+constexpr uint32_t kBoundName = 1, kBoundValue = 2;  // in Argument.Binding
+}  // namespace operation
+namespace variable {
+constexpr uint32_t kName = 1, kType = 2;
+constexpr uint32_t kTensorType = 1;                            // in ValueType
+constexpr uint32_t kDataType = 1, kRank = 2, kDimensions = 3;  // in TensorType
+constexpr uint32_t kConstant = 1, kUnknownSize = 2;            // in Dimension
+constexpr uint32_t kSize = 1, kVariadic = 1;
+}  // namespace variable
+namespace value {
+constexpr uint32_t kType = 2, kImmediateValue = 3, kBlobFileValue = 5;
+constexpr uint32_t kTensor = 1;  // in ImmediateValue
+constexpr uint32_t kFloats = 1, kInts = 2, kBools = 3, kStrings = 4, kLongInts = 5, kDoubles = 6,
+                   kBytes = 7;  // in TensorValue
+constexpr uint32_t kValues = 1;
+constexpr uint32_t kFileName = 1, kOffset = 2;  // in BlobFileValue
+}  // namespace value
+namespace blob {
+constexpr uint64_t kRecordSize = 64;
+constexpr uint32_t kVersion = 2, kSentinel = 0xdeadbeef;
+constexpr uint32_t kFp16 = 1, kFp32 = 2;
+constexpr std::string_view kModelFolder = "@model_path/";
+}  // namespace blob
+
+}  // namespace transom::coreml

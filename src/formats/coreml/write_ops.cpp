@@ -1,0 +1,429 @@
+#include "formats/coreml/write_ops.h"
+
+#include <algorithm>
+
+#include "base/cast.h"
+#include "base/half.h"
+#include "formats/coreml/names.h"
+#include "ops/builder.h"
+#include "passes/emit_table.h"
+
+namespace transom::coreml {
+namespace {
+
+using Name = Emitter::Name;
+using Call = Emitter::Call;
+
+template <class Entry, size_t kCount, class Fn>
+const Entry* entry_for(const Entry (&names)[kCount], Fn fn) {
+  const Entry* found = std::ranges::find(names, fn, &Entry::fn);
+  return found == std::end(names) ? nullptr : found;
+}
+
+/// Rule 24.
+Support except_bool(const Node& node) {
+  return data_dtype(node) == DType::boolean ? Support::via(DType::i32) : Support::yes();
+}
+
+/// Rule 20.
+bool has_constant_parameters(const Node& node) {
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
+                     [](Value input) { return constant_of(input) != nullptr; });
+}
+
+bool all_ones(const Ints& values) { return std::ranges::count(values, 1) == std::ssize(values); }
+
+/// Rule 66.
+double epsilon_for(const Node& node, double epsilon) {
+  return data_dtype(node) == DType::f16 && epsilon > 0 ? std::max(epsilon, Half::kSmallest) : epsilon;
+}
+
+Ints in_pairs(const Ints& before, const Ints& after) {
+  Ints pairs;
+  for (size_t i = 0; i < before.size(); ++i) pairs.insert(pairs.end(), {before[i], after[i]});
+  return pairs;
+}
+
+/// Rules 17, 18 and 34: every parameter is written, and padding is explicit.
+template <class Windowed>
+Call& with_window(Call& call, const Windowed& op) {
+  return call.integers("strides", op.strides)
+      .text("pad_type", "custom")
+      .integers("pad", in_pairs(op.pad_before, op.pad_after));
+}
+
+Call& with_axis_and_indices(Emitter& out, Call& call, int64_t axis) {
+  return out.version() >= kIos17 ? call.integer("axis", axis).flag("validate_indices", false)
+                                 : call.integer("axis", axis);
+}
+
+struct Rules {
+  static Support supports(const Node& /*node*/, const Constant& op, int /*version*/) {
+    if (op.value.byte_size() >= size_t{1} << 31) return Support::no("a weight of 2 GB or more fails to load");
+    return Support::only_if(fits_int32(op.value), "it has integers that do not fit in 32 bits");
+  }
+  static void emit(Emitter& out, const Node& node, const Constant& op) {
+    out.add_constant(out.names().define(node.result()), op.value);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Sizes& op) {
+    if (op.scalar) return out.call("squeeze").bind("x", out.vector(op.values)).integers("axes", {0}).finish(node);
+    out.names().alias(node.result(), out.vector(op.values));
+  }
+
+  static void emit(Emitter& out, const Node& node, const Iota& op) {
+    const Name end =
+        out.call("squeeze").bind("x", out.size(op.length)).integers("axes", {0}).step({MilDType::int32, {}});
+    out.call("range_1d").integer("start", 0).bind("end", end).integer("step", 1).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Item& op) {
+    out.define(op.size, out.call("reshape").operands(node, {"x"}).integers("shape", {1}).step({MilDType::int32, {1}}));
+    out.names().alias(node.result(), out.names()[node.inputs[0]]);
+  }
+
+  static Support supports(const Node& /*node*/, const Unary& op, int /*version*/) {
+    return Support::only_if(entry_for(kUnaryNames, op.fn) != nullptr, "there is no such op");
+  }
+  static void emit(Emitter& out, const Node& node, const Unary& op) {
+    const std::string_view name = entry_for(kUnaryNames, op.fn)->name;
+    Call call = out.call(name);
+    if (op.fn == UnaryFn::log || op.fn == UnaryFn::rsqrt) call.number("epsilon", data_dtype(node), 0);  // Rule 46.
+    if (name == "gelu") call.text("mode", op.fn == UnaryFn::gelu ? "EXACT" : "TANH_APPROXIMATION");
+    call.operands(node, {"x"}).finish(node);
+  }
+
+  static Support supports(const Node& node, const Binary& op, int /*version*/) {
+    const BinaryName* entry = entry_for(kBinaryNames, op.fn);
+    if (entry == nullptr) return Support::no("there is no such op");
+    if (entry->name.starts_with("logical_"))
+      return Support::only_if(data_dtype(node) == DType::boolean, "there are no bitwise ops on integers");
+    if (op.fn == BinaryFn::pow && scalar_of(node.inputs[0]) == 2)
+      return Support::no("a constant base of 2 gives wrong results");  // Rule 47.
+    return except_bool(node);
+  }
+  static void emit(Emitter& out, const Node& node, const Binary& op) {
+    out.call(entry_for(kBinaryNames, op.fn)->name).operands(node, {"x", "y"}).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Select& /*op*/) {
+    out.call("select").operands(node, {"cond", "a", "b"}).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Cast& op) {
+    if (storage_of(op.dtype) == storage_of(data_dtype(node)))
+      return out.names().alias(node.result(), out.names()[node.inputs[0]]);
+    const auto* entry =
+        std::ranges::find(kCastNames, dtype_of(storage_of(op.dtype)), &std::pair<std::string_view, DType>::second);
+    out.call("cast").operands(node, {"x"}).text("dtype", entry->first).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Activation& op) {
+    Call call = out.call(kActivationNames[static_cast<size_t>(op.fn)]);
+    if (op.fn == ActivationFn::clamp || op.fn == ActivationFn::hard_sigmoid)
+      call.number("beta", data_dtype(node), op.beta);
+    call.number("alpha", data_dtype(node), op.alpha).operands(node, {"x"}).finish(node);
+  }
+
+  /// A computed shape keeps a model off the Neural Engine, so it is the last resort. Rule 50: never a 0.
+  static void emit(Emitter& out, const Node& node, const Reshape& op) {
+    const Shape& from = node.inputs[0].shape();
+    if (const auto added = added_unit_axes(from, op.shape))
+      return out.call("expand_dims").operands(node, {"x"}).integers("axes", *added).finish(node);
+    if (const auto dropped = added_unit_axes(op.shape, from))
+      return out.call("squeeze").operands(node, {"x"}).integers("axes", *dropped).finish(node);
+    const Ints fixed = mil_type(node.types[0]).shape;
+    const Name shape = std::ranges::count(fixed, kUnknown) <= 1 ? out.emit_constant(fixed) : out.vector(op.shape);
+    out.call("reshape").operands(node, {"x"}).bind("shape", shape).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Transpose& op) {
+    out.call("transpose").operands(node, {"x"}).integers("perm", op.perm).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Expand& op) {
+    const Tensor* element = constant_of(node.inputs[0]);
+    if (element == nullptr || element->size() != 1) {
+      return out.call("tile")
+          .operands(node, {"x"})
+          .bind("reps", out.vector(op.repeats(node.inputs[0].shape())))
+          .finish(node);
+    }
+    out.call("fill").bind("shape", out.vector(op.shape)).bind("value", out.literal(element->reshaped({}))).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Slice& op) {
+    const Shape& whole = node.inputs[0].shape();
+    Shape begin;
+    Shape end;
+    Ints from_start;
+    Ints to_end;
+    for (int64_t axis = 0; axis < whole.rank(); ++axis) {
+      const Slice::Bounds bounds = op.python_bounds(whole, axis);
+      begin.push_back(bounds.start);
+      end.push_back(bounds.stop.value_or(0));
+      from_start.push_back(bounds.start == 0 ? 1 : 0);
+      to_end.push_back(bounds.stop ? 0 : 1);
+    }
+    Call call = out.call("slice_by_index");
+    call.operands(node, {"x"}).bind("begin", out.vector(begin));
+    call.bind("end", out.vector(end))
+        .integers("stride", op.step)
+        .flags("begin_mask", from_start)
+        .flags("end_mask", to_end);
+    call.flags("squeeze_mask", Ints(whole.size(), 0)).finish(node);  // Rule 49.
+  }
+
+  static void emit(Emitter& out, const Node& node, const Flip& op) {
+    out.call("reverse").operands(node, {"x"}).integers("axes", op.axes).finish(node);
+  }
+
+  static Emitter::Names all_operands(Emitter& out, const Node& node) {
+    Emitter::Names names;
+    for (const Value input : node.inputs) names.push_back(out.names()[input]);
+    return names;
+  }
+  static void emit(Emitter& out, const Node& node, const Concat& op) {
+    out.call("concat")
+        .bind_all("values", all_operands(out, node))
+        .integer("axis", op.axis)
+        .flag("interleave", false)
+        .finish(node);
+  }
+
+  /// Rules 23 and 31 to 33.
+  static Support supports(const Node& node, const Pad& op, int /*version*/) {
+    const Shape& shape = node.inputs[0].shape();
+    bool safe =
+        is_float(data_dtype(node)) && op.mode != PadMode::circular && op.before.is_constant() && op.after.is_constant();
+    for (int axis = 0; safe && op.mode != PadMode::constant && axis < shape.rank(); ++axis) {
+      const bool narrow =
+          op.mode == PadMode::reflect || proves(less_equal(max(op.before[axis], op.after[axis]), shape[axis]));
+      safe = !op.pads(axis) || (axis >= shape.rank() - 2 && narrow);
+    }
+    return Support::only_if(safe, "this padding is not safe on a device");
+  }
+  static void emit(Emitter& out, const Node& node, const Pad& op) {
+    int64_t first = 0;
+    while (first < op.before.rank() - 2 && !op.pads(first)) ++first;
+    Call call = out.call("pad");
+    call.operands(node, {"x"}).integers("pad", in_pairs(op.before.from(first).values(), op.after.from(first).values()));
+    call.text("mode", enum_names<PadMode>()[static_cast<size_t>(op.mode)])
+        .number("constant_val", data_dtype(node), op.value)
+        .finish(node);
+  }
+
+  static Support supports(const Node& node, const Gather& /*op*/, int /*version*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const Gather& op) {
+    Call call = out.call("gather");
+    if (out.version() >= kIos16) call.integer("batch_dims", 0);
+    with_axis_and_indices(out, call.operands(node, {"x", "indices"}), op.axis).finish(node);
+  }
+
+  static Support supports(const Node& node, const GatherAlong& /*op*/, int /*version*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const GatherAlong& op) {
+    with_axis_and_indices(out, out.call("gather_along_axis").operands(node, {"x", "indices"}), op.axis).finish(node);
+  }
+
+  static Support supports(const Node& node, const ScatterAlong& /*op*/, int /*version*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const ScatterAlong& op) {
+    Call call = out.call("scatter_along_axis");
+    call.operands(node, {"data", "indices", "updates"})
+        .text("mode", enum_names<ScatterMode>()[static_cast<size_t>(op.mode)]);
+    with_axis_and_indices(out, call, op.axis).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const NonZero& /*op*/) {
+    out.call("non_zero").operands(node, {"x"}).finish(node);
+  }
+
+  static Support supports(const Node& node, const Reduce& /*op*/, int /*version*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const Reduce& op) {
+    out.call(node.op.name()).operands(node, {"x"}).integers("axes", op.axes).flag("keep_dims", true).finish(node);
+  }
+
+  static Support supports(const Node& node, const ArgExtreme& /*op*/, int /*version*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const ArgExtreme& op) {
+    Call call = out.call(op.largest ? "reduce_argmax" : "reduce_argmin");
+    if (out.version() >= kIos17) call.text("output_dtype", "int32");
+    call.operands(node, {"x"}).integer("axis", op.axis).flag("keep_dims", true).finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const CumSum& op) {
+    out.call("cumsum")
+        .operands(node, {"x"})
+        .integer("axis", op.axis)
+        .flag("exclusive", false)
+        .flag("reverse", false)
+        .finish(node);
+  }
+
+  static Support supports(const Node& node, const ArgSort& op, int /*version*/) {
+    return op.count.is_constant() || op.count == node.inputs[0].dim(op.axis) ? except_bool(node)
+                                                                             : Support::no("topk needs a constant k");
+  }
+  static void emit(Emitter& out, const Node& node, const ArgSort& op) {
+    const bool whole = op.count == node.inputs[0].dim(op.axis);
+    Call call = out.call(whole ? "argsort" : "topk");
+    call.operands(node, {"x"}).integer("axis", op.axis).flag("ascending", !op.descending);
+    if (whole) return call.finish(node);
+    if (out.version() >= kIos16) call.flag("sort", true).flag("return_indices", true);
+    if (out.version() >= kIos17) call.text("output_indices_dtype", "int32");
+    call.integer("k", op.count.value())
+        .finish(node, {{out.names().temporary("values"), mil_type({data_dtype(node), node.types[0].shape})}});
+  }
+
+  static void emit(Emitter& out, const Node& node, const MatMul& op) {
+    out.call("matmul")
+        .operands(node, {"x", "y"})
+        .flag("transpose_x", op.transpose_a)
+        .flag("transpose_y", op.transpose_b)
+        .finish(node);
+  }
+
+  /// Rules 20, 25 and 26.
+  static Support supports(const Node& node, const Linear& /*op*/, int /*version*/) {
+    return Support::only_if(has_constant_parameters(node) && is_float(data_dtype(node)) && node.inputs[0].rank() <= 3,
+                            "linear takes constant float weights, up to rank 3");
+  }
+  static void emit(Emitter& out, const Node& node, const Linear& /*op*/) {
+    Call call = out.call("linear");
+    const int64_t width = node.inputs[1].dim(0).value();
+    if (node.inputs.size() == 2)
+      call.bind("bias", out.literal(integer_tensor(data_dtype(node), {width}, Ints(width, 0))));
+    call.operands(node, {"x", "weight", "bias"}).finish(node);
+  }
+
+  static bool has_computed_bias(const Node& node) {
+    return node.inputs.size() == 3 && constant_of(node.inputs[2]) == nullptr;
+  }
+
+  /// Rule 21.
+  static Support supports(const Node& node, const Conv& op, int /*version*/) {
+    if (!node.inputs[1].shape().is_constant()) return Support::no("the weight must have a fixed shape");
+    return Support::only_if(
+        !has_computed_bias(node) && (constant_of(node.inputs[1]) != nullptr || all_ones(op.dilations)),
+        "a computed weight cannot be dilated");
+  }
+  static void emit(Emitter& out, const Node& node, const Conv& op) {
+    with_window(out.call("conv").operands(node, {"x", "weight", "bias"}), op)
+        .integers("dilations", op.dilations)
+        .integer("groups", op.groups)
+        .finish(node);
+  }
+
+  /// Rules 21, 36 and 37.
+  static Support supports(const Node& node, const ConvTranspose& op, int version) {
+    if (op.pad_before != op.pad_after || has_computed_bias(node))
+      return Support::no("the padding must be equal on both sides");
+    if (!node.inputs[1].shape().is_constant()) return Support::no("the weight must have a fixed shape");
+    return Support::only_if(version >= kIos17 || constant_of(node.inputs[1]) != nullptr,
+                            "a computed weight needs iOS 17");
+  }
+  static void emit(Emitter& out, const Node& node, const ConvTranspose& op) {
+    Call call = out.call("conv_transpose");
+    if (node.types[0].shape.is_constant()) call.integers("output_shape", node.types[0].shape.values());
+    with_window(call.operands(node, {"x", "weight", "bias"}), op)
+        .integers("dilations", op.dilations)
+        .integer("groups", op.groups)
+        .finish(node);
+  }
+
+  /// Rule 35.
+  static Support supports(const Node& /*node*/, const Pool& op, int /*version*/) {
+    return Support::only_if(all_ones(op.dilations), "pooling has no dilation");
+  }
+  static void emit(Emitter& out, const Node& node, const Pool& op) {
+    Call call = out.call(op.fn == PoolFn::max ? "max_pool" : "avg_pool");
+    if (op.fn != PoolFn::max) call.flag("exclude_padding_from_average", op.fn == PoolFn::average_inside);
+    with_window(call.operands(node, {"x"}), op)
+        .integers("kernel_sizes", op.kernel)
+        .flag("ceil_mode", false)
+        .finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Upsample& op) {
+    Call call = out.call(op.linear ? "upsample_bilinear" : "upsample_nearest_neighbor");
+    if (op.linear) call.flag("align_corners", op.align_corners);
+    if (op.linear && out.version() >= kIos16) call.flag("half_pixel_centers", !op.align_corners);
+    call.operands(node, {"x"})
+        .integer("scale_factor_height", op.factors[0])
+        .integer("scale_factor_width", op.factors[1])
+        .finish(node);
+  }
+
+  /// Rules 26 to 28.
+  static Support per_channel_norm(const Node& node) {
+    const int rank = node.inputs[0].rank();
+    return Support::only_if((rank == 3 || rank == 4) && has_constant_parameters(node),
+                            "it takes rank 3 or 4, and constant parameters");
+  }
+  static void finish_norm(Call& call, const Node& node, double epsilon) {
+    call.number("epsilon", data_dtype(node), epsilon_for(node, epsilon)).finish(node);
+  }
+
+  static Support supports(const Node& node, const BatchNorm& /*op*/, int /*version*/) { return per_channel_norm(node); }
+  static void emit(Emitter& out, const Node& node, const BatchNorm& op) {
+    finish_norm(out.call("batch_norm").operands(node, {"x", "mean", "variance", "gamma", "beta"}), node, op.epsilon);
+  }
+
+  static Support supports(const Node& node, const InstanceNorm& /*op*/, int /*version*/) {
+    return per_channel_norm(node);
+  }
+  static void emit(Emitter& out, const Node& node, const InstanceNorm& op) {
+    finish_norm(out.call("instance_norm").operands(node, {"x", "gamma", "beta"}), node, op.epsilon);
+  }
+
+  static Support supports(const Node& node, const LayerNorm& /*op*/, int /*version*/) {
+    return Support::only_if(has_constant_parameters(node), "it takes constant parameters");
+  }
+  static void emit(Emitter& out, const Node& node, const LayerNorm& op) {
+    finish_norm(out.call("layer_norm")
+                    .operands(node, {"x", "gamma", "beta"})
+                    .integers("axes", axis_range(op.axis, node.inputs[0].rank())),
+                node, op.epsilon);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Softmax& op) {
+    out.call("softmax").operands(node, {"x"}).integer("axis", op.axis).finish(node);
+  }
+
+  static void finish_with_blocks(Emitter& out, Call& call, const Node& node) {
+    for (const Region* region : node.regions) call.block(out.nested_block(*region));
+    call.finish(node);
+  }
+  static void emit(Emitter& out, const Node& node, const If& /*op*/) {
+    finish_with_blocks(out, out.call("cond").operands(node, {"pred"}), node);
+  }
+  static void emit(Emitter& out, const Node& node, const While& /*op*/) {
+    finish_with_blocks(out, out.call("while_loop").bind_all("loop_vars", all_operands(out, node)), node);
+  }
+};
+
+const EmitTable<Emitter>& table() {
+  static const auto rows =
+      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
+                             Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
+                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample,
+                             BatchNorm, LayerNorm, InstanceNorm, Softmax, If, While>();
+  return rows;
+}
+
+}  // namespace
+
+Support supports_op(const Node& node, int version) {
+  const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
+  if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");  // Rule 4.
+  return table().supports(node, version);
+}
+
+void emit_op(Emitter& out, const Node& node) { table().emit(out, node); }
+
+bool fits_int32(const Tensor& tensor) {
+  if (tensor.dtype() != DType::i64) return true;
+  const IntegerLimits limits = integer_limits(DType::i32);
+  return std::all_of(tensor.data<int64_t>(), tensor.data<int64_t>() + tensor.size(),
+                     [&](int64_t x) { return limits.contains(x); });
+}
+
+}  // namespace transom::coreml

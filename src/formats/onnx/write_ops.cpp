@@ -1,0 +1,407 @@
+#include "formats/onnx/write_ops.h"
+
+#include <algorithm>
+
+#include "base/cast.h"
+#include "formats/onnx/schema.h"
+#include "passes/emit_table.h"
+
+namespace transom::onnx {
+namespace {
+
+using Name = Emitter::Name;
+using Names = Emitter::Names;
+using Ports = std::vector<Emitter::Port>;
+
+constexpr int kWrapPaddingSince = 19;
+constexpr int kGeluSince = 20;
+constexpr int64_t kMostImpliedScales = 1 << 14;
+constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
+
+template <class Entry, class Fn>
+const Entry* entry_for(std::span<const Entry> names, Fn fn) {
+  const auto found = std::ranges::find(names, fn, &Entry::fn);
+  return found == names.end() ? nullptr : &*found;
+}
+
+Support except_double(const Node& node) {
+  return data_dtype(node) == DType::f64 ? Support::via(DType::f32) : Support::yes();
+}
+Support except_bool(const Node& node) {
+  return data_dtype(node) == DType::boolean ? Support::via(DType::i32) : Support::yes();
+}
+
+Ints joined(Ints first, const Ints& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Names with(Names names, const Names& more) {
+  names.insert(names.end(), more.begin(), more.end());
+  return names;
+}
+
+Attributes on_axis(int64_t axis) { return Attributes().integer("axis", axis); }
+
+/// A reshape's target as constants, where 0 copies the operand's size and -1 is inferred, if that is unambiguous.
+std::optional<Ints> constant_target(const Shape& from, const Shape& to) {
+  Ints target;
+  for (int axis = 0; axis < to.rank(); ++axis) {
+    if (to[axis].range().lowest <= 0 && !proves(less(0, to[axis]))) return std::nullopt;
+    target.push_back(to[axis].constant().value_or(axis < from.rank() && from[axis] == to[axis] ? 0 : -1));
+  }
+  return std::ranges::count(target, -1) <= 1 ? std::optional(target) : std::nullopt;
+}
+
+struct Rules {
+  static void emit(Emitter& out, const Node& node, const Constant& op) {
+    out.add_initializer(out.names().define(node.result()), op.value);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Sizes& op) {
+    Name values = out.vector(op.values);
+    if (op.dtype != DType::i64) values = out.step("Cast", {values}, Attributes().integer("to", dtype_code(op.dtype)));
+    if (op.scalar) return out.finish(node, "Squeeze", {values, out.emit_constant({0})});
+    out.names().alias(node.result(), values);
+  }
+
+  static void emit(Emitter& out, const Node& node, const Iota& op) {
+    const Name limit = out.step("Squeeze", {out.size(op.length), out.emit_constant({0})});
+    out.finish(node, "Range", {out.scalar(DType::i64, 0), limit, out.scalar(DType::i64, 1)});
+  }
+
+  static void emit(Emitter& out, const Node& node, const Item& op) {
+    const Name x = out.operands(node)[0];
+    const Name wide = out.step("Cast", {x}, Attributes().integer("to", dtype_code(DType::i64)));
+    out.define(op.size, out.step("Reshape", {wide, out.emit_constant({1})}));
+    out.names().alias(node.result(), x);
+  }
+
+  static bool is_gelu(const Unary& op) { return op.fn == UnaryFn::gelu || op.fn == UnaryFn::gelu_tanh; }
+  static Support supports(const Node& node, const Unary& op, int opset) {
+    const UnaryName* entry = entry_for(unary_names(), op.fn);
+    if (entry == nullptr && !(is_gelu(op) && opset >= kGeluSince)) return Support::no("there is no such op");
+    return entry != nullptr && entry->in_double ? Support::yes() : except_double(node);
+  }
+  static void emit(Emitter& out, const Node& node, const Unary& op) {
+    if (!is_gelu(op)) return out.finish(node, entry_for(unary_names(), op.fn)->name, out.operands(node));
+    out.finish(node, "Gelu", out.operands(node),
+               Attributes().text("approximate", op.fn == UnaryFn::gelu ? "none" : "tanh"));
+  }
+
+  static Support supports(const Node& node, const Binary& op, int /*opset*/) {
+    if (const BinaryName* entry = entry_for(binary_names(), op.fn))
+      return entry->name_for_bool.empty() ? except_bool(node) : Support::yes();
+    const BinaryFn remainder = is_integer(data_dtype(node)) ? BinaryFn::mod : BinaryFn::fmod;
+    return Support::only_if(op.fn == BinaryFn::div || op.fn == BinaryFn::floor_div || op.fn == remainder,
+                            "there is no such op");
+  }
+  static void emit(Emitter& out, const Node& node, const Binary& op) {
+    const Names in = out.operands(node);
+    if (const BinaryName* entry = entry_for(binary_names(), op.fn)) {
+      return out.finish(node, data_dtype(node) == DType::boolean ? entry->name_for_bool : entry->name, in);
+    }
+    if (op.fn == BinaryFn::div) return out.finish(node, "Div", in);
+    if (op.fn == BinaryFn::floor_div)
+      return out.names().alias(node.result(), out.emit_binary(op.fn, in[0], in[1], false));
+    out.finish(node, "Mod", in, Attributes().integer("fmod", op.fn == BinaryFn::fmod ? 1 : 0));
+  }
+
+  static Support supports(const Node& node, const Select& /*op*/, int /*opset*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const Select& /*op*/) {
+    out.finish(node, "Where", out.operands(node));
+  }
+
+  static void emit(Emitter& out, const Node& node, const Cast& op) {
+    out.finish(node, "Cast", out.operands(node), Attributes().integer("to", dtype_code(op.dtype)));
+  }
+
+  static Support supports(const Node& node, const Activation& /*op*/, int /*opset*/) {
+    return Support::only_if(data_dtype(node) != DType::f64, "it has no float64 form");
+  }
+  static void emit(Emitter& out, const Node& node, const Activation& op) {
+    const Names in = out.operands(node);
+    const DType dtype = data_dtype(node);
+    Attributes attributes = Attributes().real("alpha", op.alpha);
+    switch (op.fn) {
+      case ActivationFn::clamp:
+        return out.finish(node, "Clip", {in[0], out.scalar(dtype, op.alpha), out.scalar(dtype, op.beta)});
+      case ActivationFn::leaky_relu: return out.finish(node, "LeakyRelu", in, attributes);
+      case ActivationFn::elu: return out.finish(node, "Elu", in, attributes);
+      case ActivationFn::hard_sigmoid: return out.finish(node, "HardSigmoid", in, attributes.real("beta", op.beta));
+    }
+  }
+
+  static void emit(Emitter& out, const Node& node, const Reshape& op) {
+    const Name x = out.operands(node)[0];
+    if (const auto target = constant_target(node.inputs[0].shape(), op.shape))
+      return out.finish(node, "Reshape", {x, out.emit_constant(*target)});
+    if (const auto added = added_unit_axes(node.inputs[0].shape(), op.shape))
+      return out.finish(node, "Unsqueeze", {x, out.emit_constant(*added)});
+    if (const auto dropped = added_unit_axes(op.shape, node.inputs[0].shape()))
+      return out.finish(node, "Squeeze", {x, out.emit_constant(*dropped)});
+    out.finish(node, "Reshape", {x, out.vector(op.shape)}, Attributes().integer("allowzero", 1));
+  }
+
+  static void emit(Emitter& out, const Node& node, const Transpose& op) {
+    out.finish(node, "Transpose", out.operands(node), Attributes().integers("perm", op.perm));
+  }
+
+  static void emit(Emitter& out, const Node& node, const Expand& op) {
+    out.finish(node, "Expand", with(out.operands(node), {out.vector(op.repeats(node.inputs[0].shape()))}));
+  }
+
+  static void emit(Emitter& out, const Node& node, const Slice& op) {
+    const Shape& whole = node.inputs[0].shape();
+    Shape starts;
+    Shape ends;
+    Ints axes;
+    Ints steps;
+    for (int64_t axis = 0; axis < whole.rank(); ++axis) {
+      if (op.keeps(whole, axis)) continue;
+      const Slice::Bounds bounds = op.python_bounds(whole, axis);
+      starts.push_back(bounds.start);
+      ends.push_back(bounds.stop.value_or(kEnd));
+      axes.push_back(axis);
+      steps.push_back(op.step[axis]);
+    }
+    out.finish(node, "Slice",
+               {out.operands(node)[0], out.vector(starts), out.vector(ends), out.emit_constant(axes),
+                out.emit_constant(steps)});
+  }
+
+  static void emit(Emitter& out, const Node& node, const Flip& op) {
+    const Name backward = out.emit_constant(Ints(op.axes.size(), -1));
+    out.finish(node, "Slice",
+               {out.operands(node)[0], backward, out.emit_constant(Ints(op.axes.size(), -kEnd)),
+                out.emit_constant(op.axes), backward});
+  }
+
+  static void emit(Emitter& out, const Node& node, const Concat& op) {
+    out.finish(node, "Concat", out.operands(node), on_axis(op.axis));
+  }
+
+  static Support supports(const Node& node, const Pad& op, int opset) {
+    return op.mode == PadMode::circular && opset < kWrapPaddingSince ? Support::no("it needs opset 19")
+                                                                     : except_bool(node);
+  }
+  static void emit(Emitter& out, const Node& node, const Pad& op) {
+    Names in = with(out.operands(node), {out.vector(op.before.followed_by(op.after))});
+    if (op.mode == PadMode::constant) in.push_back(out.scalar(data_dtype(node), op.value));
+    out.finish(node, "Pad", in, Attributes().text("mode", kPadModes[static_cast<size_t>(op.mode)]));
+  }
+
+  static void emit(Emitter& out, const Node& node, const Gather& op) {
+    out.finish(node, "Gather", out.operands(node), on_axis(op.axis));
+  }
+
+  static void emit(Emitter& out, const Node& node, const GatherAlong& op) {
+    out.finish(node, "GatherElements", out.operands(node), on_axis(op.axis));
+  }
+
+  static Support supports(const Node& node, const ScatterAlong& op, int /*opset*/) {
+    return data_dtype(node) == DType::f16 && op.mode != ScatterMode::update ? Support::via(DType::f32)
+                                                                            : except_bool(node);
+  }
+  static void emit(Emitter& out, const Node& node, const ScatterAlong& op) {
+    out.finish(node, "ScatterElements", out.operands(node),
+               on_axis(op.axis).text("reduction", kScatterModes[static_cast<size_t>(op.mode)]));
+  }
+
+  static void emit(Emitter& out, const Node& node, const NonZero& /*op*/) {
+    out.finish(node, "Transpose", {out.step("NonZero", out.operands(node))}, Attributes().integers("perm", {1, 0}));
+  }
+
+  static Support supports(const Node& node, const Reduce& op, int /*opset*/) {
+    return op.fn == ReduceFn::prod ? except_double(node) : except_bool(node);
+  }
+  static void emit(Emitter& out, const Node& node, const Reduce& op) {
+    out.finish(node, kReduceNames[static_cast<size_t>(op.fn)], with(out.operands(node), {out.emit_constant(op.axes)}));
+  }
+
+  static Support supports(const Node& node, const ArgExtreme& /*op*/, int /*opset*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const ArgExtreme& op) {
+    out.finish(node, op.largest ? "ArgMax" : "ArgMin", out.operands(node), on_axis(op.axis));
+  }
+
+  static void emit(Emitter& out, const Node& node, const CumSum& op) {
+    out.finish(node, "CumSum", with(out.operands(node), {out.scalar(DType::i64, static_cast<double>(op.axis))}));
+  }
+
+  static Support supports(const Node& node, const ArgSort& /*op*/, int /*opset*/) { return except_bool(node); }
+  static void emit(Emitter& out, const Node& node, const ArgSort& op) {
+    const Names in = with(out.operands(node), {out.size(op.count)});
+    out.emit_node("TopK", in, {out.names().temporary("values"), out.names().define(node.result())},
+                  on_axis(op.axis).integer("largest", op.descending ? 1 : 0));
+  }
+
+  static Support supports(const Node& /*node*/, const MatMul& op, int /*opset*/) {
+    return Support::only_if(!op.transpose_a && !op.transpose_b, "MatMul does not transpose");
+  }
+  static void emit(Emitter& out, const Node& node, const MatMul& /*op*/) {
+    out.finish(node, "MatMul", out.operands(node));
+  }
+
+  static Support supports(const Node& node, const Linear& /*op*/, int /*opset*/) {
+    return Support::only_if(node.inputs[0].rank() == 2 && is_float(data_dtype(node)), "Gemm takes float matrices");
+  }
+  static void emit(Emitter& out, const Node& node, const Linear& /*op*/) {
+    out.finish(node, "Gemm", out.operands(node), Attributes().integer("transB", 1));
+  }
+
+  template <class Windowed>
+  static Attributes window(const Windowed& op, const Ints& pad_after) {
+    return Attributes().integers("strides", op.strides).integers("pads", joined(op.pad_before, pad_after));
+  }
+
+  static Support supports(const Node& node, const Conv& /*op*/, int /*opset*/) { return except_double(node); }
+  static void emit(Emitter& out, const Node& node, const Conv& op) {
+    out.finish(node, "Conv", out.operands(node),
+               window(op, op.pad_after).integers("dilations", op.dilations).integer("group", op.groups));
+  }
+
+  static Support supports(const Node& node, const ConvTranspose& op, int /*opset*/) {
+    for (size_t i = 0; i < op.strides.size(); ++i) {
+      if (-op.pad_after[i] >= op.strides[i]) return Support::no("output_padding is less than the stride");
+    }
+    return except_double(node);
+  }
+  static void emit(Emitter& out, const Node& node, const ConvTranspose& op) {
+    Ints cut;
+    Ints added;
+    for (const int64_t amount : op.pad_after) {
+      cut.push_back(std::max<int64_t>(amount, 0));
+      added.push_back(cut.back() - amount);
+    }
+    out.finish(node, "ConvTranspose", out.operands(node),
+               window(op, cut)
+                   .integers("output_padding", added)
+                   .integers("dilations", op.dilations)
+                   .integer("group", op.groups));
+  }
+
+  static Support supports(const Node& node, const Pool& op, int /*opset*/) {
+    bool plain = data_dtype(node) != DType::f64;
+    for (size_t i = 0; i < op.kernel.size(); ++i) {
+      plain = plain && std::max(op.pad_before[i], op.pad_after[i]) < op.kernel[i] &&
+              (op.fn == PoolFn::max || op.dilations[i] == 1);
+    }
+    return Support::only_if(plain, "its padding, dilation or type is not supported");
+  }
+  static void emit(Emitter& out, const Node& node, const Pool& op) {
+    Attributes attributes = window(op, op.pad_after).integers("kernel_shape", op.kernel);
+    if (op.fn == PoolFn::max)
+      return out.finish(node, "MaxPool", out.operands(node), attributes.integers("dilations", op.dilations));
+    out.finish(node, "AveragePool", out.operands(node),
+               attributes.integer("count_include_pad", op.fn == PoolFn::average ? 1 : 0));
+  }
+
+  static Support supports(const Node& node, const Upsample& /*op*/, int /*opset*/) {
+    return Support::only_if(data_dtype(node) != DType::f64, "it has no float64 form");
+  }
+  static void emit(Emitter& out, const Node& node, const Upsample& op) {
+    const Name scales = out.literal(integer_tensor(DType::f32, {4}, joined({1, 1}, op.factors)));
+    Attributes attributes;
+    attributes.text("mode", op.linear ? "linear" : "nearest");
+    attributes.text("coordinate_transformation_mode", !op.linear         ? "asymmetric"
+                                                      : op.align_corners ? "align_corners"
+                                                                         : "half_pixel");
+    if (!op.linear) attributes.text("nearest_mode", "floor");
+    out.finish(node, "Resize", with(out.operands(node), {"", scales}), attributes);
+  }
+
+  static void emit(Emitter& out, const Node& node, const BatchNorm& op) {
+    const Names in = out.operands(node);
+    out.finish(node, "BatchNormalization", {in[0], in[3], in[4], in[1], in[2]},
+               Attributes().real("epsilon", op.epsilon));
+  }
+
+  static Support supports(const Node& node, const LayerNorm& op, int /*opset*/) {
+    const Dim width = node.inputs[0].shape().from(op.axis).product();
+    const bool has_scale = node.inputs.size() == 3 || (width.is_constant() && width.value() <= kMostImpliedScales);
+    return Support::only_if(has_scale && data_dtype(node) != DType::f64, "it needs a scale, and computes in float32");
+  }
+  static void emit(Emitter& out, const Node& node, const LayerNorm& op) {
+    Names in = out.operands(node);
+    if (in.size() == 1) {
+      const Ints shape = node.inputs[0].shape().from(op.axis).values();
+      in.push_back(out.literal(integer_tensor(data_dtype(node), shape, Ints(element_count(shape), 1))));
+    }
+    out.finish(node, "LayerNormalization", in, on_axis(op.axis).real("epsilon", op.epsilon));
+  }
+
+  static Support supports(const Node& node, const InstanceNorm& /*op*/, int /*opset*/) {
+    return Support::only_if(data_dtype(node) != DType::f64, "it has no float64 form");
+  }
+  static void emit(Emitter& out, const Node& node, const InstanceNorm& op) {
+    out.finish(node, "InstanceNormalization", out.operands(node), Attributes().real("epsilon", op.epsilon));
+  }
+
+  static void emit(Emitter& out, const Node& node, const Softmax& op) {
+    out.finish(node, "Softmax", out.operands(node), on_axis(op.axis));
+  }
+
+  static Names results_of(Emitter& out, const Node& node) {
+    Names names;
+    for (const Value result : node.results()) names.push_back(out.names().define(result));
+    return names;
+  }
+
+  static Attributes branches(Emitter& out, FunctionRef<Ports()> when_true, FunctionRef<Ports()> when_false) {
+    Attributes attributes = Attributes().graph("then_branch", out.subgraph({}, when_true));
+    return attributes.graph("else_branch", out.subgraph({}, when_false));
+  }
+
+  static void emit(Emitter& out, const Node& node, const If& /*op*/) {
+    const Attributes attributes = branches(
+        out, [&] { return out.emit_region(*node.regions[0], {}); },
+        [&] { return out.emit_region(*node.regions[1], {}); });
+    out.emit_node("If", out.operands(node), results_of(out, node), attributes);
+  }
+
+  /// A Loop tests after its step. So each round tests first, and steps inside an If.
+  static void emit(Emitter& out, const Node& node, const While& /*op*/) {
+    Ports carried;
+    Names names;
+    for (const Type& type : node.types) carried.push_back({names.emplace_back(out.names().temporary("carried")), type});
+    Ports inputs{{out.names().temporary("round"), {DType::i64, {}}},
+                 {out.names().temporary("running"), {DType::boolean, {}}}};
+    inputs.insert(inputs.end(), carried.begin(), carried.end());
+    const ProtoWriter body = out.subgraph(inputs, [&] {
+      Ports results = out.emit_region(*node.regions[0], names);
+      Names next;
+      for (const Type& type : node.types) results.push_back({next.emplace_back(out.names().temporary("next")), type});
+      out.emit_node("If", {results[0].name}, next,
+                    branches(
+                        out, [&] { return out.emit_region(*node.regions[1], names); }, [&] { return carried; }));
+      return results;
+    });
+    out.emit_node("Loop", with({"", out.scalar(DType::boolean, 1)}, out.operands(node)), results_of(out, node),
+                  Attributes().graph("body", body));
+  }
+};
+
+const EmitTable<Emitter>& table() {
+  static const auto rows =
+      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
+                             Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
+                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample,
+                             BatchNorm, LayerNorm, InstanceNorm, Softmax, If, While>();
+  return rows;
+}
+
+}  // namespace
+
+Support supports_op(const Node& node, int opset) {
+  const Op& op = node.op;
+  const bool takes_any_type = node.inputs.empty() || !node.regions.empty() || op.as<Cast>() || op.as<Reshape>() ||
+                              op.as<Gather>() || op.as<Item>();
+  const DType dtype = data_dtype(node);
+  if (!takes_any_type && dtype == DType::bf16) return Support::via(DType::f32);
+  if (!takes_any_type && is_integer(dtype) && byte_width(dtype) < 4) return Support::via(DType::i32);
+  return table().supports(node, opset);
+}
+
+void emit_op(Emitter& out, const Node& node) { table().emit(out, node); }
+
+}  // namespace transom::onnx

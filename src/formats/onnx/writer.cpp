@@ -1,0 +1,101 @@
+#include "formats/onnx/writer.h"
+
+#include "formats/onnx/schema.h"
+#include "formats/onnx/tensors.h"
+#include "formats/onnx/write_ops.h"
+#include "passes/fuse.h"
+#include "passes/interface.h"
+#include "passes/precision.h"
+#include "passes/size_record.h"
+
+namespace transom::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The oldest that has the opset, so that the most runtimes open the file.
+int64_t ir_version(int opset) { return 8 + (opset - 17) / 2; }
+
+bool rounds_doubles(const Graph& graph, int opset) {
+  bool found = false;
+  for_each_node(graph.body(), [&](const Node& node) {
+    found = found || (node.types[0].dtype == DType::f64 && supports_op(node, opset).dtype == DType::f32);
+  });
+  return found;
+}
+
+void write_message(const ProtoWriter& message, const fs::path& path) {
+  OutputFile file(path);
+  message.write_to(file);
+  file.close();
+}
+
+Target target(int opset) {
+  check(opset >= kOldestOpset && opset <= kNewestOpset, "opset {} is not supported; choose {} to {}", opset,
+        kOldestOpset, kNewestOpset);
+  return {.name = fmt::format("ONNX opset {}", opset),
+          .supports = [opset](const Node& node) { return supports_op(node, opset); }};
+}
+
+Program lower(const Program& source, const WriteOptions& options) {
+  Graph graph = adapt_interface(source.graph, [](const Type& type) { return type; });
+  if (options.precision == Precision::fp32) graph = to_single_precision(graph);
+  graph = legalize(fuse(graph), target(options.opset));
+  if (options.precision == Precision::fp16) graph = legalize(to_half_precision(graph), target(options.opset));
+  return {std::move(graph), source.signature};
+}
+
+}  // namespace
+
+std::vector<std::string> blockers(const Program& source) {
+  const WriteOptions usual;
+  return find_blockers(lower(source, usual).graph, target(usual.opset));
+}
+
+std::vector<std::string> write(const Program& source, const fs::path& path, const WriteOptions& options) {
+  const Program program = lower(source, options);
+  expect_legal(program.graph, target(options.opset));
+
+  const std::string data_name = external_data_name(path);
+  std::optional<OutputFile> data;
+  if (weight_bytes(program.graph) > options.most_embedded_bytes) data.emplace(path.parent_path() / data_name);
+  ProtoWriter encoded;
+  encoded.integer(model::kIrVersion, ir_version(options.opset))
+      .bytes(model::kProducerName, "transom")
+      .message(model::kGraph, Emitter(program, options.opset, data ? &*data : nullptr, data_name).emit_program())
+      .message(model::kOpsetImport, ProtoWriter().bytes(opset::kDomain, "").integer(opset::kVersion, options.opset));
+  if (!input_symbols(program.graph).empty())
+    encoded.map_entry(model::kMetadataProps, SizeRecord::kKey, SizeRecord::of(program, source.graph).str());
+  if (data) data->close();
+  write_message(encoded, path);
+
+  if (!rounds_doubles(source.graph, options.opset)) return {};
+  return {"Some float64 ops are computed in float32, because ONNX Runtime has no float64 form of them."};
+}
+
+void copy(const fs::path& from, const fs::path& to) {
+  const Bytes file = Bytes::map(from);
+  const ProtoReader original(file.view());
+  const ProtoReader main = original.message(model::kGraph);
+  TensorSource source(file, from.parent_path());
+  std::optional<OutputFile> data;
+  ProtoWriter initializers;
+  for (const ProtoReader& initializer : main.messages(graph::kInitializer)) {
+    if (initializer.integer(tensor::kDataLocation) != tensor::kExternal) {
+      initializers.tensor(graph::kInitializer, tensor_from_bytes(DType::u8, {std::ssize(initializer.encoded())},
+                                                                 initializer.encoded(), file.owner()));
+      continue;
+    }
+    if (!data) data.emplace(to.parent_path() / external_data_name(to));
+    ProtoWriter moved = store_externally(source.read(initializer), *data, external_data_name(to));
+    initializers.message(graph::kInitializer, moved.append(initializer.without(tensor::kExternalData)));
+  }
+  if (!data) return write_file(to, file.view());
+  data->close();
+  write_message(ProtoWriter()
+                    .append(original.without(model::kGraph))
+                    .message(model::kGraph, initializers.append(main.without(graph::kInitializer))),
+                to);
+}
+
+}  // namespace transom::onnx

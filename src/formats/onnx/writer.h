@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+
+#include "ir/program.h"
+#include "transom/options.h"
+
+namespace transom::onnx {
+
+struct WriteOptions {
+  int opset = 18;
+  std::optional<Precision> precision;
+  /// With more bytes of weights than this, they go to a second file: a protobuf message ends at 2 GB.
+  uint64_t most_embedded_bytes = (uint64_t{1} << 31) - (uint64_t{1} << 26);
+};
+
+/// What keeps the model out of the default opset, one line each.
+std::vector<std::string> blockers(const Program& source);
+
+/// Writes `path`, and for a large model `path` + ".data". Returns the warnings.
+std::vector<std::string> write(const Program& source, const std::filesystem::path& path, const WriteOptions& options);
+
+/// Copies a model. Its external data, if any, is gathered in one file that is named after the copy.
+void copy(const std::filesystem::path& from, const std::filesystem::path& to);
+
+}  // namespace transom::onnx

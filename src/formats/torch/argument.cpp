@@ -1,0 +1,98 @@
+#include "formats/torch/argument.h"
+
+#include <array>
+
+#include "base/cast.h"
+
+namespace transom::torch {
+namespace {
+
+/// `low` is of a class of operands that counts for less than that of `high`.
+DType combine_classes(DType high, DType low) {
+  if (kind_of(low) <= kind_of(high)) return high;
+  return is_complex(low) && is_float(high) ? complex_dtype(high) : low;
+}
+
+}  // namespace
+
+Argument::Argument(TensorRef tensor) : held_(std::move(tensor)) {}
+Argument::Argument(List list) : held_(std::move(list)) {}
+Argument::Argument(const Argument&) = default;
+Argument::Argument(Argument&&) noexcept = default;
+Argument& Argument::operator=(const Argument&) = default;
+Argument& Argument::operator=(Argument&&) noexcept = default;
+Argument::~Argument() = default;
+
+void Argument::is_not(std::string_view wanted) const {
+  constexpr std::string_view kKinds[] = {
+      "None",     "a bool",  "a bool that varies", "an int", "a float", "a float that varies", "a complex number",
+      "a string", "a dtype", "a tensor",           "a list"};
+  fail("expected {}, got {}", wanted, kKinds[held_.index()]);
+}
+
+const TensorRef& Argument::tensor() const {
+  if (!is_tensor()) is_not("a tensor");
+  return *as<TensorRef>();
+}
+
+const Argument::List& Argument::list() const {
+  if (as<List>() == nullptr) is_not("a list");
+  return *as<List>();
+}
+
+Dim Argument::size() const {
+  if (const auto* size = as<Dim>()) return *size;
+  if (as<bool>() == nullptr && as<Condition>() == nullptr) is_not("an int");
+  return indicator(condition());
+}
+
+double Argument::number() const {
+  if (const auto* number = as<double>()) return *number;
+  if (as<bool>() == nullptr && as<Dim>() == nullptr) is_not("a fixed real number");
+  return static_cast<double>(size().value());
+}
+
+Condition Argument::condition() const {
+  if (const auto* condition = as<Condition>()) return *condition;
+  if (const auto* flag = as<bool>()) return equal(*flag ? 0 : 1, 0);
+  if (as<Dim>() == nullptr) is_not("a bool");
+  return not_equal(size(), 0);
+}
+
+DType Argument::dtype() const {
+  if (is_tensor()) return tensor().type().dtype;
+  if (as<bool>() != nullptr || as<Condition>() != nullptr) return DType::boolean;
+  if (as<Dim>() != nullptr) return DType::i64;
+  if (as<double>() != nullptr || as<SymbolicFloat>() != nullptr) return DType::f64;
+  if (as<std::complex<double>>() == nullptr) is_not("a tensor or a number");
+  return DType::c128;
+}
+
+Value Argument::to_value(Builder& b, DType dtype) const {
+  if (is_tensor()) return b.cast(tensor().read(b), dtype);
+  if (const auto* real = as<SymbolicFloat>()) return b.cast(real->value, dtype);
+  if (const auto* z = as<std::complex<double>>())
+    return b.constant(cast(tensor_from(DType::c128, {}, std::vector{*z}), dtype));
+  return as<double>() != nullptr ? b.scalar(dtype, number()) : b.scalar(dtype, size());
+}
+
+DType promote_types(DType a, DType b) {
+  if (a > b) std::swap(a, b);
+  if (a == DType::u8 && b == DType::i8) return DType::i16;
+  if (a == DType::f16 && b == DType::bf16) return DType::f32;
+  return a == DType::f64 && is_complex(b) ? DType::c128 : b;
+}
+
+DType result_type(const Argument::List& operands) {
+  // Bool is neutral, so it serves for a class without operands.
+  std::array<DType, 3> by_class{DType::boolean, DType::boolean, DType::boolean};
+  for (const Argument& operand : operands) {
+    DType dtype = operand.dtype();
+    if (!operand.is_tensor() && is_inexact(dtype)) dtype = is_complex(dtype) ? DType::c64 : DType::f32;
+    DType& slot = by_class[!operand.is_tensor() ? 2 : operand.tensor().type().rank() == 0 ? 1 : 0];
+    slot = promote_types(slot, dtype);
+  }
+  return combine_classes(by_class[0], combine_classes(by_class[1], by_class[2]));
+}
+
+}  // namespace transom::torch

@@ -1,0 +1,165 @@
+// Ops that copy elements into a new arrangement: joining, padding, flipping and repeating.
+
+#include <algorithm>
+
+#include "formats/torch/aten.h"
+
+namespace transom::torch {
+namespace {
+
+Argument cat(Call& c) {
+  // For historical reasons an empty vector may be joined to anything.
+  Values parts = c.tensors("tensors");
+  const Value first = parts[0];
+  std::erase_if(parts, [](Value part) { return part.shape() == Shape{0}; });
+  const int64_t axis = c.integer("dim");
+  return parts.empty() ? first : c.b.concat(parts, wrap_axis(axis, parts[0].rank()));
+}
+
+Argument stack(Call& c) {
+  const Values parts = c.tensors("tensors");
+  return c.b.stack(parts, c.axis("dim", parts[0].rank() + 1));
+}
+
+/// `amounts` has a pair for each of the last axes, the last axis first.
+Value padded(Builder& b, Value x, PadMode mode, const Shape& amounts, double value = 0) {
+  check(amounts.rank() % 2 == 0 && amounts.rank() <= 2 * x.rank(), "the padding {} does not fit {}", amounts, x.type());
+  Shape before = Shape::filled(x.rank(), 0);
+  Shape after = before;
+  for (int64_t i = 0; i < amounts.rank() / 2; ++i) {
+    before[x.rank() - 1 - i] = amounts[2 * i];
+    after[x.rank() - 1 - i] = amounts[2 * i + 1];
+  }
+  if (mode != PadMode::circular) return b.pad(x, mode, before, after, value);
+  // Unlike the other modes, this one cuts first and wraps around what is left.
+  const auto each = [](Shape sizes, Dim (*pick)(const Dim&, const Dim&)) {
+    for (Dim& size : sizes) size = pick(size, 0);
+    return sizes;
+  };
+  return b.pad(b.pad(x, mode, each(before, min), each(after, min)), mode, each(before, max), each(after, max));
+}
+
+Value padded_with_constant(Call& c) {
+  const Value x = c.self();
+  const Shape amounts = c.sizes("pad");
+  if (!c.has("value")) return padded(c.b, x, PadMode::constant, amounts);
+  const Value value = c.operand("value", x.dtype());
+  if (const auto number = scalar_of(value); number && (is_float(x.dtype()) || std::abs(*number) < 0x1p53)) {
+    return padded(c.b, x, PadMode::constant, amounts, *number);
+  }
+  const Value inside =
+      padded(c.b, c.b.full(DType::boolean, x.shape().from(std::max(x.rank() - amounts.rank() / 2, 0)), 1),
+             PadMode::constant, amounts);
+  return c.b.select(inside, padded(c.b, x, PadMode::constant, amounts), value);
+}
+
+Argument pad(Call& c) {
+  const std::string& name = c.text("mode");
+  if (name == "constant") return padded_with_constant(c);
+  const auto names = enum_names<PadMode>();
+  const auto mode = std::ranges::find(names, name);
+  check(mode != names.end(), "there is no padding mode \"{}\"", name);
+  check(!c.has("value") || c.number("value") == 0, "{} padding takes no value", name);
+  return padded(c.b, c.self(), static_cast<PadMode>(mode - names.begin()), c.sizes("pad"));
+}
+
+template <PadMode kMode>
+Argument pad_in_mode(Call& c) {
+  return padded(c.b, c.self(), kMode, c.sizes(c.has("pad") ? "pad" : "padding"));
+}
+
+Argument flip(Call& c) {
+  const Ints axes = wrap_axes(c.integers("dims"), std::max(c.self().rank(), 1));
+  return c.self().rank() == 0 ? c.self() : c.b.flip(c.self(), axes);
+}
+
+Argument rot90(Call& c) {
+  const Ints axes = c.per_axis("dims", 2);
+  Value x = c.self();
+  for (int64_t turns = floor_mod(c.size("k"), 4).value(); turns > 0; --turns) {
+    x = c.b.swap_axes(c.b.flip(x, {wrap_axis(axes[1], x.rank())}), axes[0], axes[1]);
+  }
+  return x;
+}
+
+Argument roll(Call& c) {
+  const Shape shifts = c.sizes("shifts");
+  Ints axes = c.integers("dims");
+  Value x = axes.empty() ? c.b.reshape(c.self(), {c.self().shape().product()}) : c.self();
+  if (axes.empty()) axes = {0};
+  check(axes.size() == shifts.size(), "shifts and dims differ in length");
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t axis = wrap_axis(axes[i], x.rank());
+    const Dim size = x.dim(axis);
+    if (size != 0) x = c.b.rotate(x, axis, floor_mod(shifts[i], size));
+  }
+  return c.b.reshape(x, c.self().shape());
+}
+
+Argument repeat(Call& c) {
+  const Shape repeats = c.sizes(c.has("dims") ? "dims" : "repeats").padded_to(c.self().rank());
+  return c.b.tile(c.b.reshape(c.self(), c.self().shape().padded_to(repeats.rank())), repeats);
+}
+
+Argument repeat_interleave(Call& c) {
+  const Value x = c.has("dim") ? c.self() : c.b.reshape(c.self(), {c.self().shape().product()});
+  const int64_t axis = c.has("dim") ? wrap_axis(c.integer("dim"), x.rank()) : 0;
+  const Dim repeats = c.size("repeats");
+  const Value spread = c.b.expand(c.b.unsqueeze(x, axis + 1), x.shape().spliced(axis + 1, 0, {repeats}));
+  return c.b.reshape(spread, x.shape().with(axis, x.dim(axis) * repeats));
+}
+
+template <bool kInverse>
+Argument pixel_shuffle(Call& c) {
+  const Value x = c.self();
+  const Dim r = c.at(1).size();
+  check(x.rank() >= 3, "needs an image, got {}", x.type());
+  const Shape leading = x.shape().first(x.rank() - 3);
+  const Dim channels = kInverse ? x.dim(-3) : floor_div(x.dim(-3), r * r);
+  const Dim height = kInverse ? floor_div(x.dim(-2), r) : x.dim(-2);
+  const Dim width = kInverse ? floor_div(x.dim(-1), r) : x.dim(-1);
+  const Dim planes = leading.product() * channels;
+  if (kInverse) {
+    const Value cells = c.b.transpose(c.b.reshape(x, {planes, height, r, width, r}), {0, 2, 4, 1, 3});
+    return c.b.reshape(cells, leading.followed_by({channels * r * r, height, width}));
+  }
+  const Value cells = c.b.transpose(c.b.reshape(x, {planes, r, r, height, width}), {0, 3, 1, 4, 2});
+  return c.b.reshape(cells, leading.followed_by({channels, height * r, width * r}));
+}
+
+template <bool kUpper>
+Argument triangle(Call& c) {
+  const Value x = c.self();
+  check(x.rank() >= 2, "needs a matrix, got {}", x.type());
+  const Value edge = c.b.add(c.b.unsqueeze(c.b.iota(x.dim(-2)), 1), c.size("diagonal"));
+  const Value columns = c.b.iota(x.dim(-1));
+  return c.b.select(kUpper ? c.b.less_equal(edge, columns) : c.b.less_equal(columns, edge), x, 0);
+}
+
+constexpr AtenOp kOps[] = {
+    {"cat|concat|concatenate(tensors, dim=0)", cat},
+    {"stack(tensors, dim=0)", stack},
+    {"pad(self, pad, mode='constant', value=None)", pad},
+    {"constant_pad_nd(self, pad, value=0)", [](Call& c) -> Argument { return padded_with_constant(c); }},
+    {"reflection_pad1d|reflection_pad2d|reflection_pad3d(self, padding)", pad_in_mode<PadMode::reflect>},
+    {"replication_pad1d|replication_pad2d|replication_pad3d(self, padding)", pad_in_mode<PadMode::replicate>},
+    {"_pad_circular(self, pad)", pad_in_mode<PadMode::circular>},
+    {"flip(self, dims)", flip},
+    {"fliplr(self)", [](Call& c) -> Argument { return c.b.flip(c.self(), {1}); }},
+    {"flipud(self)", [](Call& c) -> Argument { return c.b.flip(c.self(), {0}); }},
+    {"rot90(self, k=1, dims=[0, 1])", rot90},
+    {"roll(self, shifts, dims=[])", roll},
+    {"repeat(self, repeats)", repeat},
+    {"tile(self, dims)", repeat},
+    {"repeat_interleave(self, repeats, dim=None, ~output_size=None)", repeat_interleave},
+    {"pixel_shuffle(self, upscale_factor)", pixel_shuffle<false>},
+    {"pixel_unshuffle(self, downscale_factor)", pixel_shuffle<true>},
+    {"triu(self, diagonal=0)", triangle<true>},
+    {"tril(self, diagonal=0)", triangle<false>},
+};
+
+}  // namespace
+
+std::span<const AtenOp> assembly_ops() { return kOps; }
+
+}  // namespace transom::torch

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/json.h"
+#include "formats/torch/aten.h"
+#include "formats/torch/pt2_inputs.h"
+
+namespace transom::torch {
+
+/// Fails with every op of the graph and its subgraphs that cannot be read, each with its count and first place.
+void expect_supported_ops(const Json& graph);
+
+/// Builds the nodes of one graph of an exported program.
+class Pt2Graph {
+ public:
+  /// With `example`, each result's sizes are checked against those that the file recorded for it.
+  Pt2Graph(Builder& b, Json graph, const Pt2Inputs& inputs, const std::optional<Bindings>& example)
+      : b_(b), graph_(std::move(graph)), inputs_(inputs), example_(example) {}
+
+  /// Takes a value for each of the graph's inputs, and returns one for each output.
+  Argument::List run(const Argument::List& arguments);
+
+ private:
+  void run_node(const Json& node);
+  Argument run_higher_order(std::string_view name, const std::vector<Json>& arguments);
+  Argument::List run_subgraph(const Json& argument, const Argument::List& operands);
+  Argument::List decode_all(const std::vector<Json>& arguments, size_t first) const;
+
+  Argument decode(const Json& argument) const;
+  Argument decode(std::string_view kind, const Json& value) const;
+  const Argument& named(const std::string& name) const;
+  void assign(const Json& target, const Argument& value);
+  void assign_tensor(const std::string& name, const TensorRef& tensor);
+  ResultHints hints_for(const std::vector<Json>& outputs) const;
+
+  Builder& b_;
+  Json graph_;
+  const Pt2Inputs& inputs_;
+  const std::optional<Bindings>& example_;
+  std::map<std::string, Argument, std::less<>> values_;
+};
+
+}  // namespace transom::torch

@@ -1,0 +1,67 @@
+#include "formats/torch/views.h"
+
+namespace transom::torch {
+namespace {
+
+Value reshape_back(Builder& b, Value base, Value contents) { return b.reshape(contents, base.shape()); }
+
+Value flattened(Builder& b, Value x) { return b.reshape(x, {x.shape().product()}); }
+
+}  // namespace
+
+View reshape_view(Shape shape) {
+  return {[shape = std::move(shape)](Builder& b, Value x) { return b.reshape_inferring(x, shape); }, reshape_back};
+}
+
+View permute_view(Ints perm) {
+  return {[perm](Builder& b, Value x) { return b.transpose(x, perm); },
+          [perm](Builder& b, Value /*base*/, Value contents) {
+            Ints inverse(perm.size());
+            for (int64_t axis = 0; axis < std::ssize(perm); ++axis) inverse[perm[axis]] = axis;
+            return b.transpose(contents, inverse);
+          }};
+}
+
+View slice_view(int64_t axis, Span span, int64_t step) {
+  return {[=](Builder& b, Value x) { return b.slice(x, axis, span.begin, span.count, step); },
+          [=](Builder& b, Value base, Value contents) {
+            return b.build(SliceUpdate{axis, span.begin, step}, {base, contents});
+          }};
+}
+
+View select_view(int64_t axis, Dim index) {
+  return {[=](Builder& b, Value x) { return b.pick(x, axis, index); },
+          [=](Builder& b, Value base, Value contents) {
+            return b.build(SliceUpdate{axis, index}, {base, b.unsqueeze(contents, axis)});
+          }};
+}
+
+View expand_view(const Shape& from, Shape to) {
+  if (from.padded_to(to.rank()) == to) return reshape_view(std::move(to));
+  return {[to = std::move(to)](Builder& b, Value x) { return b.expand(x, to); }, {}};
+}
+
+View picking_view(std::function<Value(Builder&, Value)> read, bool overlaps) {
+  View view{read, {}};
+  if (overlaps) return view;
+  view.write = [read = std::move(read)](Builder& b, Value base, Value contents) {
+    const Value places = read(b, b.reshape(b.iota(base.shape().product()), base.shape()));
+    return b.reshape(b.build(ScatterAlong{}, {flattened(b, base), flattened(b, places), flattened(b, contents)}),
+                     base.shape());
+  };
+  return view;
+}
+
+TensorRef view_or_copy(Call& call, View view) {
+  const TensorRef& self = call.self_ref();
+  const std::optional<Strides>& before = self.strides();
+  const std::optional<Strides>& after = call.hints().strides;
+  if (before && after && !before->same_addresses(*after)) return TensorRef(view.read(call.b, call.self()));
+  if (!before || !after)
+    self.forbid_writes("the file does not show whether an earlier op shared its memory or copied it");
+  return self.view(call.b, std::move(view));
+}
+
+Dim wrap_index(const Dim& index, const Dim& size) { return index + size * indicator(less(index, 0)); }
+
+}  // namespace transom::torch

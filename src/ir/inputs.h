@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/type.h"
+#include "shape/bindings.h"
+#include "transom/options.h"
+
+namespace transom {
+
+/// The inputs that a file declares. Their symbols carry the ranges that the file allows.
+struct DeclaredInputs {
+  std::vector<std::string> names;
+  Types types;
+  Bindings default_sizes;
+};
+
+/// What the user asked of the inputs.
+struct InputRequests {
+  std::vector<InputSpec> inputs;
+  std::vector<SizeSpec> sizes;
+};
+
+/// The inputs that the graph is built for. Readers resolve them first, so that all they build knows the final ranges.
+struct ResolvedInputs : DeclaredInputs {
+  /// The types that the caller passes, where a request changed a dtype. The reader casts them to `types`.
+  std::vector<DType> passed_dtypes;
+  /// What each declared symbol became.
+  std::vector<std::pair<Dim, Dim>> replacements;
+  /// What must hold for the resolved sizes to be sizes that the file allows.
+  std::vector<Condition> guards;
+
+  Dim translate(const Dim& declared) const;
+};
+
+/// A request may rename, narrow or fix what the file declares. Widening it is an error.
+ResolvedInputs resolve_inputs(const DeclaredInputs& declared, const InputRequests& requests);
+
+}  // namespace transom

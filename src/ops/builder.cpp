@@ -1,0 +1,174 @@
+#include "ops/builder.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "ops/canonicalize.h"
+#include "ops/type_rule.h"
+#include "shape/bindings.h"
+
+namespace transom {
+namespace {
+
+constexpr int kMostRank = 32;
+constexpr size_t kDeepestRegion = 64;
+constexpr int kDeepestRewrite = 200;
+
+size_t hash_of(const Node& node) {
+  size_t hash = node.op.hash();
+  for (const Value input : node.inputs) hash = hash_combine(hash, input.id());
+  return hash;
+}
+
+std::string call_text(const Node& node) {
+  Types types;
+  for (const Value input : node.inputs) types.push_back(input.type());
+  return fmt::format("{}({})", node.op.name(), join(types));
+}
+
+/// Undoes a change to the builder's state when a block ends, by an error or not.
+template <class Undo>
+class AtExit {
+ public:
+  explicit AtExit(Undo undo) : undo_(std::move(undo)) {}
+  AtExit(const AtExit&) = delete;
+  AtExit& operator=(const AtExit&) = delete;
+  ~AtExit() { undo_(); }
+
+ private:
+  Undo undo_;
+};
+
+}  // namespace
+
+Builder::Builder() { scopes_.push_back({&graph_.mutable_body()}); }
+
+Value Builder::input(Type type) {
+  check(type.rank() <= kMostRank, "a tensor has more than {} axes", kMostRank);
+  for (const Dim& size : type.shape) require(transom::less_equal(0, size), "a size is not negative");
+  return graph_.add_parameter(*scopes_.back().region, std::move(type));
+}
+
+Graph Builder::finish(Values outputs) && {
+  graph_.mutable_body().results = std::move(outputs);
+  graph_.finish();
+  return std::move(graph_);
+}
+
+Values Builder::build_node(Op op, Values inputs, std::vector<const Region*> regions) {
+  check(std::ranges::count(inputs, Value()) == 0, "an operand of {} is missing", op.definition().name);
+  Node node{.op = std::move(op), .inputs = std::move(inputs), .regions = std::move(regions), .location = location_};
+  const size_t hash = hash_of(node);
+  if (const Values* results = find_built(node, hash)) return *results;
+
+  TypeRule rule(*this, node);
+  node.types = with_context([&] { return call_text(node); }, [&] { return node.op.types(rule); });
+  for (const Type& type : node.types) check(type.rank() <= kMostRank, "a tensor has more than {} axes", kMostRank);
+
+  Values results = rewrite_or_append(node);
+  if (node.regions.empty()) scopes_.back().built.emplace(hash, Built{node.op, node.inputs, results});
+  return results;
+}
+
+Values Builder::rewrite_or_append(const Node& node) {
+  if (depth_ == kDeepestRewrite) fail("the rewrites of {} do not end", call_text(node));
+  ++depth_;
+  const AtExit leave([this] { --depth_; });
+  if (const Value simpler = canonicalize(*this, node)) return conform({simpler}, node);
+  if (interceptor_) {
+    if (auto replacement = interceptor_(*this, node)) return conform(std::move(*replacement), node);
+  }
+  return graph_.add_node(*scopes_.back().region, node).results();
+}
+
+const Values* Builder::find_built(const Node& node, size_t hash) const {
+  for (const Scope& scope : scopes_) {
+    const auto [first, end] = scope.built.equal_range(hash);
+    for (auto entry = first; entry != end; ++entry) {
+      if (entry->second.inputs == node.inputs && entry->second.op == node.op) return &entry->second.results;
+    }
+  }
+  return nullptr;
+}
+
+/// Checks a replacement's types. Its sizes may be spelled differently, but a fixed size has to stay fixed.
+Values Builder::conform(Values replacement, const Node& node) {
+  for (size_t i = 0; i < node.types.size(); ++i) {
+    const Type& wanted = node.types[i];
+    const Type& given = replacement.at(i).type();
+    bool fits = given.dtype == wanted.dtype && given.rank() == wanted.rank();
+    bool lost_constant = false;
+    for (int axis = 0; fits && axis < wanted.rank(); ++axis) {
+      if (given.shape[axis] == wanted.shape[axis]) continue;
+      fits = prove(transom::equal(given.shape[axis], wanted.shape[axis])) != Truth::no;
+      lost_constant = lost_constant || wanted.shape[axis].is_constant();
+    }
+    if (!fits) fail("internal error: {} was rewritten to give {}, not {}", call_text(node), given, wanted);
+    if (lost_constant) replacement[i] = reshape(replacement[i], wanted.shape);
+  }
+  return replacement;
+}
+
+const Region* Builder::region(const Types& parameters, FunctionRef<Values(const Values&)> body) {
+  check(scopes_.size() <= kDeepestRegion, "control flow is nested more than {} deep", kDeepestRegion);
+  Region& region = graph_.add_region();
+  scopes_.push_back({&region});
+  const AtExit leave([this, outer = location_] {
+    scopes_.pop_back();
+    location_ = outer;
+  });
+  for (const Type& type : parameters) input(type);
+  region.results = body(region.parameters);
+  return &region;
+}
+
+Truth Builder::prove(const Condition& condition) const {
+  if (!condition.difference().is_constant()) {
+    for (const Scope& scope : scopes_) {
+      if (scope.facts.contains(condition)) return Truth::yes;
+    }
+  }
+  return transom::prove(condition);
+}
+
+void Builder::require(const Condition& condition, std::string_view what) {
+  const Truth quick = prove(condition);
+  const Truth truth = quick == Truth::unknown ? prove_by_search(condition) : quick;
+  if (truth == Truth::no) {
+    if (condition.difference().is_constant()) fail("it must hold that {}", what);
+    fail("it must hold that {}, but {} is never true", what, condition);
+  }
+  if (truth == Truth::unknown) scopes_.back().region->guards.push_back(condition);
+  if (!condition.difference().is_constant()) scopes_.back().facts.insert(condition);
+}
+
+Dim Builder::unify(const Dim& a, const Dim& b) {
+  if (a == b) return a;
+  require(transom::equal(a, b), fmt::format("the sizes {} and {} are equal", a, b));
+  return b.complexity() < a.complexity() || (b.complexity() == a.complexity() && compare(b, a) < 0) ? b : a;
+}
+
+Shape Builder::broadcast(const Shape& a, const Shape& b) {
+  Shape shape = a.padded_to(b.rank());
+  const Shape other = b.padded_to(a.rank());
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (other[axis] != 1) shape[axis] = shape[axis] == 1 ? other[axis] : unify(shape[axis], other[axis]);
+  }
+  return shape;
+}
+
+Dim Builder::new_symbol(Range range) { return Dim::symbol(fmt::format("u{}", symbol_count_++), range); }
+
+Shape Builder::to_sizes(Value x, Range range) {
+  if (auto known = sizes_of(x)) return *known;
+  const int64_t count = x.shape().product().value();
+  check(is_integer(x.dtype()) && count <= 2 * kMostRank, "cannot take sizes from {}", x.type());
+  Shape symbols;
+  for (int64_t i = 0; i < count; ++i) {
+    symbols.push_back(new_symbol(range));
+    if (!symbols.back().is_constant()) build(Item{symbols.back()}, {slice(reshape(x, {count}), 0, i, 1)});
+  }
+  return symbols;
+}
+
+}  // namespace transom

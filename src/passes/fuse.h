@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace transom {
+
+/// Simplifies, and merges neighbours into the ops that targets run best: batch norms into the weights before them,
+/// zero padding into convolutions, and transposes and constant weights into matrix products.
+Graph fuse(const Graph& graph);
+
+}  // namespace transom

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace transom {
+
+/// Computes in float16, with casts where the graph's inputs and outputs are wider. These stay as they are:
+///
+/// - arithmetic on sizes and positions, such as the angles of a Fourier transform, and ops that apply a number
+///   computed from sizes;
+/// - ops with a constant that is too large for float16 but is not a mask;
+/// - control flow, and all that is inside it.
+Graph to_half_precision(const Graph& graph);
+
+/// Computes in float32 whatever was float16 or bfloat16. Inputs and outputs keep their types.
+Graph to_single_precision(const Graph& graph);
+
+}  // namespace transom

@@ -1,0 +1,49 @@
+#include "runtime/feed.h"
+
+#include <algorithm>
+
+#include "base/cast.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace transom {
+namespace {
+
+void expect_representable(const Tensor& tensor, const Tensor& narrowed) {
+  if (tensor.dtype() == narrowed.dtype()) return;
+  const std::vector<double> before = to_doubles(tensor);
+  const std::vector<double> after = to_doubles(narrowed);
+  const auto changed = std::ranges::mismatch(before, after).in1;
+  if (changed != before.end()) fail("the value {} does not fit {}", *changed, narrowed.dtype());
+}
+
+}  // namespace
+
+Tensor conform(const Tensor& tensor, const Type& type) {
+  if (is_complex(tensor.dtype()) && !is_complex(type.dtype)) {
+    check(tensor.rank() + 1 == type.rank() && type.shape.back() == 2, "it is {}, and cannot take complex numbers",
+          type);
+    return conform(as_real_pairs(tensor), type);
+  }
+  const Tensor result = cast(tensor, type.dtype);
+  if (is_integer(type.dtype)) expect_representable(tensor, result);
+  const bool is_scalar = tensor.size() == 1 && tensor.rank() <= 1 && type.rank() <= 1;
+  return is_scalar ? result.reshaped(Ints(type.rank(), 1)) : result;
+}
+
+std::vector<std::optional<Tensor>> arrange(const Program& program, const NamedTensors& given) {
+  const std::vector<std::string>& names = program.signature.inputs;
+  std::vector<std::optional<Tensor>> tensors(names.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    const std::string& name = given[i].first;
+    const size_t slot = name.empty() ? i : std::ranges::find(names, name) - names.begin();
+    check(slot < names.size(), "the model has no input {}; its inputs are: {}",
+          name.empty() ? std::to_string(i) : fmt::format("\"{}\"", name), join(names));
+    check(!tensors[slot], "the input \"{}\" is given twice", names[slot]);
+    tensors[slot] = with_context([&] { return fmt::format("input \"{}\"", names[slot]); },
+                                 [&] { return conform(given[i].second, program.graph.inputs()[slot].type()); });
+  }
+  return tensors;
+}
+
+}  // namespace transom

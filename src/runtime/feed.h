@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/program.h"
+
+namespace transom {
+
+/// The tensor as an input of this type takes it. It is cast, as Core ML does; a complex tensor becomes pairs of
+/// reals, and a scalar a vector, if that is what the input is. A value that the cast would change is an error.
+Tensor conform(const Tensor& tensor, const Type& type);
+
+/// For each input, its tensor among `given`, conformed. An unnamed tensor goes by its position.
+/// An unknown or repeated name is an error.
+std::vector<std::optional<Tensor>> arrange(const Program& program, const NamedTensors& given);
+
+}  // namespace transom

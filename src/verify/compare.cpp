@@ -1,0 +1,190 @@
+#include "verify/compare.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/cast.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "runtime/feed.h"
+#include "verify/divergence.h"
+#include "verify/samples.h"
+#include "verify/sizes.h"
+
+namespace transom {
+namespace {
+
+/// At a degenerate size an output can vanish. It is then measured against this share of its size in the first check.
+constexpr double kInheritedScale = 0.01;
+
+bool has_finite_values(const Tensors& outputs) {
+  return std::ranges::any_of(outputs, [](const Tensor& output) {
+    return output.size() == 0 || std::ranges::any_of(numbers_of(output), [](double x) { return std::isfinite(x); });
+  });
+}
+
+bool all_finite(const Tensors& outputs) {
+  return std::ranges::all_of(outputs, [](const Tensor& output) {
+    return std::ranges::all_of(numbers_of(output), [](double x) { return std::isfinite(x); });
+  });
+}
+
+/// The shape as a file would give it: complex numbers as pairs, and a scalar as a vector.
+Ints shape_in_file(const Tensor& tensor) {
+  if (is_complex(tensor.dtype())) return as_real_pairs(tensor).shape();
+  return tensor.rank() == 0 ? Ints{1} : tensor.shape();
+}
+
+class Comparison {
+ public:
+  Comparison(const Program& source, const Program& converted, const CompareOptions& options, Report& report)
+      : source_(source),
+        converted_(converted),
+        options_(options),
+        report_(report),
+        given_(arrange(source, options.samples)),
+        sampler_(source, given_),
+        measure_(source.graph, converted.graph),
+        source_executor_(source.graph, source.signature.inputs),
+        converted_executor_(converted.graph, converted.signature.inputs) {}
+
+  void run() {
+    if (!options_.samples.empty()) check_at("given", choose_sizes(source_, SizeChoice::usual, sizes_of_samples()));
+    check_at("default", choose_sizes(source_, SizeChoice::usual));
+    check_at("smallest", choose_sizes(source_, SizeChoice::smallest));
+    check_at("awkward", choose_sizes(source_, SizeChoice::awkward));
+  }
+
+ private:
+  Bindings sizes_of_samples() const {
+    Bindings sizes;
+    for (size_t i = 0; i < given_.size(); ++i) {
+      if (const std::optional<Tensor>& sample = given_[i])
+        match_input(source_.signature.inputs[i], source_.graph.inputs()[i].type(), *sample, sizes);
+    }
+    check_guards(source_.graph.body(), sizes);
+    return sizes;
+  }
+
+  void check_at(std::string kind, const std::optional<Bindings>& sizes) {
+    Check check{.kind = std::move(kind), .samples = sampler_.origin(), .tolerance = measure_.tolerance()};
+    if (sizes) {
+      check.sizes = sizes->describe(input_symbols(source_.graph));
+      if (std::ranges::count(done_, check.sizes) > 0) return;
+      done_.push_back(check.sizes);
+      if (options_.progress) options_.progress(check.sizes.empty() ? "Verifying" : "Verifying at " + check.sizes);
+      run_check(*sizes, check);
+    } else {
+      check.detail = "no sizes were found that meet the model's guards";
+    }
+    report_.checks.push_back(std::move(check));
+  }
+
+  /// Inputs on which the source gives finite results, or else at least some.
+  std::pair<Tensors, Tensors> run_source(const Bindings& sizes) const {
+    const auto attempt = [&](Sampler::Style style) {
+      Tensors inputs = sampler_.make(sizes, style);
+      Tensors outputs = source_executor_.run(inputs);
+      return std::pair(std::move(inputs), std::move(outputs));
+    };
+    if (!sampler_.seeds_any()) return attempt(Sampler::Style::varied);
+    try {
+      if (auto varied = attempt(Sampler::Style::varied); all_finite(varied.second)) return varied;
+    } catch (const Error&) {
+      // The second attempt succeeds, or fails and says why.
+    }
+    return attempt(Sampler::Style::positive);
+  }
+
+  void run_check(const Bindings& sizes, Check& check) {
+    Tensors inputs;
+    Tensors expected;
+    try {
+      std::tie(inputs, expected) = run_source(sizes);
+      transom::check(has_finite_values(expected), "no result is finite");
+    } catch (const Error& error) {
+      check.detail = fmt::format("the source does not run on these inputs: {}", error.what());
+      return;
+    }
+    try {
+      Tensors fed;
+      for (size_t i = 0; i < inputs.size(); ++i) fed.push_back(feed(inputs[i], converted_.graph.inputs()[i].type()));
+      const size_t worst = measure_outputs(expected, run_converted(fed, check), check);
+      if (check.error <= check.tolerance) {
+        check.outcome = Check::Outcome::passed;
+        return;
+      }
+      const std::string first = first_divergence(source_executor_, inputs, converted_executor_, fed, measure_)
+                                    .value_or(source_.graph.outputs()[worst].node().describe());
+      check.detail = fmt::format("the output \"{}\" differs; the first op that diverges is {}",
+                                 printable(source_.signature.outputs[worst]), first);
+    } catch (const Error& error) {
+      check.error = std::numeric_limits<double>::infinity();
+      check.detail = error.what();
+    }
+    check.outcome = Check::Outcome::failed;
+  }
+
+  static Tensor feed(const Tensor& input, const Type& type) {
+    const bool holds_pairs = is_complex(type.dtype) && is_float(input.dtype()) && input.rank() == type.rank() + 1 &&
+                             input.shape().back() == 2;
+    return conform(holds_pairs ? from_real_pairs(cast(input, real_dtype(type.dtype))) : input, type);
+  }
+
+  Tensors run_converted(const Tensors& inputs, const Check& check) {
+    const auto observe = [&](Value value, const Tensor& tensor) {
+      if (tensor.size() > 0 || !options_.warn_of_empty_tensors || std::exchange(warned_of_empty_, true)) return;
+      report_.warnings.push_back(
+          fmt::format("In the {} check, {} gives an empty tensor, which can fail on a device (rule 4).", check.kind,
+                      value.node().describe()));
+    };
+    return with_context([] { return "the converted model does not run"; },
+                        [&] { return converted_executor_.run(inputs, observe); });
+  }
+
+  /// Sets the check's error, and returns the output that has it.
+  size_t measure_outputs(const Tensors& expected, const Tensors& actual, Check& check) {
+    size_t worst = 0;
+    for (size_t i = 0; i < expected.size(); ++i) {
+      if (shape_in_file(expected[i]) != shape_in_file(actual[i])) {
+        fail("the output \"{}\" of {} is {}, not {}", source_.signature.outputs[i],
+             source_.graph.outputs()[i].node().describe(), Type::of(actual[i]), Type::of(expected[i]));
+      }
+      const std::vector<double> numbers = numbers_of(expected[i]);
+      if (first_scales_.size() == i) first_scales_.push_back(measure_.scale(numbers));
+      double error = measure_.error(numbers, numbers_of(actual[i]), !is_inexact(expected[i].dtype()),
+                                    kInheritedScale * first_scales_[i]);
+      // Doubles cannot tell large integers apart.
+      if (expected[i].dtype() == DType::i64 && error == 0 && to_ints(expected[i]) != to_ints(actual[i]))
+        error = std::numeric_limits<double>::infinity();
+      if (error > check.error) std::tie(check.error, worst) = std::pair(error, i);
+    }
+    return worst;
+  }
+
+  const Program& source_;
+  const Program& converted_;
+  const CompareOptions& options_;
+  Report& report_;
+  std::vector<std::optional<Tensor>> given_;
+  Sampler sampler_;
+  Measure measure_;
+  Executor source_executor_;
+  Executor converted_executor_;
+  std::vector<std::string> done_;
+  std::vector<double> first_scales_;
+  bool warned_of_empty_ = false;
+};
+
+}  // namespace
+
+void compare_programs(const Program& source, const Program& converted, const CompareOptions& options, Report& report) {
+  const Graph& a = source.graph;
+  const Graph& b = converted.graph;
+  check(a.inputs().size() == b.inputs().size() && a.outputs().size() == b.outputs().size(),
+        "the models cannot be compared: one has {} inputs and {} outputs, the other {} and {}", a.inputs().size(),
+        a.outputs().size(), b.inputs().size(), b.outputs().size());
+  Comparison(source, converted, options, report).run();
+}
+
+}  // namespace transom

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/program.h"
+
+namespace transom {
+
+enum class SizeChoice : uint8_t {
+  usual,  ///< as near to the defaults as the guards allow
+  smallest,
+  awkward,  ///< odd where the guards allow, and unlike the defaults and each other
+};
+
+/// Values for all input symbols that meet the graph's guards, keeping those in `given`. Nothing if none are found.
+std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice, const Bindings& given = {});
+
+}  // namespace transom

@@ -1,0 +1,130 @@
+"""Converts small PyTorch models and has outside judges check the files: PyTorch, ONNX Runtime and coremltools."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import coremltools
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from coremltools.converters.mil.frontend.milproto.load import load as load_mil
+
+import transom
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "inpainter.pt2"
+COMMAND = Path(sys.executable).with_name("transom")
+
+DIALECTS = {
+    "default": lambda program: program,
+    "functional": lambda program: program.run_decompositions({}),
+    "core": lambda program: program.run_decompositions(),
+}
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def as_module(model):
+    return model if isinstance(model, torch.nn.Module) else Function(model)
+
+
+def export(model, *inputs, ranges=()):
+    """`ranges` has, for each input, a dict from axis to (lowest, highest)."""
+    inputs = tuple(tensor.clone() for tensor in inputs)
+    shapes = torch.export.ShapesCollection()
+    for tensor, axes in zip(inputs, ranges, strict=False):
+        shapes[tensor] = {axis: torch.export.Dim.DYNAMIC(min=low, max=high) for axis, (low, high) in axes.items()}
+    return torch.export.export(as_module(model), inputs, dynamic_shapes=shapes if ranges else None)
+
+
+def save(path, model, *inputs, ranges=()):
+    torch.export.save(export(model, *inputs, ranges=ranges), path)
+    return path
+
+
+def cli(*arguments, status=0):
+    result = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, check=False)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def in_pairs(array):
+    return np.stack([array.real, array.imag], axis=-1) if np.iscomplexobj(array) else array
+
+
+def assert_close(actual, expected, tolerance=2e-5):
+    """Floats agree within `tolerance` of the largest expected magnitude, and everything else exactly."""
+    assert len(actual) == len(expected)
+    for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        got, want = np.atleast_1d(in_pairs(got)), np.atleast_1d(in_pairs(want))
+        assert got.shape == want.shape, f"output {index}"
+        slack = tolerance * np.abs(want[np.isfinite(want)]).max(initial=0.1) if want.dtype.kind == "f" else 0
+        np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=slack, err_msg=f"output {index}")
+
+
+def to_numpy(tensors):
+    return [tensor.detach().resolve_conj().resolve_neg().numpy() for tensor in tensors]
+
+
+def run_torch(model, inputs):
+    with torch.no_grad():
+        return to_numpy(torch.utils._pytree.tree_leaves(as_module(model)(*(tensor.clone() for tensor in inputs))))
+
+
+def transom_runner(path):
+    model = transom.load(path)
+    return lambda arrays: list(model.predict(dict(zip(model.input_names, arrays, strict=True))).values())
+
+
+def onnxruntime_runner(path):
+    onnx.checker.check_model(str(path), full_check=True)
+    session = onnxruntime.InferenceSession(str(path))
+    names = [entry.name for entry in session.get_inputs()]
+    return lambda arrays: session.run(None, dict(zip(names, map(in_pairs, arrays), strict=True)))
+
+
+def load_in_coremltools(path):
+    """Rebuilds every op with Apple's builder, which checks the parameters and infers the types again."""
+    model = coremltools.models.MLModel(str(path), skip_model_load=True)
+    spec = model.get_spec()
+    program = load_mil(spec, spec.specificationVersion, model.weights_dir)
+    program._check_early_error_out_for_invalid_program()
+    return spec, program
+
+
+def coreml_runners(path):
+    load_in_coremltools(path)
+    return [transom_runner(path)]
+
+
+def mil_ops(path):
+    """The ops of a package other than constants."""
+    function = load_in_coremltools(path)[1].functions["main"]
+    return [op for op in function.operations if op.op_type != "const"]
+
+
+def check(model, *inputs, ranges=(), others=(), dialects=("default", "core"), tolerance=2e-5, ios=None):
+    """One file for each target must match PyTorch on `inputs` and on each of `others`, as must the source."""
+    program = export(model, *inputs, ranges=ranges)
+    for dialect in dialects:
+        with tempfile.TemporaryDirectory() as name:
+            source, package, file = (Path(name, "model" + suffix) for suffix in (".pt2", ".mlpackage", ".onnx"))
+            torch.export.save(DIALECTS[dialect](program), source)
+            options = {"compute_precision": transom.precision.FLOAT32, "minimum_deployment_target": ios}
+            transom.convert(source, **options).save(package)
+            transom.convert(source, convert_to="onnx").save(file)
+            runners = [transom_runner(source), onnxruntime_runner(file), *coreml_runners(package)]
+            for sample in (inputs, *others):
+                expected = run_torch(model, sample)
+                for run in runners:
+                    assert_close(run(to_numpy(sample)), expected, tolerance)
