@@ -68,7 +68,7 @@ def trained() -> Inpainter:
 
 def main() -> None:
     torch.manual_seed(0)
-    sizes = {2: torch.export.Dim("height", min=16, max=1024), 3: torch.export.Dim("width", min=16, max=1024)}
+    sizes = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC(min=16, max=1024))
     program = torch.export.export(trained(), scenes(1, 48, 64), dynamic_shapes=(sizes, sizes))
     # Stack traces hold paths of the machine that exports.
     for node in program.graph.nodes:

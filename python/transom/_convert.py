@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import shutil
 import sys
@@ -67,7 +68,9 @@ def convert(
     with tempfile.TemporaryDirectory(prefix="transom-") as export_folder:
         path = _source_file(model, Path(export_folder))
         try:
-            report = _core.convert(path, written, input_requests, size_requests, half, ios, opset, bool(verify), samples)
+            report = _core.convert(
+                path, written, input_requests, size_requests, half, ios, opset, bool(verify), samples
+            )
         except Error as error:
             raise type(error)(str(error).removeprefix(f"{Path(export_folder, path.name)}: ")) from None
     return _ConvertedModel(folder, written, report)
@@ -127,8 +130,11 @@ def _source_file(model: Any, folder: Path) -> Path:
             "that torch.export.export(model, example_inputs) returns"
         )
     path = folder / "model.pt2"
+    # The nesting of arguments and results is not needed, and PyTorch cannot save it for many container types.
+    flat = copy.copy(model)
+    flat._module_call_graph = []
     try:
-        torch.export.save(model, path)
+        torch.export.save(flat, path)
     except Exception as error:
         raise Error(f"PyTorch cannot serialize this program: {error}") from error
     return path

@@ -7,6 +7,7 @@
 #include "formats/coreml/package.h"
 #include "formats/coreml/writer.h"
 #include "formats/onnx/writer.h"
+#include "passes/size_record.h"
 #include "transom/transom.h"
 #include "verify/compare.h"
 #include "verify/sizes.h"
@@ -51,9 +52,9 @@ void settle_default_sizes(Program& program, Report& report) {
 }
 
 void note_interface(const Graph& graph, Report& report) {
-  if (!graph.body().guards.empty()) {
-    report.warnings.push_back(fmt::format("The model needs {}. Transom checks this; other runtimes do not.",
-                                          join(graph.body().guards, " and ")));
+  if (const std::vector<Condition> guards = input_guards(graph); !guards.empty()) {
+    report.warnings.push_back(
+        fmt::format("The model needs {}. Transom checks this; other runtimes do not.", join(guards, " and ")));
   }
   if (std::ranges::any_of(graph.inputs(), is_complex, &Value::dtype) ||
       std::ranges::any_of(graph.outputs(), is_complex, &Value::dtype)) {
@@ -147,7 +148,9 @@ Report verify(const fs::path& source, const fs::path& converted, const NamedTens
   Report report{.device_rules_checked = second.format == Format::coreml};
   for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
   in_file(source, [&] {
-    compare_programs(first.program, second.program, {samples, {}, second.format == Format::coreml}, report);
+    const CompareOptions options{
+        samples, {}, second.format == Format::coreml, conditions_to_fit(first.program.graph, second.program.graph)};
+    compare_programs(first.program, second.program, options, report);
   });
   return report;
 }

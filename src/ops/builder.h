@@ -117,6 +117,7 @@ class Builder {
   Value cast(Value x, DType dtype) { return build(Cast{dtype}, {x}); }
 
   Value reshape(Value x, Shape shape) { return build(Reshape{std::move(shape)}, {x}); }
+  Value flatten(Value x) { return reshape(x, {x.shape().product()}); }
   /// One size may be -1, and is then inferred.
   Value reshape_inferring(Value x, Shape shape);
   Value unsqueeze(Value x, int64_t axis) { return reshape(x, x.shape().spliced(axis, 0, {1})); }

@@ -1,5 +1,6 @@
 #include "ops/indexing.h"
 
+#include "ops/builder.h"
 #include "ops/type_rule.h"
 
 namespace transom {
@@ -45,6 +46,18 @@ Types ScatterAlong::types(TypeRule& rule) const {
     TypeRule::expect_kind(x.dtype, DKind::boolean, DKind::floating);
   rule.unify(aligned_index_shape(rule, axis), rule.input(2).shape);
   return {x};
+}
+
+std::optional<Values> ScatterAlong::decompose(Builder& b, const Values& in) const {
+  const Value x = in[0];
+  if (x.rank() == 1) return std::nullopt;
+  Value places;
+  for (int64_t other = 0; other < x.rank(); ++other) {
+    const Value coordinate = other == axis ? in[1] : b.along_axis(b.iota(x.dim(other)), other, x.rank());
+    places = places ? b.add(b.mul(places, x.dim(other)), coordinate) : coordinate;
+  }
+  return Values{
+      b.reshape(b.build(ScatterAlong{0, mode}, {b.flatten(x), b.flatten(places), b.flatten(in[2])}), x.shape())};
 }
 
 Types NonZero::types(TypeRule& rule) const {

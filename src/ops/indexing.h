@@ -25,6 +25,7 @@ struct ScatterAlong {
   int64_t axis = 0;
   ScatterMode mode = ScatterMode::update;
   TRANSOM_OP("scatter_along", axis, mode);
+  std::optional<Values> decompose(Builder& b, const Values& in) const;
 };
 
 /// The coordinates of a bool tensor's true elements, as [count, rank]. `count` is a new symbol.

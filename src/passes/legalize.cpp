@@ -51,6 +51,8 @@ Graph legalize(const Graph& graph, const Target& target) {
       const auto* fft = node.op.as<Fft>();
       return fft != nullptr ? Values{fft_lowering.lower(b, *fft, node.inputs[0])} : lower_complex(b, node);
     }
+    // Such a reshape ends a rank reduction. Simplifying it could bring back the op that was just reduced.
+    if (node.op.as<Reshape>() != nullptr && exceeds_rank(node, target)) return std::nullopt;
     if (auto simpler = target.simplifies ? simplify_node(b, node) : std::nullopt) return simpler;
     if (auto unbounded = drop_idle_bound(b, node, target)) return unbounded;
     if (exceeds_rank(node, target)) return reduce_rank(b, node, target.most_rank);
@@ -75,9 +77,9 @@ std::vector<std::string> find_blockers(const Graph& graph, const Target& target)
     if (!exceeds_rank(node, target))
       support = needs_complex(node, target) ? Support::no("it has no form for complex numbers") : target.supports(node);
     if (support.native) return;
-    const std::string source = node.location ? printable(node.location->op) : "";
-    const std::string what =
-        fmt::format("{} (as {}): {}", source.empty() ? "the interface" : source, node.op.name(), support.limit);
+    const std::string name =
+        node.location ? fmt::format("{} (as {})", printable(node.location->op), node.op.name()) : node.op.name();
+    const std::string what = fmt::format("{}: {}", name, support.limit);
     const auto known = std::ranges::find(blockers, what, &Blocker::what);
     ++(known != blockers.end() ? *known : blockers.emplace_back(Blocker{what, &node, 0})).count;
   });

@@ -139,7 +139,7 @@ Value reduce_around_axis(Builder& b, const Node& node) {
 /// Keeps the axes before `axis` as `leading`, merges the rest, and flattens the other operands.
 Value reduce_trailing(Builder& b, const Op& op, Values inputs, const Shape& leading, int64_t axis) {
   inputs[0] = b.reshape(inputs[0], leading.followed_by({inputs[0].shape().from(axis).product()}));
-  for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = b.reshape(inputs[i], {inputs[i].shape().product()});
+  for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = b.flatten(inputs[i]);
   return b.build(op, inputs);
 }
 
@@ -154,7 +154,7 @@ Value flattened_result(Builder& b, const Node& node, int most_rank) {
   if (const auto* transpose = op.as<Transpose>()) return reduce_transpose(b, x, transpose->perm, most_rank);
   if (op.as<Slice>() || op.as<Pad>() || op.as<Flip>() || op.as<Reduce>()) return reduce_by_axis(b, op, x);
   if (const auto* gather = op.as<Gather>()) {
-    return b.gather(around(b, x, gather->axis), b.reshape(node.inputs[1], {node.inputs[1].shape().product()}), 1);
+    return b.gather(around(b, x, gather->axis), b.flatten(node.inputs[1]), 1);
   }
   if (op.as<Linear>() != nullptr) {
     Values inputs = node.inputs;

@@ -4,7 +4,7 @@
 
 namespace transom {
 
-/// Computes a node on reshaped operands of at most `most_rank` axes, which is 4 or more.
+/// Computes a node on reshaped operands of at most `most_rank` axes, which is 5 or more.
 ///
 /// The result is reshaped back to the high rank. The next such node reshapes it again, the two reshapes merge, and
 /// the high-rank value is dead.

@@ -14,14 +14,18 @@ constexpr int64_t kVersion = 1;
 
 }  // namespace
 
+std::vector<Condition> input_guards(const Graph& graph) {
+  const Shape known = input_symbols(graph);
+  const auto is_known = [&](const Dim& symbol) { return std::ranges::count(known, symbol) > 0; };
+  std::vector<Condition> guards = graph.body().guards;
+  std::erase_if(guards,
+                [&](const Condition& guard) { return !std::ranges::all_of(guard.difference().symbols(), is_known); });
+  return guards;
+}
+
 SizeRecord SizeRecord::of(const Program& program, const Graph& source) {
-  SizeRecord record{{}, program.signature.default_sizes, {}};
+  SizeRecord record{{}, program.signature.default_sizes, input_guards(source)};
   for (const Value input : program.graph.inputs()) record.inputs.push_back(input.shape());
-  const Shape known = input_symbols(program.graph);
-  for (const Condition& guard : source.body().guards) {
-    const auto is_known = [&](const Dim& symbol) { return std::ranges::count(known, symbol) > 0; };
-    if (std::ranges::all_of(guard.difference().symbols(), is_known)) record.guards.push_back(guard);
-  }
   return record;
 }
 

@@ -11,6 +11,9 @@
 
 namespace transom {
 
+/// The guards that concern only the sizes of inputs, and none that depend on data.
+std::vector<Condition> input_guards(const Graph& graph);
+
 /// What Core ML and ONNX cannot say about a model's inputs: which sizes are equal, their ranges and defaults, and
 /// the guards. Writers keep it as text in the file's metadata, so that Transom can check inputs against it.
 ///

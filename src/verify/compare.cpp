@@ -49,10 +49,12 @@ class Comparison {
         converted_executor_(converted.graph, converted.signature.inputs) {}
 
   void run() {
-    if (!options_.samples.empty()) check_at("given", choose_sizes(source_, SizeChoice::usual, sizes_of_samples()));
-    check_at("default", choose_sizes(source_, SizeChoice::usual));
-    check_at("smallest", choose_sizes(source_, SizeChoice::smallest));
-    check_at("awkward", choose_sizes(source_, SizeChoice::awkward));
+    const std::vector<Condition>& further = options_.further_conditions;
+    if (!options_.samples.empty())
+      check_at("given", choose_sizes(source_, SizeChoice::usual, further, sizes_of_samples()));
+    check_at("default", choose_sizes(source_, SizeChoice::usual, further));
+    check_at("smallest", choose_sizes(source_, SizeChoice::smallest, further));
+    check_at("awkward", choose_sizes(source_, SizeChoice::awkward, further));
   }
 
  private:
@@ -75,7 +77,7 @@ class Comparison {
       if (options_.progress) options_.progress(check.sizes.empty() ? "Verifying" : "Verifying at " + check.sizes);
       run_check(*sizes, check);
     } else {
-      check.detail = "no sizes were found that meet the model's guards";
+      check.detail = "no input sizes were found that both models take";
     }
     report_.checks.push_back(std::move(check));
   }

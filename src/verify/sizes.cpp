@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <tuple>
+#include <unordered_map>
 
 #include "base/error.h"
+#include "base/hash.h"
 
 namespace transom {
 namespace {
@@ -18,8 +20,10 @@ constexpr int kMostSteps = 200'000;
 
 class Search {
  public:
-  Search(const Program& program, SizeChoice choice)
-      : program_(program), choice_(choice), symbols_(input_symbols(program.graph)) {}
+  Search(const Program& program, SizeChoice choice, std::vector<Condition> further)
+      : program_(program), choice_(choice), symbols_(input_symbols(program.graph)), guards_(std::move(further)) {
+    guards_.insert(guards_.end(), program.graph.body().guards.begin(), program.graph.body().guards.end());
+  }
 
   std::optional<Bindings> extend(const Bindings& bound, size_t next) {
     if (--steps_left_ < 0 || !may_hold(bound)) return std::nullopt;
@@ -36,17 +40,31 @@ class Search {
  private:
   bool may_hold(const Bindings& bound) const {
     try {
-      return std::ranges::none_of(program_.graph.body().guards,
-                                  [&](const Condition& guard) { return bound.evaluate(guard) == Truth::no; });
+      return std::ranges::none_of(guards_, [&](const Condition& guard) { return bound.evaluate(guard) == Truth::no; });
     } catch (const Error&) {
       return false;  // A guard divides by zero at these sizes.
     }
   }
 
+  /// Narrowed by the guards that bound the symbol alone. Their canonical form has a coefficient of 1 or -1.
+  Range range_of(const Dim& symbol) const {
+    Range range{std::clamp<int64_t>(1, symbol.range().lowest, symbol.range().highest), symbol.range().highest};
+    for (const Condition& guard : guards_) {
+      const std::optional<Affine> form = as_affine(guard.difference());
+      if (!form || form->symbol != symbol || guard.relation() == Condition::Relation::nonzero) continue;
+      const int64_t edge = (Dim(form->offset) * -form->scale).value();
+      if (form->scale > 0) range.lowest = std::max(range.lowest, edge);
+      if (form->scale < 0 || guard.relation() == Condition::Relation::zero)
+        range.highest = std::min(range.highest, edge);
+    }
+    return range;
+  }
+
   Ints candidates(const Bindings& bound, const Dim& symbol) const {
-    const Range range{std::clamp<int64_t>(1, symbol.range().lowest, symbol.range().highest), symbol.range().highest};
-    const int64_t usual = program_.signature.default_sizes.find(symbol).value_or(
-        std::clamp(kArbitraryDefault, range.lowest, range.highest));
+    const Range range = range_of(symbol);
+    if (range.lowest > range.highest) return {};
+    const int64_t usual = std::clamp(program_.signature.default_sizes.find(symbol).value_or(kArbitraryDefault),
+                                     range.lowest, range.highest);
     const int64_t start = choice_ == SizeChoice::smallest ? range.lowest : usual;
     Ints values{start};
     for (int64_t distance = 1; distance <= kReach; ++distance) {
@@ -65,13 +83,40 @@ class Search {
   const Program& program_;
   SizeChoice choice_;
   Shape symbols_;
+  std::vector<Condition> guards_;
   int steps_left_ = kMostSteps;
 };
 
 }  // namespace
 
-std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice, const Bindings& given) {
-  return Search(program, choice).extend(given, 0);
+std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice, const std::vector<Condition>& further,
+                                     const Bindings& given) {
+  return Search(program, choice, further).extend(given, 0);
+}
+
+std::vector<Condition> conditions_to_fit(const Graph& source, const Graph& other) {
+  std::vector<Condition> conditions;
+  std::unordered_map<Dim, Dim, MemberHash> meanings;
+  const auto translate = [&](const Dim& size) {
+    return substitute(size, [&](const Dim& symbol) { return meanings.contains(symbol) ? meanings[symbol] : symbol; });
+  };
+  for (size_t i = 0; i < std::min(source.inputs().size(), other.inputs().size()); ++i) {
+    const Shape& ours = source.inputs()[i].shape();
+    const Shape& theirs = other.inputs()[i].shape();
+    for (int axis = 0; axis < std::min(ours.rank(), theirs.rank()); ++axis) {
+      if (const std::optional<Affine> form = as_affine(theirs[axis])) {
+        const Dim value =
+            meanings.try_emplace(form->symbol, floor_div(ours[axis] - form->offset, form->scale)).first->second;
+        const Range range = form->symbol.range();
+        conditions.push_back(less_equal(range.lowest, value));
+        if (range.is_bounded()) conditions.push_back(less_equal(value, range.highest));
+      }
+      conditions.push_back(equal(ours[axis], translate(theirs[axis])));
+    }
+  }
+  for (const Condition& guard : other.body().guards)
+    conditions.emplace_back(translate(guard.difference()), guard.relation());
+  return conditions;
 }
 
 }  // namespace transom

@@ -12,7 +12,12 @@ enum class SizeChoice : uint8_t {
   awkward,  ///< odd where the guards allow, and unlike the defaults and each other
 };
 
-/// Values for all input symbols that meet the graph's guards, keeping those in `given`. Nothing if none are found.
-std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice, const Bindings& given = {});
+/// Values for all input symbols that meet the graph's guards and `further` ones, keeping those in `given`.
+/// Nothing if none are found.
+std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice,
+                                     const std::vector<Condition>& further = {}, const Bindings& given = {});
+
+/// What must hold of the sizes of `source`'s inputs for `other` to take them too.
+std::vector<Condition> conditions_to_fit(const Graph& source, const Graph& other);
 
 }  // namespace transom

@@ -47,7 +47,8 @@ TEST(Tensor, RefusesImpossibleSizes) {
 
 TEST(Paths, FromAModelStayInItsFolder) {
   EXPECT_EQ(path_inside("m", "a/../b"), "m/b");
-  for (const auto* path : {"../x", "a/../../x", "/x", ""}) EXPECT_TRUE(fails_with("leaves", [&] { path_inside("m", path); }));
+  for (const auto* path : {"../x", "a/../../x", "/x", ""})
+    EXPECT_TRUE(fails_with("leaves", [&] { path_inside("m", path); }));
 }
 
 TEST(Npz, RoundTripsAndNoticesDamage) {
@@ -68,10 +69,13 @@ TEST(Npz, RoundTripsAndNoticesDamage) {
 
 TEST(Pickle, IsOnlyData) {
   using namespace std::string_literals;
-  const torch::Pickle pickle(Bytes("\x80\x02" "cos\nsystem\nX\x02\0\0\0ls\x85R."s));
+  const torch::Pickle pickle(
+      Bytes("\x80\x02"
+            "cos\nsystem\nX\x02\0\0\0ls\x85R."s));
   EXPECT_EQ(pickle.root()[0].text, "os.system");
   EXPECT_EQ(pickle.root()[1][0].text, "ls");
-  for (const auto* damaged : {"", "R.", "t.", "h\x01.", "X\xff\xff\xff\x7f"}) EXPECT_NE(error_of([&] { torch::Pickle(Bytes(damaged)); }), "");
+  for (const auto* damaged : {"", "R.", "t.", "h\x01.", "X\xff\xff\xff\x7f"})
+    EXPECT_NE(error_of([&] { torch::Pickle(Bytes(damaged)); }), "");
 }
 
 TEST(Storage, ChecksStridesAgainstTheBytes) {
@@ -106,10 +110,12 @@ TEST(StagedOutput, NeverReplacesSomeOtherFolder) {
 TEST(ParallelFor, CoversEveryItemOnceAndPassesErrorsOn) {
   std::atomic<int64_t> total = 0;
   parallel_for(300, 1 << 20, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) parallel_for(i, 1 << 20, [&](int64_t first, int64_t last) { total += last - first; });
+    for (int64_t i = begin; i < end; ++i)
+      parallel_for(i, 1 << 20, [&](int64_t first, int64_t last) { total += last - first; });
   });
   EXPECT_EQ(total, 300 * 299 / 2);
-  EXPECT_TRUE(fails_with("late", [] { parallel_for(64, 1 << 20, [](int64_t, int64_t end) { check(end < 64, "late"); }); }));
+  EXPECT_TRUE(
+      fails_with("late", [] { parallel_for(64, 1 << 20, [](int64_t, int64_t end) { check(end < 64, "late"); }); }));
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ void expect_file_matches(const Program& source, const fs::path& path, double tol
     const Tensors wanted = expected.run(inputs);
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = conform(inputs[i], file.program.graph.inputs()[i].type());
     const Tensors got = actual.run(inputs);
-    for (size_t i = 0; i < wanted.size(); ++i) EXPECT_TRUE(are_close(got[i], wanted[i], tolerance)) << path.filename() << " at size " << size;
+    for (size_t i = 0; i < wanted.size(); ++i)
+      EXPECT_TRUE(are_close(got[i], wanted[i], tolerance)) << path.filename() << " at size " << size;
   }
 }
 
@@ -47,7 +48,8 @@ void expect_round_trips(Graph graph, int ios, int opset, double tolerance) {
 TEST(RoundTrip, EveryOp) {
   for (const OpSample& sample : op_samples()) {
     SCOPED_TRACE(sample.text);
-    if (sample.text.find("conv_transpose") == std::string::npos) expect_round_trips(parse_graph(sample.text), 15, 18, 2e-5);
+    if (sample.text.find("conv_transpose") == std::string::npos)
+      expect_round_trips(parse_graph(sample.text), 15, 18, 2e-5);
     expect_round_trips(parse_graph(sample.text), 26, 23, 2e-5);
   }
 }
@@ -55,15 +57,20 @@ TEST(RoundTrip, EveryOp) {
 TEST(RoundTrip, RandomGraphs) {
   for (uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    expect_round_trips(random_graph(seed, {7, true}), 15 + static_cast<int>(seed % 4), 18 + static_cast<int>(seed % 6), 1e-4);
+    expect_round_trips(random_graph(seed, {7, true}), 15 + static_cast<int>(seed % 4), 18 + static_cast<int>(seed % 6),
+                       1e-4);
   }
 }
 
 TEST(CoreMl, ChoosesTheOldestVersionThatHoldsTheModel) {
-  const auto ios_for = [](std::string_view text) { return coreml::ios_of_version(coreml::translate(program_of(parse_graph(text)), {}).model.version); };
+  const auto ios_for = [](std::string_view text) {
+    return coreml::ios_of_version(coreml::translate(program_of(parse_graph(text)), {}).model.version);
+  };
   EXPECT_EQ(ios_for("(x: f32[2]) { y = exp(x); return y }"), 15);
   EXPECT_EQ(ios_for("(x: f16[2]) { y = exp(x); return y }"), 16);
-  EXPECT_EQ(ios_for("(x: f32[1, 1, 2], w: f32[1, 1, 2]) { y = conv_transpose(x, w, strides=[1], dilations=[1], pad_before=[0], pad_after=[0]); return y }"), 17);
+  EXPECT_EQ(ios_for("(x: f32[1, 1, 2], w: f32[1, 1, 2]) { y = conv_transpose(x, w, strides=[1], dilations=[1], "
+                    "pad_before=[0], pad_after=[0]); return y }"),
+            17);
   EXPECT_EQ(ios_for("() { y = constant(value=f32[2]{1, 2}); return y }"), 18);
   EXPECT_TRUE(fails_with("the size n has no upper bound", [&] { ios_for("(x: f32[n]) { y = exp(x); return y }"); }));
 }
@@ -82,29 +89,38 @@ TEST(Onnx, LargeWeightsGoToASecondFileThatFollowsACopy) {
 }
 
 TEST(SizeRecord, TheFirstVersionStaysReadable) {
-  const std::string text = "version 1; size H: 32..1024 = 256; size N: 1..; input [N, 3, H, 2*H + 1]; input []; require H % 8 == 0;";
-  EXPECT_EQ(SizeRecord::parse(text).str(), "version 1; size N: 1..; size H: 32..1024 = 256; input [N, 3, H, 2*H + 1]; input []; require H % 8 == 0;");
+  const std::string text =
+      "version 1; size H: 32..1024 = 256; size N: 1..; input [N, 3, H, 2*H + 1]; input []; require H % 8 == 0;";
+  EXPECT_EQ(SizeRecord::parse(text).str(),
+            "version 1; size N: 1..; size H: 32..1024 = 256; input [N, 3, H, 2*H + 1]; input []; require H % 8 == 0;");
   EXPECT_TRUE(fails_with("newer Transom", [] { SizeRecord::parse("version 2;"); }));
 }
 
 TEST(SizeRecord, YieldsToADescriptionThatWasEdited) {
-  coreml::MilModel model = coreml::translate(program_of(parse_graph("sizes n: 2..8 (x: f32[n]) { y = exp(x); return y }")), {}).model;
+  coreml::MilModel model =
+      coreml::translate(program_of(parse_graph("sizes n: 2..8 (x: f32[n]) { y = exp(x); return y }")), {}).model;
   model.inputs[0].ranges[0].highest = 64;
   const TemporaryFolder folder;
   coreml::write_package(model, folder / "m.mlpackage");
   EXPECT_EQ(read_model(folder / "m.mlpackage").program.graph.inputs()[0].dim(0).range().str(), "2..64");
 }
 
-/// Loads and runs the file after each of many seeded corruptions. Any outcome but a crash or a foreign exception is fine.
+/// Loads and runs the file after each of many seeded corruptions. Any outcome but a crash or a foreign exception is
+/// fine.
 void expect_survives_damage(const fs::path& model, const fs::path& file) {
   const std::string original(Bytes::map(file).view());
   Random random(0);
   int refused = 0;
   for (int round = 0; round < 400; ++round) {
-    std::string damaged = original.substr(0, random.chance(8) ? random.between(0, std::ssize(original)) : original.size());
-    for (int flips = 0; flips < 2 && !damaged.empty(); ++flips) damaged[random.between(0, std::ssize(damaged) - 1)] = static_cast<char>(random.between(0, 12));
+    std::string damaged =
+        original.substr(0, random.chance(8) ? random.between(0, std::ssize(original)) : original.size());
+    for (int flips = 0; flips < 2 && !damaged.empty(); ++flips)
+      damaged[random.between(0, std::ssize(damaged) - 1)] = static_cast<char>(random.between(0, 12));
     write_file(file, damaged);
-    const auto run = [&] { Session(load(model)).run({{"", random.tensor(DType::f32, {2, 3, 4})}, {"", random.tensor(DType::f32, {2, 2, 3, 4})}}); };
+    const auto run = [&] {
+      Session(load(model))
+          .run({{"", random.tensor(DType::f32, {2, 3, 4})}, {"", random.tensor(DType::f32, {2, 2, 3, 4})}});
+    };
     refused += error_of(run).empty() ? 0 : 1;
   }
   EXPECT_GT(refused, 100);
@@ -124,8 +140,10 @@ TEST(Api, ConvertsTheExampleAndRunsIt) {
   const Report report = convert(TRANSOM_EXAMPLE, folder / "m.mlpackage", {.precision = Precision::fp32});
   EXPECT_TRUE(report.verified());
   EXPECT_EQ(report.checks.size(), 3U);
-  const NamedTensors inputs{{"image", Random(0).tensor(DType::f32, {1, 3, 40, 56})}, {"mask", Random(1).tensor(DType::f32, {1, 1, 40, 56})}};
-  EXPECT_TRUE(are_close(Session(load(folder / "m.mlpackage")).run(inputs)[0].second, Session(load(TRANSOM_EXAMPLE)).run(inputs)[0].second));
+  const NamedTensors inputs{{"image", Random(0).tensor(DType::f32, {1, 3, 40, 56})},
+                            {"mask", Random(1).tensor(DType::f32, {1, 1, 40, 56})}};
+  EXPECT_TRUE(are_close(Session(load(folder / "m.mlpackage")).run(inputs)[0].second,
+                        Session(load(TRANSOM_EXAMPLE)).run(inputs)[0].second));
 }
 
 }  // namespace

@@ -13,7 +13,8 @@
 namespace transom::testing {
 namespace {
 
-Tensor naive_product(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b, const kernels::Products& sizes) {
+Tensor naive_product(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b,
+                     const kernels::Products& sizes) {
   const std::vector<double> x = to_doubles(a);
   const std::vector<double> y = to_doubles(b);
   const auto [count, m, n, k] = sizes;
@@ -22,7 +23,8 @@ Tensor naive_product(const Tensor& a, const Tensor& b, bool transpose_a, bool tr
     const int64_t batch = at / (m * n);
     const int64_t i = at / n % m;
     const int64_t j = at % n;
-    for (int64_t l = 0; l < k; ++l) sums[at] += x[batch * m * k + (transpose_a ? l * m + i : i * k + l)] * y[transpose_b ? j * k + l : l * n + j];
+    for (int64_t l = 0; l < k; ++l)
+      sums[at] += x[batch * m * k + (transpose_a ? l * m + i : i * k + l)] * y[transpose_b ? j * k + l : l * n + j];
   }
   return tensor_of(DType::f64, {count, m, n}, sums);
 }
@@ -32,11 +34,14 @@ TEST(MatMul, MatchesTheDefinitionOnEveryInstructionSet) {
     hwy::SetSupportedTargetsForTest(target);
     Random random(0);
     for (int round = 0; round < 16; ++round) {
-      const kernels::Products sizes{random.between(1, 2), random.between(1, 20), random.between(1, round % 4 == 0 ? 420 : 40), random.between(0, round % 4 == 1 ? 600 : 20)};
+      const kernels::Products sizes{random.between(1, 2), random.between(1, 20),
+                                    random.between(1, round % 4 == 0 ? 420 : 40),
+                                    random.between(0, round % 4 == 1 ? 600 : 20)};
       const bool transpose_a = random.chance(2);
       const bool transpose_b = random.chance(2);
       const DType dtype = round % 5 == 4 ? DType::f64 : DType::f32;
-      const Tensor a = random.tensor(dtype, transpose_a ? Ints{sizes.count, sizes.k, sizes.m} : Ints{sizes.count, sizes.m, sizes.k});
+      const Tensor a =
+          random.tensor(dtype, transpose_a ? Ints{sizes.count, sizes.k, sizes.m} : Ints{sizes.count, sizes.m, sizes.k});
       const Tensor b = random.tensor(dtype, transpose_b ? Ints{sizes.n, sizes.k} : Ints{sizes.k, sizes.n});
       Tensor out(dtype, {sizes.count, sizes.m, sizes.n});
       kernels::matmul(a, b, transpose_a, transpose_b, out);
@@ -56,7 +61,9 @@ TEST(Conv, MatchesTheDefinitionAndIsTheAdjointOfItsTranspose) {
   for (int round = 0; round < 40; ++round) {
     const int64_t groups = random.between(1, 2);
     const int64_t channels = random.between(1, 40);
-    const auto pair = [&](int64_t lowest, int64_t highest) { return Ints{random.between(lowest, highest), random.between(lowest, highest)}; };
+    const auto pair = [&](int64_t lowest, int64_t highest) {
+      return Ints{random.between(lowest, highest), random.between(lowest, highest)};
+    };
     const kernels::Window window{pair(1, 3), pair(1, 3), pair(1, 2), pair(0, 3)};
     const Tensor x = random.tensor(DType::f32, {1, groups * channels, 6, 23});
     const Tensor weight = random.tensor(DType::f32, {groups * 2, channels, window.kernel[0], window.kernel[1]});
@@ -68,10 +75,13 @@ TEST(Conv, MatchesTheDefinitionAndIsTheAdjointOfItsTranspose) {
     for (int64_t at = 0; at < out.size(); ++at) {
       const int64_t filter = at / 76;
       for (int64_t k = 0; k < channels * taps; ++k) {
-        const int64_t row = at / 19 % 4 * window.strides[0] + k % taps / window.kernel[1] * window.dilations[0] - window.pad_before[0];
-        const int64_t column = at % 19 * window.strides[1] + k % window.kernel[1] * window.dilations[1] - window.pad_before[1];
+        const int64_t row =
+            at / 19 % 4 * window.strides[0] + k % taps / window.kernel[1] * window.dilations[0] - window.pad_before[0];
+        const int64_t column =
+            at % 19 * window.strides[1] + k % window.kernel[1] * window.dilations[1] - window.pad_before[1];
         if (row < 0 || row >= 6 || column < 0 || column >= 23) continue;
-        expected[at] += weight.data<float>()[filter * channels * taps + k] * x.data<float>()[((filter / 2 * channels + k / taps) * 6 + row) * 23 + column];
+        expected[at] += weight.data<float>()[filter * channels * taps + k] *
+                        x.data<float>()[((filter / 2 * channels + k / taps) * 6 + row) * 23 + column];
       }
     }
     EXPECT_TRUE(are_close(out, tensor_of(DType::f64, out.shape(), expected)));
@@ -92,7 +102,9 @@ TEST(Fft, MatchesTheDefinitionAtAnyLength) {
       for (int64_t at = 0; at < n * 3; ++at) {
         for (int64_t j = 0; j < n; ++j) {
           const int64_t step = j * (at / 3) % n;
-          expected[at] += x.data<Complex>()[j * 3 + at % 3] * std::polar(0.5, (inverse ? 2 : -2) * std::numbers::pi * static_cast<double>(step) / static_cast<double>(n));
+          expected[at] += x.data<Complex>()[j * 3 + at % 3] *
+                          std::polar(0.5, (inverse ? 2 : -2) * std::numbers::pi * static_cast<double>(step) /
+                                              static_cast<double>(n));
         }
       }
       Tensor out(DType::c128, {n, 3});

@@ -34,9 +34,11 @@ constexpr Row kRows[] = {
     {kImage, "y: f32[5, n, m, 2] = transpose(x, perm=[3, 0, 2, 1])"},
     {"x: i64[1, 3, 1]", "y: i64[4, 3, 2] = expand(x, shape=[4, 3, 2])"},
     {kImage, "y = slice(x, begin=[0, 1, m - 1, 0], size=[(n + 1)//2, 1, 1, 2], step=[2, 1, 1, 3])"},
-    {"x: f32[n, 5], z: f32[n, 2]", "a = slice_update(x, z, axis=1, begin=1); y = slice_update(a, z, axis=1, begin=0, step=3)"},
+    {"x: f32[n, 5], z: f32[n, 2]",
+     "a = slice_update(x, z, axis=1, begin=1); y = slice_update(a, z, axis=1, begin=0, step=3)"},
     {"x: f32[n, 2], z: f32[m, 2]", "y: f32[n + m, 2] = concat(x, z, axis=0)"},
-    {kImage, "y: f32[2*n - 1, 2, m + 1, 8] = pad(x, mode=constant, before=[n - 1, 0, 1, 1], after=[0, 0, 0, 2], value=3)"},
+    {kImage,
+     "y: f32[2*n - 1, 2, m + 1, 8] = pad(x, mode=constant, before=[n - 1, 0, 1, 1], after=[0, 0, 0, 2], value=3)"},
     {kImage, "y = pad(x, mode=reflect, before=[0, 1, m - 1, 2], after=[0, 1, 0, 4])"},
     {kImage, "y = pad(x, mode=replicate, before=[2, 0, 3, 0], after=[0, 0, n, 7])"},
     {kImage, "y = pad(x, mode=circular, before=[0, 0, m//2, 5], after=[1, 0, 0, 2])"},
@@ -50,23 +52,36 @@ constexpr Row kRows[] = {
     {kImage, "y: i64[n, 2, m, 3] = arg_sort(x, axis=3, descending=true, count=3)"},
     {kImage, "y = arg_sort(x, axis=2, count=(m + 1)//2)"},
     {"x: f32[2, 1, 3, n], z: f32[4, m, 3]", "y: f32[2, 4, n, m] = matmul(x, z, transpose_a=true, transpose_b=true)"},
-    {"x: f32[n, 3]", "w = constant(value=f32[2, 3]{1, 2, 3, 4, 5, 6}); b = constant(value=f32[2]{7, 8}); y: f32[n, 2] = linear(x, w, b)"},
+    {"x: f32[n, 3]",
+     "w = constant(value=f32[2, 3]{1, 2, 3, 4, 5, 6}); b = constant(value=f32[2]{7, 8}); y: f32[n, 2] = linear(x, w, "
+     "b)"},
     {"x: f32[n, 4, m + 4], w: f32[6, 2, 3], b: f32[6]",
      "y: f32[n, 6, m//2 + 1] = conv(x, w, b, strides=[2], dilations=[2], pad_before=[1], pad_after=[0], groups=2)"},
     {"x: f32[n, 4, m], w: f32[4, 3, 2], b: f32[6]",
-     "y: f32[n, 6, 3*m - 1] = conv_transpose(x, w, b, strides=[3], dilations=[1], pad_before=[1], pad_after=[-1], groups=2)"},
-    {kImage, "y: f32[n, 2, (m + 1)//2, 3] = pool_max(x, kernel=[3, 2], strides=[2, 1], dilations=[1, 2], pad_before=[1, 0], pad_after=[1, 0])"},
-    {kImage, "y = pool_average(x, kernel=[2, 3], strides=[1, 2], dilations=[1, 1], pad_before=[1, 1], pad_after=[0, 1])"},
-    {kImage, "y = pool_average_inside(x, kernel=[2, 3], strides=[1, 2], dilations=[1, 1], pad_before=[1, 1], pad_after=[0, 1])"},
+     "y: f32[n, 6, 3*m - 1] = conv_transpose(x, w, b, strides=[3], dilations=[1], pad_before=[1], pad_after=[-1], "
+     "groups=2)"},
+    {kImage,
+     "y: f32[n, 2, (m + 1)//2, 3] = pool_max(x, kernel=[3, 2], strides=[2, 1], dilations=[1, 2], pad_before=[1, 0], "
+     "pad_after=[1, 0])"},
+    {kImage,
+     "y = pool_average(x, kernel=[2, 3], strides=[1, 2], dilations=[1, 1], pad_before=[1, 1], pad_after=[0, 1])"},
+    {kImage,
+     "y = pool_average_inside(x, kernel=[2, 3], strides=[1, 2], dilations=[1, 1], pad_before=[1, 1], pad_after=[0, "
+     "1])"},
     {kImage, "y: f32[n, 2, 2*m, 15] = upsample(x, factors=[2, 3])"},
     {kImage, "y = upsample(x, factors=[3, 2], linear=true, align_corners=true)"},
-    {kImage, "p = constant(value=f32[2]{0.5, 2}); q = constant(value=f32[2]{-1, 3}); y = batch_norm(x, q, p, p, q, epsilon=0.25)"},
+    {kImage,
+     "p = constant(value=f32[2]{0.5, 2}); q = constant(value=f32[2]{-1, 3}); y = batch_norm(x, q, p, p, q, "
+     "epsilon=0.25)"},
     {"x: f32[n, 3], g: f32[3], b: f32[3]", "y = layer_norm(x, g, b, axis=1, epsilon=0.25)"},
     {kImage, "p = constant(value=f32[2]{0.5, 2}); y = instance_norm(x, p, p, epsilon=0.25)"},
     {kImage, "y = softmax(x, axis=2)"},
     {kImage, "z: c64[n, 2, m//2 + 1, 5] = fft_from_real(x, axis=2, length=m); y = imag(z)"},
-    {kImage, "c = complex(x, x); z: c64[4, 2, m, 5] = fft_complex(c, axis=0, length=4, inverse=true, divisor=length); y = real(z)"},
-    {kImage, "c = complex(x, x); y: f32[n, 2, m, n + m] = fft_to_real(c, axis=3, length=n + m, divisor=root_of_length)"},
+    {kImage,
+     "c = complex(x, x); z: c64[4, 2, m, 5] = fft_complex(c, axis=0, length=4, inverse=true, divisor=length); y = "
+     "real(z)"},
+    {kImage,
+     "c = complex(x, x); y: f32[n, 2, m, n + m] = fft_to_real(c, axis=3, length=n + m, divisor=root_of_length)"},
     {"c: bool[], x: f32[n]", "y: f32[u] = if(c, sizes=[u]) () { a = concat(x, x); return a } () { return x }"},
     {"x: f32[n], k: i64[]",
      "one = constant(value=i64[]{1}); three = constant(value=i64[]{3});"
@@ -75,7 +90,8 @@ constexpr Row kRows[] = {
 };
 
 constexpr std::string_view kUnary =
-    "neg abs sign floor ceil round sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh "
+    "neg abs sign floor ceil round sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh "
+    "acosh "
     "atanh erf relu sigmoid gelu gelu_tanh silu softplus is_nan";
 constexpr std::string_view kBinary = "add sub mul div mod fmod pow min max atan2 equal not_equal less less_equal";
 
@@ -90,7 +106,8 @@ const std::vector<OpSample>& op_samples() {
     std::vector<OpSample> all;
     for (const auto& [parameters, body] : kRows) all.push_back(sample(parameters, body));
     for (const auto name : split(kUnary, " ")) all.push_back(sample("x: f32[n, 9]", fmt::format("y = {}(x)", name)));
-    for (const auto name : split(kBinary, " ")) all.push_back(sample("x: f32[n, 1], z: f32[5]", fmt::format("y = {}(x, z)", name)));
+    for (const auto name : split(kBinary, " "))
+      all.push_back(sample("x: f32[n, 1], z: f32[5]", fmt::format("y = {}(x, z)", name)));
     for (const auto name : split("sum mean prod max min", " ")) {
       all.push_back(sample(kImage, fmt::format("y: f32[1, 2, m, 1] = reduce_{}(x, axes=[0, 3])", name)));
     }

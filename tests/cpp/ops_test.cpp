@@ -29,13 +29,16 @@ TEST(OpSamples, PrintAsTheyParse) {
 TEST(OpSamples, DecomposeToTheSameResults) {
   for (const OpSample& sample : op_samples()) {
     const Graph graph = parse_graph(sample.text);
-    expect_same_results(graph, rebuild(graph, {}, [](Builder& b, const Node& node, const Values& inputs) { return node.op.decompose(b, inputs); }));
+    expect_same_results(graph, rebuild(graph, {}, [](Builder& b, const Node& node, const Values& inputs) {
+                          return node.op.decompose(b, inputs);
+                        }));
   }
 }
 
 TEST(TypeRules, NameTheOpAndItsOperands) {
   const std::pair<std::string_view, std::string_view> cases[] = {
-      {"(x: f32[2], z: f32[3]) { y = add(x, z); return y }", "add(f32[2], f32[3]): it must hold that the sizes 2 and 3 are equal"},
+      {"(x: f32[2], z: f32[3]) { y = add(x, z); return y }",
+       "add(f32[2], f32[3]): it must hold that the sizes 2 and 3 are equal"},
       {"(x: f32[2], z: i64[2]) { y = add(x, z); return y }", "must share a type"},
       {"(x: i64[2]) { y = exp(x); return y }", "is not defined for int64"},
       {"(x: f32[n, 10]) { y = softmax(x, axis=4); return y }", "axis 4 is outside f32[n, 10]"},
@@ -48,10 +51,13 @@ TEST(TypeRules, NameTheOpAndItsOperands) {
 }
 
 TEST(Guards, AreRecordedOnceAndCheckedWhenInputsArrive) {
-  const Graph graph = parse_graph("(x: f32[n], z: f32[m]) { a = add(x, z); b = mul(z, x); c = reshape(a, shape=[n//2, 2]); return b, c }");
+  const Graph graph = parse_graph(
+      "(x: f32[n], z: f32[m]) { a = add(x, z); b = mul(z, x); c = reshape(a, shape=[n//2, 2]); return b, c }");
   EXPECT_EQ(join(graph.body().guards), "n == m, n % 2 == 0");
   const Executor executor(graph);
-  const auto run = [&](int64_t n, int64_t m) { executor.run({Random(0).tensor(DType::f32, {n}), Random(1).tensor(DType::f32, {m})}); };
+  const auto run = [&](int64_t n, int64_t m) {
+    executor.run({Random(0).tensor(DType::f32, {n}), Random(1).tensor(DType::f32, {m})});
+  };
   EXPECT_EQ(error_of([&] { run(4, 4); }), "");
   EXPECT_EQ(error_of([&] { run(4, 1); }), "the model needs n == m, but n = 4, m = 1");
   EXPECT_EQ(error_of([&] { run(3, 3); }), "the model needs n % 2 == 0, but n = 3");
@@ -61,7 +67,9 @@ TEST(Guards, InsideABranchOnlyBindThatBranch) {
   const Executor executor(parse_graph(R"((c: bool[], x: f32[n]) {
     y = if(c, sizes=[n]) () { a = reshape(x, shape=[n//2, 2]); b = neg(a); d = reshape(b, shape=[n]); return d } () { return x };
     return y })"));
-  const auto run = [&](double flag) { executor.run({tensor_of(DType::boolean, {}, {flag}), Random(0).tensor(DType::f32, {3})}); };
+  const auto run = [&](double flag) {
+    executor.run({tensor_of(DType::boolean, {}, {flag}), Random(0).tensor(DType::f32, {3})});
+  };
   EXPECT_EQ(error_of([&] { run(0); }), "");
   EXPECT_TRUE(fails_with("needs n % 2 == 0", [&] { run(1); }));
 }
@@ -78,7 +86,9 @@ TEST(Builder, CollapsesShapeArithmetic) {
 TEST(Builder, MergesViewsAndSharesEqualNodes) {
   const Graph graph = parse_graph(R"((x: f32[n, 3, 4]) {
     a = transpose(x, perm=[1, 0, 2]); b = transpose(a, perm=[0, 2, 1]); c = exp(b); d = exp(b); unused = sin(x); y = add(c, d); return y })");
-  EXPECT_EQ(print(graph), print(parse_graph("(x: f32[n, 3, 4]) { b = transpose(x, perm=[1, 2, 0]); c = exp(b); y = add(c, c); return y }")));
+  EXPECT_EQ(print(graph),
+            print(parse_graph(
+                "(x: f32[n, 3, 4]) { b = transpose(x, perm=[1, 2, 0]); c = exp(b); y = add(c, c); return y }")));
 }
 
 TEST(Builder, SlicesAsPythonDoes) {
@@ -90,10 +100,14 @@ TEST(Builder, SlicesAsPythonDoes) {
         const Value part = b.python_slice(positions, 0, start, stop, step);
         const Executor executor(std::move(b).finish({part}));
         for (const int64_t n : {1, 5}) {
-          const auto clamped = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + n : i, step < 0 ? -1 : 0, step < 0 ? n - 1 : n); };
+          const auto clamped = [&](int64_t i) {
+            return std::clamp<int64_t>(i < 0 ? i + n : i, step < 0 ? -1 : 0, step < 0 ? n - 1 : n);
+          };
           Ints expected;
-          for (int64_t i = clamped(start); step > 0 ? i < clamped(stop) : i > clamped(stop); i += step) expected.push_back(i);
-          ASSERT_EQ(to_ints(executor.run({Tensor(DType::f32, {n})})[0]), expected) << start << ":" << stop << ":" << step << " of " << n;
+          for (int64_t i = clamped(start); step > 0 ? i < clamped(stop) : i > clamped(stop); i += step)
+            expected.push_back(i);
+          ASSERT_EQ(to_ints(executor.run({Tensor(DType::f32, {n})})[0]), expected)
+              << start << ":" << stop << ":" << step << " of " << n;
         }
       }
     }
@@ -102,7 +116,9 @@ TEST(Builder, SlicesAsPythonDoes) {
 
 TEST(Executor, NamesAnIndexOutOfRange) {
   const Executor executor(parse_graph("(x: f32[2], i: i64[1]) { y = gather(x, i); return y }"));
-  EXPECT_TRUE(fails_with("the index 2 is outside an axis of 2", [&] { executor.run({Tensor(DType::f32, {2}), integer_tensor(DType::i64, {1}, {2})}); }));
+  EXPECT_TRUE(fails_with("the index 2 is outside an axis of 2", [&] {
+    executor.run({Tensor(DType::f32, {2}), integer_tensor(DType::i64, {1}, {2})});
+  }));
 }
 
 }  // namespace

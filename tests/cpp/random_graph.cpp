@@ -28,7 +28,7 @@ class Generator {
     Values outputs{pool.back(), random_.pick(pool)};
     for (Value& output : outputs) {
       if (is_complex(output.dtype())) output = b_.concat({b_.real(output), b_.imag(output)}, 0);
-      if (output.rank() > 4) output = b_.reshape(output, {output.shape().product()});
+      if (output.rank() > 4) output = b_.flatten(output);
     }
     return std::move(b_).finish(outputs);
   }
@@ -84,7 +84,8 @@ class Generator {
 
   Value widen(Value x, int64_t axis) {
     for (int added = 0; added < 2 && x.rank() < recipe_.most_rank; ++added) {
-      x = random_.chance(2) ? b_.stack({x, b_.neg(x)}, axis) : b_.expand(b_.unsqueeze(x, axis), x.shape().spliced(axis, 0, {2}));
+      x = random_.chance(2) ? b_.stack({x, b_.neg(x)}, axis)
+                            : b_.expand(b_.unsqueeze(x, axis), x.shape().spliced(axis, 0, {2}));
     }
     return x;
   }
@@ -107,16 +108,22 @@ class Generator {
     const Ints zeros(x.rank() - 2, 0);
     const Shape kernel = Shape::filled(x.rank() - 2, 2);
     const Shape margin = Shape{0, 0}.followed_by(Shape::of(ones));
-    x = random_.chance(2) ? b_.build(Conv{ones, ones, zeros, zeros}, {b_.pad(x, PadMode::constant, margin, margin), constant(DType::f32, Shape{2, x.dim(1)}.followed_by(kernel))})
-                          : b_.build(ConvTranspose{ones, ones, zeros, ones}, {x, constant(DType::f32, Shape{x.dim(1), 2}.followed_by(kernel)), constant(DType::f32, {2})});
+    x = random_.chance(2)
+            ? b_.build(Conv{ones, ones, zeros, zeros}, {b_.pad(x, PadMode::constant, margin, margin),
+                                                        constant(DType::f32, Shape{2, x.dim(1)}.followed_by(kernel))})
+            : b_.build(ConvTranspose{ones, ones, zeros, ones},
+                       {x, constant(DType::f32, Shape{x.dim(1), 2}.followed_by(kernel)), constant(DType::f32, {2})});
     const auto per_channel = [&] { return constant(DType::f32, {2}); };
-    const Values statistics{x, per_channel(), b_.constant(tensor_of(DType::f32, {2}, {9, 30})), per_channel(), per_channel()};
+    const Values statistics{x, per_channel(), b_.constant(tensor_of(DType::f32, {2}, {9, 30})), per_channel(),
+                            per_channel()};
     return b_.build(BatchNorm{0.01}, statistics);
   }
 
   Value complex_step(Value x, int64_t axis) {
     const Dim length = x.dim(axis) + random_.between(0, 2);
-    const auto transform = [&](FftKind kind) { return b_.build(Fft{kind, axis, length, random_.chance(2), static_cast<FftDivisor>(random_.between(1, 2))}, {x}); };
+    const auto transform = [&](FftKind kind) {
+      return b_.build(Fft{kind, axis, length, random_.chance(2), static_cast<FftDivisor>(random_.between(1, 2))}, {x});
+    };
     if (!is_complex(x.dtype())) return random_.chance(2) ? transform(FftKind::from_real) : b_.complex(x, b_.cos(x));
     switch (random_.between(0, 4)) {
       case 0: return transform(FftKind::complex);

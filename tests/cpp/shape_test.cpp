@@ -98,17 +98,21 @@ TEST_F(SizeAlgebra, ProvesOnlyWhatIsTrue) {
     const Expression x = expression(2);
     const Expression y = expression(2);
     const int64_t relation = random_.between(0, 2);
-    const Condition claim = relation == 0 ? equal(x.dim, y.dim) : relation == 1 ? not_equal(x.dim, y.dim) : less(x.dim, y.dim);
+    const Condition claim = relation == 0   ? equal(x.dim, y.dim)
+                            : relation == 1 ? not_equal(x.dim, y.dim)
+                                            : less(x.dim, y.dim);
     const Truth proved = prove_by_search(claim);
     const Condition reread = condition(claim.str());
+    const Condition opposite = negation(claim);
+    const Dim flag = indicator(claim);
     decided += proved == Truth::unknown ? 0 : 1;
     for_each_point([&](const Ints& at, const Bindings& bindings) {
       const bool holds = relation == 2 ? x.value(at) < y.value(at) : (x.value(at) == y.value(at)) == (relation == 0);
       const Truth truth = holds ? Truth::yes : Truth::no;
       ASSERT_EQ(bindings.evaluate(claim), truth) << claim.str();
       ASSERT_EQ(bindings.evaluate(reread), truth) << claim.str();
-      ASSERT_NE(bindings.evaluate(negation(claim)), truth) << claim.str();
-      ASSERT_EQ(bindings.evaluate(indicator(claim)), holds ? 1 : 0) << claim.str();
+      ASSERT_NE(bindings.evaluate(opposite), truth) << claim.str();
+      ASSERT_EQ(bindings.evaluate(flag), holds ? 1 : 0) << claim.str();
       ASSERT_TRUE(proved == Truth::unknown || proved == truth) << claim.str();
     });
   }
@@ -120,7 +124,9 @@ TEST_F(SizeAlgebra, SubstitutionAndExactQuotientsAgreeWithIntegers) {
     const Expression e = expression(3);
     const Expression factor = expression(1);
     const Dim fixed = substitute(e.dim, [&](const Dim& symbol) { return symbol == named("a") ? Dim(5) : symbol; });
-    for_each_point([&](const Ints& at, const Bindings& bindings) { ASSERT_EQ(bindings.evaluate(fixed), e.value({5, at[1], at[2]})); });
+    for_each_point([&](const Ints& at, const Bindings& bindings) {
+      ASSERT_EQ(bindings.evaluate(fixed), e.value({5, at[1], at[2]}));
+    });
     if (factor.dim == 0) continue;
     EXPECT_EQ(exact_quotient(e.dim * factor.dim, factor.dim), e.dim);
   }
@@ -128,8 +134,14 @@ TEST_F(SizeAlgebra, SubstitutionAndExactQuotientsAgreeWithIntegers) {
 
 TEST_F(SizeAlgebra, EqualSizesLookEqual) {
   const std::pair<std::string_view, std::string_view> pairs[] = {
-      {"(c + 2 - 3)//1 + 1", "c"}, {"(2*c + 1)//2", "c"},   {"c//2//2", "c//4"},        {"((c - 1)//2 + 1 - 1)//2 + 1", "(c + 3)//4"},
-      {"a*c*6//(2*a)", "3*c"},     {"8*c % 4", "0"},        {"min(c//2 + 1, c)", "c//2 + 1"}, {"max(a*c, c)", "a*c"},
+      {"(c + 2 - 3)//1 + 1", "c"},
+      {"(2*c + 1)//2", "c"},
+      {"c//2//2", "c//4"},
+      {"((c - 1)//2 + 1 - 1)//2 + 1", "(c + 3)//4"},
+      {"a*c*6//(2*a)", "3*c"},
+      {"8*c % 4", "0"},
+      {"min(c//2 + 1, c)", "c//2 + 1"},
+      {"max(a*c, c)", "a*c"},
   };
   for (const auto& [left, right] : pairs) {
     EXPECT_EQ(dim(left).str(), dim(right).str());
@@ -138,14 +150,17 @@ TEST_F(SizeAlgebra, EqualSizesLookEqual) {
 }
 
 TEST_F(SizeAlgebra, ProvesWhatConversionsNeed) {
-  for (const auto* text : {"c % 8 < 8", "c % a >= 0", "2*(c//2) <= c", "a*((c + a - 1)//a) >= c", "(c + 1)//2 + c//2 == c"}) {
+  for (const auto* text :
+       {"c % 8 < 8", "c % a >= 0", "2*(c//2) <= c", "a*((c + a - 1)//a) >= c", "(c + 1)//2 + c//2 == c"}) {
     EXPECT_EQ(prove(condition(text)), Truth::yes) << text;
   }
   EXPECT_EQ(prove(condition("2*c == 2*a + 1")), Truth::no);
   EXPECT_EQ(prove(condition("c % 2 == 0")), Truth::unknown);
 }
 
-TEST_F(SizeAlgebra, DivisibilityPrintsAsARemainder) { EXPECT_EQ(condition("c == 8 + 8*((c - 1)//8)").str(), "c % 8 == 0"); }
+TEST_F(SizeAlgebra, DivisibilityPrintsAsARemainder) {
+  EXPECT_EQ(condition("c == 8 + 8*((c - 1)//8)").str(), "c % 8 == 0");
+}
 
 TEST_F(SizeAlgebra, MatchingSolvesForTheSymbol) {
   Bindings bindings;

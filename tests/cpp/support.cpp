@@ -17,27 +17,34 @@ Tensor Random::tensor(DType dtype, Ints shape) {
     return from_real_pairs(tensor(real_dtype(dtype), shape));
   }
   std::vector<double> values(element_count(shape));
-  for (double& value : values) value = is_float(dtype) ? static_cast<double>(between(-999'999, 999'999)) / 500'001 : static_cast<double>(between(0, 2));
+  for (double& value : values)
+    value = is_float(dtype) ? static_cast<double>(between(-999'999, 999'999)) / 500'001
+                            : static_cast<double>(between(0, 2));
   return tensor_of(dtype, shape, values);
 }
 
 Tensors inputs_for(const Graph& graph, int64_t size, uint64_t seed) {
   Bindings sizes;
-  for (const Dim& symbol : input_symbols(graph)) sizes.bind(symbol, std::clamp(size++, symbol.range().lowest, symbol.range().highest));
+  for (const Dim& symbol : input_symbols(graph))
+    sizes.bind(symbol, std::clamp(size++, symbol.range().lowest, symbol.range().highest));
   Random random(seed);
   Tensors inputs;
-  for (const Value input : graph.inputs()) inputs.push_back(random.tensor(input.dtype(), sizes.evaluate(input.shape())));
+  for (const Value input : graph.inputs())
+    inputs.push_back(random.tensor(input.dtype(), sizes.evaluate(input.shape())));
   return inputs;
 }
 
 ::testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance) {
   const std::vector<double> got = numbers_of(actual);
   const std::vector<double> wanted = numbers_of(expected);
-  if (got.size() != wanted.size()) return ::testing::AssertionFailure() << Type::of(actual).str() << " is not " << Type::of(expected).str();
+  if (got.size() != wanted.size())
+    return ::testing::AssertionFailure() << Type::of(actual).str() << " is not " << Type::of(expected).str();
   double scale = 1;
   for (const double value : wanted) scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
   for (size_t i = 0; i < got.size(); ++i) {
-    if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i])) || std::abs(got[i] - wanted[i]) <= tolerance * scale) continue;
+    if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i])) ||
+        std::abs(got[i] - wanted[i]) <= tolerance * scale)
+      continue;
     return ::testing::AssertionFailure() << "element " << i << " is " << got[i] << ", not " << wanted[i];
   }
   return ::testing::AssertionSuccess();
@@ -53,7 +60,8 @@ void expect_same_results(const Graph& before, const Graph& after, double toleran
     ASSERT_EQ(actual.size(), expected.size());
     for (size_t i = 0; i < expected.size(); ++i) {
       ASSERT_EQ(Type::of(actual[i]).str(), Type::of(expected[i]).str());
-      ASSERT_TRUE(are_close(actual[i], expected[i], tolerance)) << "output " << i << " at size " << size << " of\n" << print(before) << print(after);
+      ASSERT_TRUE(are_close(actual[i], expected[i], tolerance)) << "output " << i << " at size " << size << " of\n"
+                                                                << print(before) << print(after);
     }
   }
 }

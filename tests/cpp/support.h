@@ -16,7 +16,9 @@ class Random {
   explicit Random(uint64_t seed) : engine_(seed) {}
 
   /// Both ends are included.
-  int64_t between(int64_t lowest, int64_t highest) { return lowest + static_cast<int64_t>(engine_() % (highest - lowest + 1)); }
+  int64_t between(int64_t lowest, int64_t highest) {
+    return lowest + static_cast<int64_t>(engine_() % (highest - lowest + 1));
+  }
   bool chance(int64_t one_in) { return between(1, one_in) == 1; }
   template <class List>
   auto pick(const List& list) {

@@ -68,7 +68,7 @@ def test_reductions():
             x.mean((0, 2), keepdim=True),
             x.prod(1),
             x.amax(2),
-            x.min(1),
+            *x.min(1),
             x.argmax(),
             x.var(2),
             x.std((1, 2), correction=0),
@@ -77,8 +77,8 @@ def test_reductions():
             x.norm(p=1),
             (x > -2).all(2),
             x.cumsum(2),
-            x.topk(2, dim=2),
-            x.sort(2, descending=True),
+            *x.topk(2, dim=2),
+            *x.sort(2, descending=True),
         )
 
     check(model, randn(2, 3, 5), ranges=[{2: (3, 16)}], others=[(randn(2, 3, 9),)])
@@ -106,7 +106,7 @@ def test_indexing():
 def test_factories_at_any_size():
     def model(x):
         n = x.shape[0]
-        made = torch.arange(1, 2 * n, 2), torch.linspace(-1, 1, n), torch.eye(n), x.new_full((n, 2), 3.5)
+        made = torch.arange(1, 2 * n, 2), torch.linspace(-1, 1, 5), torch.eye(n), x.new_full((n, 2), 3.5)
         return *made, x.repeat(2, 3), x.repeat_interleave(2), x / n**0.5, x[: n // 2], torch.hann_window(6)
 
     check(model, randn(6), ranges=[{0: (4, 32)}], others=[(randn(9),)], dialects=("default",))

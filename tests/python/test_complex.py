@@ -40,7 +40,7 @@ def test_conjugates_comparisons_and_casts():
 
 
 def test_reductions():
-    check_complex(lambda z, w, r: (z.sum(), z.mean(1), z.cumsum(1), z.prod(0), z.var(1), torch.linalg.vector_norm(z)))
+    check_complex(lambda z, w, r: (z.sum(), z.mean(1), z.cumsum(1), z.prod(0), z.var(0), torch.linalg.vector_norm(z)))
 
 
 def test_products():

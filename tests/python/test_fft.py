@@ -75,7 +75,9 @@ def test_helpers():
         n = x.shape[1]
         return fft.fftshift(x), fft.ifftshift(x, dim=1), fft.fftfreq(n, d=0.5) * x, fft.rfftfreq(n)
 
-    check(model, randn(3, 8), ranges=[{1: (4, 32)}], others=[(randn(3, 11),)], dialects=("default",))
+    check(model, randn(3, 8))
+    check(model, randn(4, 7))
+    check(lambda x: (fft.fftshift(x), fft.ifftshift(x)), randn(8), ranges=[{0: (4, 32)}], others=[(randn(11),)])
 
 
 def test_integer_and_double_operands():

@@ -57,6 +57,21 @@ Call& with_axis_and_indices(Emitter& out, Call& call, int64_t axis) {
                                  : call.integer("axis", axis);
 }
 
+/// The op that broadcasts `x` to `shape`.
+Call expansion(Emitter& out, Value x, const Shape& shape) {
+  if (const Tensor* element = constant_of(x); element != nullptr && element->size() == 1) {
+    return out.call("fill").bind("shape", out.vector(shape)).bind("value", out.literal(element->reshaped({})));
+  }
+  const Type padded{x.dtype(), x.shape().padded_to(shape.rank())};
+  Name name = out.names()[x];
+  if (x.rank() < shape.rank())
+    name = out.call("expand_dims")
+               .bind("x", name)
+               .integers("axes", axis_range(0, shape.rank() - x.rank()))
+               .step(mil_type(padded));
+  return out.call("tile").bind("x", name).bind("reps", out.vector(Expand{shape}.repeats(padded.shape)));
+}
+
 struct Rules {
   static Support supports(const Node& /*node*/, const Constant& op, int /*version*/) {
     if (op.value.byte_size() >= size_t{1} << 31) return Support::no("a weight of 2 GB or more fails to load");
@@ -106,8 +121,18 @@ struct Rules {
     out.call(entry_for(kBinaryNames, op.fn)->name).operands(node, {"x", "y"}).finish(node);
   }
 
+  /// The result has the shape of the two choices, so where only the condition is larger, one of them is repeated.
   static void emit(Emitter& out, const Node& node, const Select& /*op*/) {
-    out.call("select").operands(node, {"cond", "a", "b"}).finish(node);
+    const Shape& shape = node.types[0].shape;
+    const Shape first = node.inputs[1].shape().padded_to(shape.rank());
+    const Shape second = node.inputs[2].shape().padded_to(shape.rank());
+    bool covered = std::max(node.inputs[1].rank(), node.inputs[2].rank()) == shape.rank();
+    for (int axis = 0; axis < shape.rank(); ++axis)
+      covered &= shape[axis] == 1 || first[axis] != 1 || second[axis] != 1;
+    Call call = out.call("select");
+    call.operands(node, {"cond", "a", "b"});
+    if (!covered) call.bind("a", expansion(out, node.inputs[1], shape).step(mil_type(node.types[0])));
+    call.finish(node);
   }
 
   static void emit(Emitter& out, const Node& node, const Cast& op) {
@@ -118,6 +143,9 @@ struct Rules {
     out.call("cast").operands(node, {"x"}).text("dtype", entry->first).finish(node);
   }
 
+  static Support supports(const Node& /*node*/, const Activation& op, int /*version*/) {
+    return Support::only_if(op.fn != ActivationFn::clamp || op.alpha < op.beta, "the bounds of clip must differ");
+  }
   static void emit(Emitter& out, const Node& node, const Activation& op) {
     Call call = out.call(kActivationNames[static_cast<size_t>(op.fn)]);
     if (op.fn == ActivationFn::clamp || op.fn == ActivationFn::hard_sigmoid)
@@ -142,14 +170,7 @@ struct Rules {
   }
 
   static void emit(Emitter& out, const Node& node, const Expand& op) {
-    const Tensor* element = constant_of(node.inputs[0]);
-    if (element == nullptr || element->size() != 1) {
-      return out.call("tile")
-          .operands(node, {"x"})
-          .bind("reps", out.vector(op.repeats(node.inputs[0].shape())))
-          .finish(node);
-    }
-    out.call("fill").bind("shape", out.vector(op.shape)).bind("value", out.literal(element->reshaped({}))).finish(node);
+    expansion(out, node.inputs[0], op.shape).finish(node);
   }
 
   static void emit(Emitter& out, const Node& node, const Slice& op) {
@@ -225,7 +246,11 @@ struct Rules {
     with_axis_and_indices(out, out.call("gather_along_axis").operands(node, {"x", "indices"}), op.axis).finish(node);
   }
 
-  static Support supports(const Node& node, const ScatterAlong& /*op*/, int /*version*/) { return except_bool(node); }
+  /// Apple's type inference cannot see that two sizes that vary are equal, and rejects them.
+  static Support supports(const Node& node, const ScatterAlong& op, int /*version*/) {
+    return node.types[0].shape.without(op.axis).is_constant() ? except_bool(node)
+                                                              : Support::no("the other axes must be fixed");
+  }
   static void emit(Emitter& out, const Node& node, const ScatterAlong& op) {
     Call call = out.call("scatter_along_axis");
     call.operands(node, {"data", "indices", "updates"})

@@ -85,7 +85,7 @@ Argument rot90(Call& c) {
 Argument roll(Call& c) {
   const Shape shifts = c.sizes("shifts");
   Ints axes = c.integers("dims");
-  Value x = axes.empty() ? c.b.reshape(c.self(), {c.self().shape().product()}) : c.self();
+  Value x = axes.empty() ? c.b.flatten(c.self()) : c.self();
   if (axes.empty()) axes = {0};
   check(axes.size() == shifts.size(), "shifts and dims differ in length");
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -102,7 +102,7 @@ Argument repeat(Call& c) {
 }
 
 Argument repeat_interleave(Call& c) {
-  const Value x = c.has("dim") ? c.self() : c.b.reshape(c.self(), {c.self().shape().product()});
+  const Value x = c.has("dim") ? c.self() : c.b.flatten(c.self());
   const int64_t axis = c.has("dim") ? wrap_axis(c.integer("dim"), x.rank()) : 0;
   const Dim repeats = c.size("repeats");
   const Value spread = c.b.expand(c.b.unsqueeze(x, axis + 1), x.shape().spliced(axis + 1, 0, {repeats}));

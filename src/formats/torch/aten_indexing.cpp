@@ -5,8 +5,6 @@
 namespace transom::torch {
 namespace {
 
-Value flattened(Builder& b, Value x) { return b.reshape(x, {x.shape().product()}); }
-
 /// Writes `updates`, which broadcast to what `gather(x, indices, axis)` would give, at those places.
 Value scatter_slices(Builder& b, Value x, Value indices, int64_t axis, Value updates, ScatterMode mode) {
   const Shape gathered = x.shape().spliced(axis, 1, indices.shape());
@@ -57,8 +55,8 @@ class AdvancedIndex {
       axes_.push_back(axis + i);
       if (is_mask) b_.unify(index.dim(i), x.dim(axis + i));
     }
-    const Value places = is_mask ? flattened(b_, b_.nonzero(flattened(b_, b_.cast(index, DType::boolean))))
-                                 : b_.wrap_indices(index, span);
+    const Value places =
+        is_mask ? b_.flatten(b_.nonzero(b_.flatten(b_.cast(index, DType::boolean)))) : b_.wrap_indices(index, span);
     places_ = places_ ? b_.add(b_.mul(places_, span), places) : places;
     return count;
   }
@@ -154,8 +152,8 @@ Argument index_update(Call& c) {
 
 Argument masked_select(Call& c) {
   const Shape shape = c.b.broadcast(c.self().shape(), c.tensor("mask").shape());
-  const Value places = c.b.nonzero(flattened(c.b, c.b.expand(c.tensor("mask"), shape)));
-  return c.b.gather(flattened(c.b, c.b.expand(c.self(), shape)), flattened(c.b, places), 0);
+  const Value places = c.b.nonzero(c.b.flatten(c.b.expand(c.tensor("mask"), shape)));
+  return c.b.gather(c.b.flatten(c.b.expand(c.self(), shape)), c.b.flatten(places), 0);
 }
 
 Argument one_hot(Call& c) {

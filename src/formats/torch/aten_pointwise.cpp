@@ -47,12 +47,8 @@ Argument binary(Call& c) {
 
 template <BinaryFn kFn, bool kSwapped = false>
 Argument comparison(Call& c) {
-  // A Python int is compared by its value, even where the tensor's type could not hold it.
-  DType dtype = result_type({c.at(0), c.at(1)});
-  if (const auto* number = c.at(1).as<Dim>(); number != nullptr && is_integer(dtype)) {
-    if (!number->is_constant() || !integer_limits(dtype).contains(number->value())) dtype = DType::i64;
-  }
-  return c.b.binary(kFn, c.at(kSwapped ? 1 : 0).to_value(c.b, dtype), c.at(kSwapped ? 0 : 1).to_value(c.b, dtype));
+  const auto [x, y] = promoted(c);
+  return kSwapped ? c.b.binary(kFn, y, x) : c.b.binary(kFn, x, y);
 }
 
 template <BinaryFn kFn>

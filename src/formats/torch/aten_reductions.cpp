@@ -56,7 +56,7 @@ Argument truth(Call& c) {
 /// The tensor of an op that works along `dim`, as a vector if it is a scalar or if there is no `dim`.
 std::pair<Value, int64_t> lines_of(Call& c, Value x) {
   const int64_t axis = c.has("dim") ? c.axis("dim", x.rank()) : 0;
-  return {c.has("dim") && x.rank() > 0 ? x : c.b.reshape(x, {x.shape().product()}), axis};
+  return {c.has("dim") && x.rank() > 0 ? x : c.b.flatten(x), axis};
 }
 
 template <bool kLargest, bool kWithValues>

@@ -158,6 +158,8 @@ constexpr AtenOp kOps[] = {
     {"torch.sym_not(a)", [](Call& c) { return Argument::of(negation(c["a"].condition())); }},
     {"_assert_scalar(self, ~assert_msg)", assert_scalar},
     {"sym_constrain_range|sym_constrain_range_for_size(size, min=None, max=None)", constrain_range},
+    // It only rejects inputs for which the model has no result.
+    {"_assert_async(~self, ~assert_msg=None)", [](Call&) { return Argument(); }},
     // The reader checks every tensor's type against the file anyway.
     {"_assert_tensor_metadata(~a, ~size=None, ~stride=None, ~dtype=None)", [](Call&) { return Argument(); }},
 };

@@ -5,8 +5,6 @@ namespace {
 
 Value reshape_back(Builder& b, Value base, Value contents) { return b.reshape(contents, base.shape()); }
 
-Value flattened(Builder& b, Value x) { return b.reshape(x, {x.shape().product()}); }
-
 }  // namespace
 
 View reshape_view(Shape shape) {
@@ -46,8 +44,7 @@ View picking_view(std::function<Value(Builder&, Value)> read, bool overlaps) {
   if (overlaps) return view;
   view.write = [read = std::move(read)](Builder& b, Value base, Value contents) {
     const Value places = read(b, b.reshape(b.iota(base.shape().product()), base.shape()));
-    return b.reshape(b.build(ScatterAlong{}, {flattened(b, base), flattened(b, places), flattened(b, contents)}),
-                     base.shape());
+    return b.reshape(b.build(ScatterAlong{}, {b.flatten(base), b.flatten(places), b.flatten(contents)}), base.shape());
   };
   return view;
 }

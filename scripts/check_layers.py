@@ -1,0 +1,37 @@
+"""Checks that each layer under src/ includes only itself and the layers that it builds on."""
+
+import re
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).parents[1] / "src"
+# Layers in one group may not include each other.
+GROUPS = [
+    ["base"],
+    ["shape"],
+    ["kernels"],
+    ["ir"],
+    ["ops"],
+    ["eval"],
+    ["passes"],
+    ["formats/torch", "formats/onnx", "formats/coreml"],
+    ["runtime"],
+    ["verify"],
+    ["api"],
+]
+LEVELS = {layer: level for level, group in enumerate(GROUPS) for layer in group} | {"transom": -1}
+
+
+def main() -> int:
+    breaches = []
+    for path in sorted(SOURCE.rglob("*.[ch]*")):
+        layer = path.parent.relative_to(SOURCE).as_posix()
+        for included in re.findall(r'^#include "(.+)/[^/]+"', path.read_text(), re.MULTILINE):
+            if included != layer and LEVELS[included] >= LEVELS[layer]:
+                breaches.append(f"{path.relative_to(SOURCE.parent)} includes from {included}")
+    print("\n".join(breaches) or "The layers are in order.")
+    return 1 if breaches else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
