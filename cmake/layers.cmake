@@ -14,7 +14,7 @@ endif()
 
 # Makes the library transom_<name> from every source in a folder. The other arguments are what it builds on.
 function(transom_layer name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(transom_${name} STATIC ${sources})
   target_link_libraries(transom_${name} PUBLIC transom_settings ${ARGN})
 endfunction()

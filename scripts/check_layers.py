@@ -22,12 +22,16 @@ GROUPS = [
 LEVELS = {layer: level for level, group in enumerate(GROUPS) for layer in group} | {"transom": -1}
 
 
+def layer_of(folder: str) -> str:
+    return next(layer for layer in LEVELS if f"{folder}/".startswith(f"{layer}/"))
+
+
 def main() -> int:
     breaches = []
     for path in sorted(SOURCE.rglob("*.[ch]*")):
-        layer = path.parent.relative_to(SOURCE).as_posix()
+        layer = layer_of(path.parent.relative_to(SOURCE).as_posix())
         for included in re.findall(r'^#include "(.+)/[^/]+"', path.read_text(), re.MULTILINE):
-            if included != layer and LEVELS[included] >= LEVELS[layer]:
+            if layer_of(included) != layer and LEVELS[layer_of(included)] >= LEVELS[layer]:
                 breaches.append(f"{path.relative_to(SOURCE.parent)} includes from {included}")
     print("\n".join(breaches) or "The layers are in order.")
     return 1 if breaches else 0

@@ -13,8 +13,18 @@ transom_layer(verify verify transom_runtime)
 transom_layer(api api transom_verify transom_torch transom_onnx transom_coreml)
 
 # Loops over elements are worth -O3. Elsewhere it only slows the build.
-foreach(layer shape ir ops eval passes torch onnx coreml runtime verify api)
+foreach(layer shape ir ops eval passes runtime verify api)
   target_compile_options(transom_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
+endforeach()
+foreach(layer torch onnx coreml)
+  target_compile_options(transom_${layer} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
+
+# Most files are short, and would spend most of their time on the standard headers.
+target_precompile_headers(transom_shape PRIVATE <algorithm> <cmath> <complex> <filesystem> <functional> <map> <memory>
+  <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
+foreach(layer ir ops eval passes torch onnx coreml runtime verify api)
+  target_precompile_headers(transom_${layer} REUSE_FROM transom_shape)
 endforeach()
 target_compile_definitions(transom_api PRIVATE TRANSOM_VERSION="${PROJECT_VERSION}")
 add_library(transom::transom ALIAS transom_api)

@@ -6,8 +6,8 @@
 #include "formats/coreml/package.h"
 #include "formats/coreml/reader.h"
 #include "formats/onnx/reader.h"
-#include "formats/torch/aten.h"
-#include "formats/torch/pt2_reader.h"
+#include "formats/torch/aten/table.h"
+#include "formats/torch/pt2/reader.h"
 
 namespace transom {
 namespace {

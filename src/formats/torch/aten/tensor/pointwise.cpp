@@ -2,7 +2,7 @@
 #include <limits>
 #include <numbers>
 
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/tensor/families.h"
 
 namespace transom::torch {
 namespace {
@@ -293,6 +293,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> pointwise_ops() { return kOps; }
+Family pointwise_ops() { return {"Pointwise", kOps}; }
 
 }  // namespace transom::torch

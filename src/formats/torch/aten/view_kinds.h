@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/torch/call.h"
+#include "formats/torch/aten/call.h"
 
 // The kinds of view that PyTorch has, each with its way back to the base.
 namespace transom::torch {

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/nn/families.h"
 
 namespace transom::torch {
 namespace {
@@ -156,6 +156,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> norm_ops() { return kOps; }
+Family norm_ops() { return {"Normalization", kOps}; }
 
 }  // namespace transom::torch

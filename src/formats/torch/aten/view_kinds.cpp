@@ -1,4 +1,4 @@
-#include "formats/torch/views.h"
+#include "formats/torch/aten/view_kinds.h"
 
 namespace transom::torch {
 namespace {

@@ -1,9 +1,10 @@
 // Python's arithmetic on sizes and floats, and the assertions that an export leaves in its graph.
 
+#include "formats/torch/aten/scalars.h"
+
 #include <cmath>
 
-#include "formats/torch/aten.h"
-#include "formats/torch/scalars.h"
+#include "formats/torch/aten/table.h"
 
 namespace transom::torch {
 namespace {
@@ -177,6 +178,6 @@ Dim floor_of_product(Builder& b, const Dim& size, double factor) {
   return rounded(b, real_arithmetic(b, BinaryFn::mul, Argument::of(size), Argument::of(factor)), Rounding::down, range);
 }
 
-std::span<const AtenOp> scalar_ops() { return kOps; }
+Family scalar_ops() { return {"Python numbers", kOps}; }
 
 }  // namespace transom::torch

@@ -1,4 +1,4 @@
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/nn/families.h"
 
 namespace transom::torch {
 namespace {
@@ -114,6 +114,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> activation_ops() { return kOps; }
+Family activation_ops() { return {"Activations", kOps}; }
 
 }  // namespace transom::torch

@@ -1,11 +1,11 @@
-#include "formats/torch/pt2_reader.h"
+#include "formats/torch/pt2/reader.h"
 
 #include <algorithm>
 #include <set>
 
 #include "base/text.h"
-#include "formats/torch/pt2_file.h"
-#include "formats/torch/pt2_graph.h"
+#include "formats/torch/pt2/file.h"
+#include "formats/torch/pt2/graph.h"
 #include "passes/size_record.h"
 
 namespace transom::torch {

@@ -1,4 +1,4 @@
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/table.h"
 
 #include <algorithm>
 #include <map>
@@ -13,9 +13,27 @@ namespace {
 constexpr std::string_view kPlacement[] = {"layout",        "device",       "pin_memory",
                                            "memory_format", "non_blocking", "requires_grad"};
 
+using KindTest = bool (*)(const Argument&);
+
+KindTest kind_named(std::string_view name) {
+  constexpr std::pair<std::string_view, KindTest> kKinds[] = {
+      {"tensor", [](const Argument& x) { return x.is_tensor(); }},
+      {"number", [](const Argument& x) { return x.is_number(); }},
+      {"bool", [](const Argument& x) { return x.is_number() && x.dtype() == DType::boolean; }},
+      {"ints", [](const Argument& x) { return x.as<Dim>() != nullptr || x.is_list(); }},
+      {"list", [](const Argument& x) { return x.is_list(); }},
+      {"text", [](const Argument& x) { return x.as<std::string>() != nullptr; }},
+  };
+  for (const auto& [kind, test] : kKinds) {
+    if (kind == name) return test;
+  }
+  fail("internal error: there is no kind of argument called {}", name);
+}
+
 struct Form {
   struct Parameter {
     std::string_view name;
+    KindTest accepts;
     std::optional<Argument> fallback;
     bool inert;
   };
@@ -47,17 +65,24 @@ void add_to(Table& table, const AtenOp& op) {
   in.list_until(")", [&] {
     const bool inert = in.accept("~");
     const std::string_view name = in.identifier();
-    form.parameters.push_back({name, in.accept("=") ? std::optional(parse_default(in)) : std::nullopt, inert});
+    const KindTest accepts = in.accept(":") ? kind_named(in.identifier()) : nullptr;
+    form.parameters.push_back({name, accepts, in.accept("=") ? std::optional(parse_default(in)) : std::nullopt, inert});
   });
   for (const std::string_view name : split(op.signature.substr(0, open), "|")) table[name].push_back(form);
+}
+
+std::vector<Family> all_families() {
+  std::vector<Family> families = tensor_families();
+  for (const Family& family : nn_families()) families.push_back(family);
+  families.push_back(scalar_ops());
+  return families;
 }
 
 const Table& table() {
   static const Table forms = [] {
     Table all;
-    for (const auto family : {pointwise_ops, activation_ops, view_ops, assembly_ops, indexing_ops, factory_ops,
-                              reduction_ops, product_ops, window_ops, norm_ops, fourier_ops, scalar_ops}) {
-      for (const AtenOp& op : family()) add_to(all, op);
+    for (const Family& family : all_families()) {
+      for (const AtenOp& op : family.ops) add_to(all, op);
     }
     return all;
   }();
@@ -101,8 +126,9 @@ std::optional<std::vector<Call::Parameter>> bind(const Form& form, const std::ve
   }
   std::vector<Call::Parameter> bound;
   for (size_t slot = 0; slot < given.size(); ++slot) {
-    const auto& [name, fallback, inert] = form.parameters[slot];
+    const auto& [name, accepts, fallback, inert] = form.parameters[slot];
     if (given[slot] != nullptr) {
+      if (accepts != nullptr && !given[slot]->is_none() && !accepts(*given[slot])) return std::nullopt;
       bound.push_back({name, *given[slot], !inert && !given[slot]->is_none()});
     } else if (fallback) {
       bound.push_back({name, *fallback});

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/json.h"
-#include "formats/torch/aten.h"
-#include "formats/torch/pt2_inputs.h"
+#include "formats/torch/aten/table.h"
+#include "formats/torch/pt2/inputs.h"
 
 namespace transom::torch {
 

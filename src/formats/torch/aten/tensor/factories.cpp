@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "formats/torch/aten.h"
-#include "formats/torch/views.h"
+#include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/view_kinds.h"
 
 namespace transom::torch {
 namespace {
@@ -110,16 +110,17 @@ constexpr AtenOp kOps[] = {
     {"hamming_window(window_length, periodic=True, alpha=0.54, beta=0.46, dtype=None)",
      [](Call& c) -> Argument { return cosine_window(c, c.number("alpha"), c.number("beta")); }},
 
-    {"to(self, dtype=None, copy=False)", to},
-    {"to|type_as(self, other, copy=False)", to},
+    {"to|type_as(self, other:tensor, ~non_blocking=False, copy=False, ~memory_format=None)", to},
+    {"to(self, ~device:text, dtype=None, ~non_blocking=False, copy=False, ~memory_format=None)", to},
+    {"to|cpu|cuda(self, dtype=None, ~non_blocking=False, copy=False, ~memory_format=None)", to},
     {"_to_copy|clone(self, dtype=None)",
      [](Call& c) -> Argument { return c.b.cast(c.self(), c.dtype_or(c.self().dtype())); }},
-    {"copy(self, src)", overwritten},
+    {"copy(self, src, ~non_blocking=False)", overwritten},
     {"fill(self, value)", overwritten},
 };
 
 }  // namespace
 
-std::span<const AtenOp> factory_ops() { return kOps; }
+Family factory_ops() { return {"Factories and copies", kOps}; }
 
 }  // namespace transom::torch

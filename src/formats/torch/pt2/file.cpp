@@ -1,4 +1,4 @@
-#include "formats/torch/pt2_file.h"
+#include "formats/torch/pt2/file.h"
 
 #include "base/error.h"
 #include "base/text.h"

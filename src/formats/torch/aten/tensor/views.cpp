@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "formats/torch/aten.h"
-#include "formats/torch/views.h"
+#include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/view_kinds.h"
 #include "ops/einsum.h"
 
 namespace transom::torch {
@@ -309,6 +309,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> view_ops() { return kOps; }
+Family view_ops() { return {"Views", kOps}; }
 
 }  // namespace transom::torch

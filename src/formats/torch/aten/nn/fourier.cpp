@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/nn/families.h"
 
 namespace transom::torch {
 namespace {
@@ -122,6 +122,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> fourier_ops() { return kOps; }
+Family fourier_ops() { return {"Fourier transforms", kOps}; }
 
 }  // namespace transom::torch

@@ -1,11 +1,22 @@
-#include "formats/torch/argument.h"
+#include "formats/torch/aten/argument.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/cast.h"
 
 namespace transom::torch {
 namespace {
+
+struct DTypeCode {
+  int64_t code;
+  DType dtype;
+};
+
+constexpr DTypeCode kDTypeCodes[] = {
+    {0, DType::u8},  {1, DType::i8},  {2, DType::i16}, {3, DType::i32},   {4, DType::i64},      {5, DType::f16},
+    {6, DType::f32}, {7, DType::f64}, {9, DType::c64}, {10, DType::c128}, {11, DType::boolean}, {15, DType::bf16},
+};
 
 /// `low` is of a class of operands that counts for less than that of `high`.
 DType combine_classes(DType high, DType low) {
@@ -59,6 +70,12 @@ Condition Argument::condition() const {
   return not_equal(size(), 0);
 }
 
+DType Argument::named_dtype() const {
+  if (const auto* dtype = as<DType>()) return *dtype;
+  if (as<Dim>() == nullptr) is_not("a dtype");
+  return dtype_from_code(size().value());
+}
+
 DType Argument::dtype() const {
   if (is_tensor()) return tensor().type().dtype;
   if (as<bool>() != nullptr || as<Condition>() != nullptr) return DType::boolean;
@@ -75,6 +92,15 @@ Value Argument::to_value(Builder& b, DType dtype) const {
     return b.constant(cast(tensor_from(DType::c128, {}, std::vector{*z}), dtype));
   return as<double>() != nullptr ? b.scalar(dtype, number()) : b.scalar(dtype, size());
 }
+
+DType dtype_from_code(int64_t code) {
+  const auto* found = std::ranges::find(kDTypeCodes, code, &DTypeCode::code);
+  check(found != std::end(kDTypeCodes), "the dtype with code {} (complex32, quantized or float8) is not supported",
+        code);
+  return found->dtype;
+}
+
+int64_t code_of(DType dtype) { return std::ranges::find(kDTypeCodes, dtype, &DTypeCode::dtype)->code; }
 
 DType promote_types(DType a, DType b) {
   if (a > b) std::swap(a, b);

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "formats/torch/alias.h"
+#include "formats/torch/aten/alias.h"
 
 namespace transom::torch {
 
@@ -47,6 +47,9 @@ class Argument {
   }
   bool is_none() const { return as<std::monostate>() != nullptr; }
   bool is_tensor() const { return as<TensorRef>() != nullptr; }
+  bool is_list() const { return as<List>() != nullptr; }
+  /// A Python bool, int, float or complex.
+  bool is_number() const { return !is_none() && !is_tensor() && !is_list() && !as<std::string>() && !as<DType>(); }
 
   // Each fails if the argument is of another kind.
   const TensorRef& tensor() const;
@@ -54,6 +57,8 @@ class Argument {
   Dim size() const;
   double number() const;
   Condition condition() const;
+  /// TorchScript names a dtype by its number.
+  DType named_dtype() const;
 
   /// The dtype of a tensor, or the widest dtype of a Python number's kind.
   DType dtype() const;
@@ -65,6 +70,10 @@ class Argument {
 
   Held held_;
 };
+
+/// PyTorch's own numbering of dtypes, which is TorchScript's too.
+DType dtype_from_code(int64_t code);
+int64_t code_of(DType dtype);
 
 DType promote_types(DType a, DType b);
 

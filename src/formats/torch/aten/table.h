@@ -5,15 +5,18 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/torch/call.h"
+#include "formats/torch/aten/call.h"
 
 namespace transom::torch {
 
 /// One form of an ATen op.
 ///
-/// The signature reads `name|other_name(self, dim=0, ~momentum=None)`, with ATen's own names, order and defaults.
-/// `~` marks an argument that cannot change the result; every other one that is given must be looked at. A call
-/// takes the first form whose parameters it fits, so overloads that share their parameters share a form.
+/// The signature reads `name|other_name(self, dim:ints=0, ~momentum=None)`, with ATen's own names, order and defaults.
+/// A call takes the first form whose parameters it fits, so overloads that share their parameters share a form.
+///
+/// - `~` marks an argument that cannot change the result. Every other one that is given must be looked at.
+/// - A parameter with a kind takes only that kind, or None: `tensor`, `number` (a Python one), `bool`, `ints` (one or
+///   a list), `list` or `text`. TorchScript passes arguments by position, so kinds are what tells its overloads apart.
 ///
 /// In-place variants (`add_`) and copying variants of views (`permute_copy`) follow from the plain op.
 struct AtenOp {
@@ -21,18 +24,14 @@ struct AtenOp {
   Argument (*read)(Call&);
 };
 
-std::span<const AtenOp> pointwise_ops();
-std::span<const AtenOp> activation_ops();
-std::span<const AtenOp> view_ops();
-std::span<const AtenOp> assembly_ops();
-std::span<const AtenOp> indexing_ops();
-std::span<const AtenOp> factory_ops();
-std::span<const AtenOp> reduction_ops();
-std::span<const AtenOp> product_ops();
-std::span<const AtenOp> window_ops();
-std::span<const AtenOp> norm_ops();
-std::span<const AtenOp> fourier_ops();
-std::span<const AtenOp> scalar_ops();
+struct Family {
+  std::string_view title;  ///< a heading of the coverage page
+  std::span<const AtenOp> ops;
+};
+
+std::vector<Family> tensor_families();
+std::vector<Family> nn_families();
+Family scalar_ops();
 
 struct NamedArgument {
   std::string_view name;  ///< empty if it is given by position

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/tensor/families.h"
 
 namespace transom::torch {
 namespace {
@@ -183,6 +183,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> indexing_ops() { return kOps; }
+Family indexing_ops() { return {"Indexing and scattering", kOps}; }
 
 }  // namespace transom::torch

@@ -1,4 +1,4 @@
-#include "formats/torch/alias.h"
+#include "formats/torch/aten/alias.h"
 
 namespace transom::torch {
 namespace {

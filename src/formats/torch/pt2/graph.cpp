@@ -1,10 +1,10 @@
-#include "formats/torch/pt2_graph.h"
+#include "formats/torch/pt2/graph.h"
 
 #include <algorithm>
 #include <limits>
 
 #include "base/text.h"
-#include "formats/torch/pt2_file.h"
+#include "formats/torch/pt2/file.h"
 #include "passes/source_ops.h"
 
 namespace transom::torch {
@@ -144,7 +144,8 @@ void Pt2Graph::run_node(const Json& node) {
     for (const Json& input : inputs) {
       // Python's own functions have no stable parameter names.
       arguments.push_back(
-          {name.starts_with("aten.") ? input["name"].string() : std::string_view(), decode(input["arg"])});
+          {node["target"].string().starts_with("torch.ops.") ? input["name"].string() : std::string_view(),
+           decode(input["arg"])});
     }
     result = call_op(b_, table_name(name), arguments, hints_for(outputs));
   }

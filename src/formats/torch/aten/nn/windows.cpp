@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "base/checked.h"
-#include "formats/torch/aten.h"
-#include "formats/torch/scalars.h"
+#include "formats/torch/aten/nn/families.h"
+#include "formats/torch/aten/scalars.h"
 #include "ops/resize.h"
 
 namespace transom::torch {
@@ -220,6 +220,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> window_ops() { return kOps; }
+Family window_ops() { return {"Convolution, pooling and resizing", kOps}; }
 
 }  // namespace transom::torch

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/torch/argument.h"
+#include "formats/torch/aten/argument.h"
 
 namespace transom::torch {
 

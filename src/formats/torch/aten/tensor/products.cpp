@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/tensor/families.h"
 #include "ops/einsum.h"
 
 namespace transom::torch {
@@ -127,6 +127,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> product_ops() { return kOps; }
+Family product_ops() { return {"Products", kOps}; }
 
 }  // namespace transom::torch

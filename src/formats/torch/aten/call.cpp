@@ -1,4 +1,4 @@
-#include "formats/torch/call.h"
+#include "formats/torch/aten/call.h"
 
 #include <algorithm>
 
@@ -72,9 +72,7 @@ const std::string& Call::text(std::string_view name) {
 
 DType Call::dtype_or(DType fallback) {
   if (!has("dtype")) return fallback;
-  const auto* dtype = (*this)["dtype"].as<DType>();
-  if (dtype == nullptr) fail("argument dtype is not a dtype");
-  return *dtype;
+  return converted("dtype", [](const Argument& argument) { return argument.named_dtype(); });
 }
 
 void Call::expect_all_read() const {

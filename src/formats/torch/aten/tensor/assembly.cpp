@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/tensor/families.h"
 
 namespace transom::torch {
 namespace {
@@ -160,6 +160,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> assembly_ops() { return kOps; }
+Family assembly_ops() { return {"Joining, padding and repeating", kOps}; }
 
 }  // namespace transom::torch

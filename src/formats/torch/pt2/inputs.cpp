@@ -1,11 +1,11 @@
-#include "formats/torch/pt2_inputs.h"
+#include "formats/torch/pt2/inputs.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/scanner.h"
 #include "base/text.h"
-#include "formats/torch/pt2_file.h"
+#include "formats/torch/pt2/file.h"
 #include "shape/syntax.h"
 
 namespace transom::torch {

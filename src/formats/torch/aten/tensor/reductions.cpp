@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "formats/torch/aten.h"
+#include "formats/torch/aten/tensor/families.h"
 
 namespace transom::torch {
 namespace {
@@ -154,6 +154,6 @@ constexpr AtenOp kOps[] = {
 
 }  // namespace
 
-std::span<const AtenOp> reduction_ops() { return kOps; }
+Family reduction_ops() { return {"Reductions", kOps}; }
 
 }  // namespace transom::torch
