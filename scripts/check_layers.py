@@ -13,6 +13,7 @@ GROUPS = [
     ["ir"],
     ["ops"],
     ["eval"],
+    ["compose"],
     ["passes"],
     ["formats/torch", "formats/onnx", "formats/coreml"],
     ["runtime"],

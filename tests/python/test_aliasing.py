@@ -74,13 +74,18 @@ def changes_its_input(x):
     return x * 2
 
 
-CASES = [slices, stale_view, through_reshapes, copies_are_not_views, no_ops_are_views, split_parts, masks_and_indices]
+CASES = [slices, stale_view, through_reshapes, copies_are_not_views, no_ops_are_views, masks_and_indices]
 
 
 @pytest.mark.parametrize("model", [*CASES, changes_its_input])
 def test_writes(model):
     others = [(randn(3, 4),), (randn(3, 9),)]
     check(model, randn(3, 6), ranges=[{1: (4, 16)}], others=others, dialects=DIALECTS)
+
+
+def test_writes_to_split_parts():
+    # PyTorch's own functional form of these fixes the sizes.
+    check(split_parts, randn(3, 6), dialects=DIALECTS)
 
 
 def test_writes_through_a_diagonal():

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "compose/einsum.h"
 #include "formats/torch/aten/tensor/families.h"
-#include "ops/einsum.h"
 
 namespace transom::torch {
 namespace {
@@ -54,7 +54,7 @@ Value contracted(Builder& b, Value x, const Ints& x_axes, Value y, const Ints& y
     (axis < x.rank() ? left : right) += static_cast<char>('a' + axis);
   for (size_t i = 0; i < x_axes.size(); ++i)
     right[wrap_axis(y_axes[i], y.rank())] = left[wrap_axis(x_axes[i], x.rank())];
-  return einsum(b, left + "," + right, {x, y});
+  return compose::einsum(b, left + "," + right, {x, y});
 }
 
 Argument inner(Call& c) {
@@ -115,7 +115,7 @@ constexpr AtenOp kOps[] = {
     {"baddbmm(self, batch1, batch2, beta=1, alpha=1)", addmm},
     // The path only orders the contractions.
     {"einsum(equation, tensors, ~path=None)",
-     [](Call& c) -> Argument { return einsum(c.b, c.text("equation"), c.tensors("tensors")); }},
+     [](Call& c) -> Argument { return compose::einsum(c.b, c.text("equation"), c.tensors("tensors")); }},
     {"tensordot(self, other, dims_self, dims_other)",
      [](Call& c) -> Argument {
        return contracted(c.b, c.self(), c.integers("dims_self"), c.tensor("other"), c.integers("dims_other"));

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "compose/einsum.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/view_kinds.h"
-#include "ops/einsum.h"
 
 namespace transom::torch {
 namespace {
@@ -109,7 +109,7 @@ View selecting(Call& c) {
 View diagonal_of(Call& c) {
   return picking_view(
       [first = c.axis("dim1", rank_of(c)), second = c.axis("dim2", rank_of(c)), offset = c.integer("offset")](
-          Builder& b, Value x) { return diagonal(b, x, first, second, offset); });
+          Builder& b, Value x) { return compose::diagonal(b, x, first, second, offset); });
 }
 
 template <View (*kView)(Call&)>

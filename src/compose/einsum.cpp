@@ -1,11 +1,11 @@
-#include "ops/einsum.h"
+#include "compose/einsum.h"
 
 #include <algorithm>
 #include <string>
 
 #include "base/text.h"
 
-namespace transom {
+namespace transom::compose {
 namespace {
 
 /// One character for each axis. The axes under an ellipsis get characters that sort before any letter.
@@ -145,4 +145,4 @@ Value einsum(Builder& b, std::string_view equation, const Values& operands) {
   return arranged(b, summed_to(b, result, output), output);
 }
 
-}  // namespace transom
+}  // namespace transom::compose

@@ -4,7 +4,7 @@
 
 #include "ops/builder.h"
 
-namespace transom {
+namespace transom::compose {
 
 /// NumPy's einsum, as transposes, sums and matrix products, contracting from the left. Operands share a dtype.
 Value einsum(Builder& b, std::string_view equation, const Values& operands);
@@ -12,4 +12,4 @@ Value einsum(Builder& b, std::string_view equation, const Values& operands);
 /// The elements [i, i + offset] of two axes. Those axes are dropped, and the diagonal becomes the last one.
 Value diagonal(Builder& b, Value x, int64_t first_axis, int64_t second_axis, int64_t offset);
 
-}  // namespace transom
+}  // namespace transom::compose
