@@ -22,6 +22,12 @@ struct InputSpec {
   std::optional<DType> dtype;
 };
 
+/// Renames or retypes the model's output at the same position. What is left empty stays as the model has it.
+struct OutputSpec {
+  std::string name;
+  std::optional<DType> dtype;
+};
+
 /// The range of a flexible size, named in an `InputSpec` or by the model.
 struct SizeSpec {
   std::string name;
@@ -36,6 +42,7 @@ enum class Precision : uint8_t { fp16, fp32 };
 
 struct ConvertOptions {
   std::vector<InputSpec> inputs;
+  std::vector<OutputSpec> outputs;
   std::vector<SizeSpec> sizes;
   /// If empty, fp16 for Core ML and the model's own types for ONNX.
   std::optional<Precision> precision;

@@ -110,16 +110,22 @@ Values Builder::conform(Values replacement, const Node& node) {
 }
 
 const Region* Builder::region(const Types& parameters, FunctionRef<Values(const Values&)> body) {
+  Region& region = new_region();
+  build_in(region, [&] {
+    for (const Type& type : parameters) input(type);
+    region.results = body(region.parameters);
+  });
+  return &region;
+}
+
+void Builder::build_in(Region& region, FunctionRef<void()> work) {
   check(scopes_.size() <= kDeepestRegion, "control flow is nested more than {} deep", kDeepestRegion);
-  Region& region = graph_.add_region();
   scopes_.push_back({&region});
   const AtExit leave([this, outer = location_] {
     scopes_.pop_back();
     location_ = outer;
   });
-  for (const Type& type : parameters) input(type);
-  region.results = body(region.parameters);
-  return &region;
+  work();
 }
 
 Truth Builder::prove(const Condition& condition) const {

@@ -41,6 +41,9 @@ class Builder {
   /// For ops with one result.
   Value build(Op op, Values inputs) { return build_node(std::move(op), std::move(inputs)).at(0); }
   const Region* region(const Types& parameters, FunctionRef<Values(const Values&)> body);
+  /// For a region that is built in several goes. It may be extended until it is given to a node.
+  Region& new_region() { return graph_.add_region(); }
+  void build_in(Region& region, FunctionRef<void()> work);
 
   void intercept(Interceptor interceptor) { interceptor_ = std::move(interceptor); }
   /// For the nodes built from now on.
@@ -156,6 +159,7 @@ class Builder {
   Value matmul(Value x, Value y);
 
   Values if_else(Value condition, FunctionRef<Values()> when_true, FunctionRef<Values()> when_false);
+  Values if_else(Value condition, const Region& when_true, const Region& when_false);
   Values while_loop(const Values& initial, FunctionRef<Value(const Values&)> test,
                     FunctionRef<Values(const Values&)> step);
 

@@ -262,18 +262,21 @@ Value Builder::matmul(Value x, Value y) {
 
 Values Builder::if_else(Value condition, FunctionRef<Values()> when_true, FunctionRef<Values()> when_false) {
   const Region* first = region({}, [&](const Values&) { return when_true(); });
-  const Region* second = region({}, [&](const Values&) { return when_false(); });
+  return if_else(condition, *first, *region({}, [&](const Values&) { return when_false(); }));
+}
+
+Values Builder::if_else(Value condition, const Region& when_true, const Region& when_false) {
   Shape sizes;
-  for (size_t i = 0; i < std::min(first->results.size(), second->results.size()); ++i) {
-    const Shape& a = first->results[i].shape();
-    const Shape& b = second->results[i].shape();
+  for (size_t i = 0; i < std::min(when_true.results.size(), when_false.results.size()); ++i) {
+    const Shape& a = when_true.results[i].shape();
+    const Shape& b = when_false.results[i].shape();
     for (int axis = 0; axis < std::min(a.rank(), b.rank()); ++axis) {
       const Range range{std::max<int64_t>(std::min(a[axis].range().lowest, b[axis].range().lowest), 0),
                         std::max(a[axis].range().highest, b[axis].range().highest)};
       sizes.push_back(a[axis] == b[axis] ? a[axis] : new_symbol(range));
     }
   }
-  return build_node(If{sizes}, {reshape(condition, {})}, {first, second});
+  return build_node(If{sizes}, {reshape(condition, {})}, {&when_true, &when_false});
 }
 
 Values Builder::while_loop(const Values& initial, FunctionRef<Value(const Values&)> test,

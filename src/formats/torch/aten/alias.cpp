@@ -1,5 +1,7 @@
 #include "formats/torch/aten/alias.h"
 
+#include <algorithm>
+
 namespace transom::torch {
 namespace {
 
@@ -30,6 +32,16 @@ bool Strides::same_addresses(const Strides& other) const {
 struct TensorRef::Memory {
   int64_t version = 0;
   std::string why_read_only;
+  /// A count of writes for each set of memories that may be one and the same.
+  std::vector<std::shared_ptr<int64_t>> groups;
+  /// The sum of those counts when the contents were last known.
+  int64_t known_writes = 0;
+
+  int64_t group_writes() const {
+    int64_t sum = 0;
+    for (const auto& count : groups) sum += *count;
+    return sum;
+  }
 };
 
 struct TensorRef::State {
@@ -40,6 +52,7 @@ struct TensorRef::State {
   View view;
   int depth = 0;
   std::optional<Strides> strides;
+  bool is_number = false;
 };
 
 TensorRef::TensorRef(Value value) : state_(std::make_shared<State>(State{std::make_shared<Memory>(), value})) {}
@@ -47,6 +60,9 @@ TensorRef::TensorRef(Value value) : state_(std::make_shared<State>(State{std::ma
 const Type& TensorRef::type() const { return state_->value.type(); }
 
 Value TensorRef::read(Builder& b) const {
+  check(is_readable(),
+        "the file does not show whether an earlier in-place op changed this tensor, or only a copy of it; clone() the "
+        "tensor that is written to, or use view() if it is meant to be shared");
   if (state_->version != state_->memory->version) {
     state_->value = state_->view.read(b, TensorRef(state_->base).read(b));
     state_->version = state_->memory->version;
@@ -63,6 +79,9 @@ void TensorRef::write(Builder& b, Value contents) const {
     base.write(b, state_->view.write(b, base.read(b), contents));
   } else {
     ++memory.version;
+    const bool was_known = is_readable();
+    for (const auto& count : memory.groups) ++*count;
+    if (was_known) memory.known_writes = memory.group_writes();
   }
   state_->value = contents;
   state_->version = memory.version;
@@ -77,9 +96,34 @@ TensorRef TensorRef::view(Builder& b, View view) const {
 
 void TensorRef::forbid_writes(std::string reason) const { state_->memory->why_read_only = std::move(reason); }
 
+void TensorRef::may_share_with(const TensorRef& source) const {
+  Memory& ours = *state_->memory;
+  Memory& theirs = *source.state_->memory;
+  if (theirs.groups.empty()) theirs.groups.push_back(std::make_shared<int64_t>(0));
+  for (const auto& group : theirs.groups) {
+    if (std::ranges::count(ours.groups, group) > 0) continue;
+    ours.groups.push_back(group);
+    ours.known_writes += *group;
+  }
+  if (ours.why_read_only.empty()) ours.why_read_only = theirs.why_read_only;
+}
+
 bool TensorRef::shares_memory_with(const TensorRef& other) const { return state_->memory == other.state_->memory; }
 
-bool TensorRef::was_written() const { return state_->memory->version > 0; }
+bool TensorRef::was_written() const { return state_->memory->version > 0 || !is_readable(); }
+
+bool TensorRef::is_readable() const { return state_->memory->known_writes == state_->memory->group_writes(); }
+
+TensorRef TensorRef::base() const { return state_->base ? TensorRef(state_->base).base() : *this; }
+
+void TensorRef::reset(Value contents) const {
+  state_->value = contents;
+  state_->version = ++state_->memory->version;
+}
+
+bool TensorRef::is_number() const { return state_->is_number; }
+
+void TensorRef::mark_as_number() const { state_->is_number = true; }
 
 const std::optional<Strides>& TensorRef::strides() const { return state_->strides; }
 

@@ -39,11 +39,26 @@ class TensorRef {
   void write(Builder& b, Value contents) const;
 
   TensorRef view(Builder& b, View view) const;
-  /// Makes any later write to this memory an error, for when it cannot be told who else would see it.
+  /// Makes any later write to this memory an error.
   void forbid_writes(std::string reason) const;
-
+  /// For a new tensor that is either a copy or a view of `source`. After a write to one, the other cannot be read.
+  void may_share_with(const TensorRef& source) const;
   bool shares_memory_with(const TensorRef& other) const;
   bool was_written() const;
+
+  /// False after a write that may or may not have reached this tensor.
+  bool is_readable() const;
+
+  /// The same for all references to one tensor.
+  const void* identity() const { return state_.get(); }
+  /// The tensor that owns the memory.
+  TensorRef base() const;
+  /// Sets a base's contents without counting as a write by the model, for undoing and merging branches.
+  void reset(Value contents) const;
+
+  /// Whether it stands for a Python number, as in a trace, and so promotes like one.
+  bool is_number() const;
+  void mark_as_number() const;
 
   const std::optional<Strides>& strides() const;
   void set_strides(std::optional<Strides> strides) const;

@@ -112,10 +112,14 @@ DType promote_types(DType a, DType b) {
 DType result_type(const Argument::List& operands) {
   // Bool is neutral, so it serves for a class without operands.
   std::array<DType, 3> by_class{DType::boolean, DType::boolean, DType::boolean};
+  const auto is_number = [](const Argument& x) { return !x.is_tensor() || x.tensor().is_number(); };
+  // Arithmetic that a trace records on numbers alone was Python's, in double precision.
+  const bool is_pythons =
+      std::ranges::all_of(operands, is_number) && std::ranges::any_of(operands, &Argument::is_tensor);
   for (const Argument& operand : operands) {
     DType dtype = operand.dtype();
-    if (!operand.is_tensor() && is_inexact(dtype)) dtype = is_complex(dtype) ? DType::c64 : DType::f32;
-    DType& slot = by_class[!operand.is_tensor() ? 2 : operand.tensor().type().rank() == 0 ? 1 : 0];
+    if (is_number(operand) && is_inexact(dtype) && !is_pythons) dtype = is_complex(dtype) ? DType::c64 : DType::f32;
+    DType& slot = by_class[is_number(operand) ? 2 : operand.tensor().type().rank() == 0 ? 1 : 0];
     slot = promote_types(slot, dtype);
   }
   return combine_classes(by_class[0], combine_classes(by_class[1], by_class[2]));

@@ -12,8 +12,6 @@ namespace transom::torch {
 /// A Python float that is only known at run time.
 struct SymbolicFloat {
   Value value;  ///< a float64 scalar
-  /// Numerator and denominator, if it is exactly a ratio of sizes. Then rounding it gives a size again.
-  std::optional<std::pair<Dim, Dim>> ratio;
 };
 
 /// Anything that an ATen op takes or returns. A Python int is a `Dim`, and a tuple is a list.

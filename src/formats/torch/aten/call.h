@@ -14,6 +14,8 @@ struct ResultHints {
   std::optional<Strides> strides;
   Range range;        ///< of an int
   int64_t count = 0;  ///< of a list
+  /// Whether an op that returns its operand or a copy is known to do the former.
+  bool shares_memory = false;
 };
 
 /// The arguments of one ATen call, by name, with the defaults filled in.

@@ -14,11 +14,9 @@ using Ratio = std::pair<Dim, Dim>;
 bool is_real(const Argument& x) { return x.dtype() == DType::f64; }
 
 /// Floats with few bits, such as 0.5 and 1.25, multiply a size without rounding.
-std::optional<Ratio> ratio_of(const Argument& x) {
-  if (const auto* symbolic = x.as<SymbolicFloat>()) return symbolic->ratio;
-  if (!is_real(x)) return Ratio(x.size(), 1);
-  for (int64_t denominator = 1; denominator <= 1024 && std::abs(x.number()) < 0x1p30; denominator *= 2) {
-    const double numerator = x.number() * static_cast<double>(denominator);
+std::optional<Ratio> ratio_of(double number) {
+  for (int64_t denominator = 1; denominator <= 1024 && std::abs(number) < 0x1p30; denominator *= 2) {
+    const double numerator = number * static_cast<double>(denominator);
     if (numerator == std::floor(numerator)) return Ratio(static_cast<int64_t>(numerator), denominator);
   }
   return std::nullopt;
@@ -29,26 +27,70 @@ bool is_exact(const std::optional<Ratio>& ratio) {
   return ratio && ratio->second.is_constant() && std::has_single_bit(static_cast<uint64_t>(ratio->second.value()));
 }
 
-Argument real_arithmetic(Builder& b, BinaryFn fn, const Argument& x, const Argument& y) {
-  SymbolicFloat result{b.binary(fn, x.to_value(b, DType::f64), y.to_value(b, DType::f64)), std::nullopt};
-  const std::optional<Ratio> p = ratio_of(x);
-  const std::optional<Ratio> q = ratio_of(y);
-  if (p && q && is_exact(p) && is_exact(q)) {
-    const Dim left = p->first * q->second;
-    const Dim right = q->first * p->second;
-    if (fn == BinaryFn::add || fn == BinaryFn::sub)
-      result.ratio = {fn == BinaryFn::add ? left + right : left - right, p->second * q->second};
-    if (fn == BinaryFn::mul) result.ratio = {p->first * q->first, p->second * q->second};
-    if (fn == BinaryFn::div && proves(less(0, right))) result.ratio = {left, right};
+Dim truncated(const Ratio& x) { return floor_div(x.first + indicator(less(x.first, 0)) * (x.second - 1), x.second); }
+
+std::optional<Ratio> combine(BinaryFn fn, const Ratio& p, const Ratio& q) {
+  const Dim left = p.first * q.second;
+  const Dim right = q.first * p.second;
+  const Dim common = p.second * q.second;
+  switch (fn) {
+    case BinaryFn::add: return Ratio(left + right, common);
+    case BinaryFn::sub: return Ratio(left - right, common);
+    case BinaryFn::mul: return Ratio(p.first * q.first, common);
+    case BinaryFn::min: return Ratio(min(left, right), common);
+    case BinaryFn::max: return Ratio(max(left, right), common);
+    default: break;
   }
-  return Argument::of(result);
+  if (!proves(less(0, right))) return std::nullopt;
+  if (fn == BinaryFn::div) return Ratio(left, right);
+  return fn == BinaryFn::floor_div ? std::optional(Ratio(floor_div(left, right), 1)) : std::nullopt;
+}
+
+/// Numerator and positive denominator, if a scalar is exactly a ratio of sizes. Rounding that gives a size again.
+std::optional<Ratio> ratio_of(Value x, int depth = 12) {
+  if (const std::optional<Shape> sizes = sizes_of(x); sizes && sizes->size() == 1) return Ratio((*sizes)[0], 1);
+  if (const std::optional<double> number = scalar_of(x)) return ratio_of(*number);
+  const Node& node = x.node();
+  const bool is_wide = (is_float(x.dtype()) || is_integer(x.dtype())) && byte_width(x.dtype()) >= 4;
+  if (depth == 0 || node.inputs.empty() || !is_wide) return std::nullopt;
+  std::optional<Ratio> p = ratio_of(node.inputs[0], depth - 1);
+  if (!p || node.op.as<Reshape>() != nullptr) return p;
+  if (node.op.as<Cast>() != nullptr) return is_integer(x.dtype()) ? Ratio(truncated(*p), 1) : p;
+  if (const auto* unary = node.op.as<Unary>()) {
+    if (unary->fn == UnaryFn::floor) return Ratio(floor_div(p->first, p->second), 1);
+    if (unary->fn == UnaryFn::ceil) return Ratio(ceil_div(p->first, p->second), 1);
+
+    if (unary->fn == UnaryFn::neg) return Ratio(-p->first, p->second);
+  }
+  const auto* binary = node.op.as<Binary>();
+  if (binary == nullptr || !is_exact(p)) return std::nullopt;
+  const std::optional<Ratio> q = ratio_of(node.inputs[1], depth - 1);
+  return is_exact(q) ? combine(binary->fn, *p, *q) : std::nullopt;
+}
+
+std::optional<Ratio> ratio_of(const Argument& x) {
+  if (const auto* symbolic = x.as<SymbolicFloat>()) return ratio_of(symbolic->value);
+  return is_real(x) ? ratio_of(x.number()) : Ratio(x.size(), 1);
+}
+
+/// The Python number that a tensor of one element holds.
+Argument number_in(Builder& b, Value tensor, Range range = {}) {
+  const Value x = b.reshape(tensor, {});
+  if (is_float(x.dtype())) {
+    const std::optional<double> fixed = scalar_of(x);
+    return fixed ? Argument::of(*fixed) : Argument::of(SymbolicFloat{b.cast(x, DType::f64)});
+  }
+  check(!is_complex(x.dtype()), "is not supported for complex numbers");
+  const bool is_bool = x.dtype() == DType::boolean;
+  const std::optional<Ratio> ratio = ratio_of(x);
+  const Dim size = ratio ? truncated(*ratio) : b.to_sizes(b.cast(x, DType::i64), is_bool ? Range{0, 1} : range)[0];
+  return is_bool ? Argument::of(not_equal(size, 0)) : Argument::of(size);
 }
 
 template <BinaryFn kFn>
 Argument arithmetic(Call& c) {
-  if (kFn == BinaryFn::div || is_real(c["a"]) || is_real(c["b"])) return real_arithmetic(c.b, kFn, c["a"], c["b"]);
-  const Value result = c.b.binary(kFn, c.operand("a", DType::i64), c.operand("b", DType::i64));
-  return Argument::of(c.b.to_sizes(result, c.hints().range)[0]);
+  const DType dtype = kFn == BinaryFn::div || is_real(c["a"]) || is_real(c["b"]) ? DType::f64 : DType::i64;
+  return number_in(c.b, c.b.binary(kFn, c.operand("a", dtype), c.operand("b", dtype)), c.hints().range);
 }
 
 Argument power(Call& c) {
@@ -57,41 +99,22 @@ Argument power(Call& c) {
   return Argument::of(Shape::filled(*exponent, c.size("a")).product());
 }
 
-enum class Rounding : uint8_t { down, up, toward_zero };
+Argument to_int(Call& c) { return number_in(c.b, c.operand("a", DType::i64), c.hints().range); }
 
-Dim rounded(Builder& b, const Argument& x, Rounding rounding, Range range) {
-  if (const std::optional<Ratio> ratio = ratio_of(x)) {
-    const auto& [numerator, denominator] = *ratio;
-    const Dim up =
-        rounding == Rounding::toward_zero ? indicator(less(numerator, 0)) : Dim(rounding == Rounding::up ? 1 : 0);
-    return floor_div(numerator + up * (denominator - 1), denominator);
-  }
-  Value value = x.to_value(b, DType::f64);
-  if (rounding != Rounding::toward_zero)
-    value = b.unary(rounding == Rounding::up ? UnaryFn::ceil : UnaryFn::floor, value);
-  return b.to_sizes(b.cast(value, DType::i64), range)[0];
+template <UnaryFn kRounding>
+Argument rounded(Call& c) {
+  if (!is_real(c["a"])) return to_int(c);
+  return number_in(c.b, c.b.cast(c.b.unary(kRounding, c.operand("a", DType::f64)), DType::i64), c.hints().range);
 }
 
-template <Rounding kRounding>
-Argument to_int(Call& c) {
-  return Argument::of(rounded(c.b, c.at(0), kRounding, c.hints().range));
-}
-
-template <Condition (*kRelation)(const Dim&, const Dim&), bool kSwapped = false>
+template <Condition (*kRelation)(const Dim&, const Dim&), BinaryFn kFn, bool kSwapped = false>
 Argument compare(Call& c) {
-  const std::optional<Ratio> p = ratio_of(c[kSwapped ? "b" : "a"]);
-  const std::optional<Ratio> q = ratio_of(c[kSwapped ? "a" : "b"]);
-  if (!p || !q) fail("cannot compare floats that are only known at run time");
-  return Argument::of(kRelation(p->first * q->second, q->first * p->second));
-}
-
-Argument item(Call& c) {
-  const Value x = c.b.reshape(c.self(), {});
-  if (is_float(x.dtype())) return Argument::of(SymbolicFloat{c.b.cast(x, DType::f64), std::nullopt});
-  check(!is_complex(x.dtype()), "is not supported for complex numbers");
-  const Dim size =
-      c.b.to_sizes(c.b.cast(x, DType::i64), x.dtype() == DType::boolean ? Range{0, 1} : c.hints().range)[0];
-  return x.dtype() == DType::boolean ? Argument::of(not_equal(size, 0)) : Argument::of(size);
+  const Argument& x = c[kSwapped ? "b" : "a"];
+  const Argument& y = c[kSwapped ? "a" : "b"];
+  const std::optional<Ratio> p = ratio_of(x);
+  const std::optional<Ratio> q = ratio_of(y);
+  if (p && q) return Argument::of(kRelation(p->first * q->second, q->first * p->second));
+  return number_in(c.b, c.b.binary(kFn, x.to_value(c.b, DType::f64), y.to_value(c.b, DType::f64)));
 }
 
 Argument size_of_axis(Call& c) {
@@ -119,7 +142,7 @@ Argument constrain_range(Call& c) {
 constexpr AtenOp kOps[] = {
     {"sym_size(self, dim)", size_of_axis},
     {"sym_numel(self)", [](Call& c) { return Argument::of(c.self_ref().type().shape.product()); }},
-    {"item|_local_scalar_dense(self)", item},
+    {"item|_local_scalar_dense(self)", [](Call& c) { return number_in(c.b, c.self(), c.hints().range); }},
     {"operator.add(a, b)", arithmetic<BinaryFn::add>},
     {"operator.sub(a, b)", arithmetic<BinaryFn::sub>},
     {"operator.mul(a, b)", arithmetic<BinaryFn::mul>},
@@ -129,31 +152,22 @@ constexpr AtenOp kOps[] = {
     {"operator.pow(a, b)", power},
     {"operator.pos(a)", [](Call& c) { return c["a"]; }},
     {"operator.neg(a)",
-     [](Call& c) {
-       return is_real(c["a"]) ? real_arithmetic(c.b, BinaryFn::mul, c["a"], Argument::of(-1.0))
-                              : Argument::of(-c.size("a"));
-     }},
+     [](Call& c) { return number_in(c.b, c.b.neg(c.operand("a", is_real(c["a"]) ? DType::f64 : DType::i64))); }},
     {"torch.sym_min(a, b)", arithmetic<BinaryFn::min>},
     {"torch.sym_max(a, b)", arithmetic<BinaryFn::max>},
-    {"torch.sym_float(a)",
-     [](Call& c) {
-       return Argument::of(SymbolicFloat{c.operand("a", DType::f64), ratio_of(c["a"])});
-     }},
-    {"torch.sym_sqrt|torch._sym_sqrt(a)",
-     [](Call& c) {
-       return Argument::of(SymbolicFloat{c.b.sqrt(c.operand("a", DType::f64)), std::nullopt});
-     }},
-    {"torch.sym_int(a)", to_int<Rounding::toward_zero>},
-    {"math.trunc(x)", to_int<Rounding::toward_zero>},
-    {"math.floor(x)", to_int<Rounding::down>},
-    {"math.ceil(x)", to_int<Rounding::up>},
+    {"torch.sym_float(a)", [](Call& c) { return number_in(c.b, c.operand("a", DType::f64)); }},
+    {"torch.sym_sqrt|torch._sym_sqrt(a)", [](Call& c) { return number_in(c.b, c.b.sqrt(c.operand("a", DType::f64))); }},
+    {"torch.sym_int|math.trunc(a)", to_int},
+    {"math.floor(a)", rounded<UnaryFn::floor>},
+    {"math.ceil(a)", rounded<UnaryFn::ceil>},
+    {"builtins.round(a)", rounded<UnaryFn::round>},
     {"torch.sym_ite(b, t, f)", choose},
-    {"operator.eq(a, b)", compare<equal>},
-    {"operator.ne(a, b)", compare<not_equal>},
-    {"operator.lt(a, b)", compare<less>},
-    {"operator.le(a, b)", compare<less_equal>},
-    {"operator.gt(a, b)", compare<less, true>},
-    {"operator.ge(a, b)", compare<less_equal, true>},
+    {"operator.eq(a, b)", compare<equal, BinaryFn::equal>},
+    {"operator.ne(a, b)", compare<not_equal, BinaryFn::not_equal>},
+    {"operator.lt(a, b)", compare<less, BinaryFn::less>},
+    {"operator.le(a, b)", compare<less_equal, BinaryFn::less_equal>},
+    {"operator.gt(a, b)", compare<less, BinaryFn::less, true>},
+    {"operator.ge(a, b)", compare<less_equal, BinaryFn::less_equal, true>},
     {"operator.and_(a, b)", [](Call& c) { return Argument::of(both(c["a"].condition(), c["b"].condition())); }},
     {"operator.or_(a, b)", [](Call& c) { return Argument::of(either(c["a"].condition(), c["b"].condition())); }},
     {"torch.sym_not(a)", [](Call& c) { return Argument::of(negation(c["a"].condition())); }},
@@ -175,7 +189,7 @@ Dim floor_of_product(Builder& b, const Dim& size, double factor) {
   if (size.is_constant()) return scaled(size.value());
   const Range range{std::max<int64_t>(scaled(std::max<int64_t>(size.range().lowest, 0)) - 1, 0),
                     scaled(size.range().highest)};
-  return rounded(b, real_arithmetic(b, BinaryFn::mul, Argument::of(size), Argument::of(factor)), Rounding::down, range);
+  return number_in(b, b.cast(b.floor(b.mul(b.scalar(DType::f64, size), factor)), DType::i64), range).size();
 }
 
 Family scalar_ops() { return {"Python numbers", kOps}; }

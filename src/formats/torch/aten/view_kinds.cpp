@@ -53,10 +53,11 @@ TensorRef view_or_copy(Call& call, View view) {
   const TensorRef& self = call.self_ref();
   const std::optional<Strides>& before = self.strides();
   const std::optional<Strides>& after = call.hints().strides;
-  if (before && after && !before->same_addresses(*after)) return TensorRef(view.read(call.b, call.self()));
-  if (!before || !after)
-    self.forbid_writes("the file does not show whether an earlier op shared its memory or copied it");
-  return self.view(call.b, std::move(view));
+  if (call.hints().shares_memory || (before && after && before->same_addresses(*after)))
+    return self.view(call.b, std::move(view));
+  TensorRef copy(view.read(call.b, call.self()));
+  if (!before || !after) copy.may_share_with(self);
+  return copy;
 }
 
 Dim wrap_index(const Dim& index, const Dim& size) { return index + size * indicator(less(index, 0)); }
