@@ -9,7 +9,7 @@
 
 namespace transom {
 
-enum class DType : uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64, c64, c128 };
+enum class DType : uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64, c64, c128, u16, u32, u64 };
 
 /// A dense row-major array. Copies share their elements.
 class Tensor {

@@ -22,10 +22,6 @@ def pack(name: str, value: Any) -> Packed:
         raise Error(f"input {name!r} is not an array: {error}") from None
     if array.dtype.kind not in "biufc":
         raise Error(f"input {name!r} must be an array of numbers, not {type(value).__name__} of {array.dtype}")
-    if array.dtype.kind == "u" and array.dtype.itemsize > 1:
-        if array.max(initial=0) > np.iinfo(np.int64).max:
-            raise Error(f"input {name!r} has a value that does not fit int64")
-        array = array.astype(np.int64)
     native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
     return name, native.dtype.name, list(array.shape), native.reshape(-1).view(np.uint8)
 

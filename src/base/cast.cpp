@@ -35,6 +35,7 @@ To convert(From value) {
   } else if constexpr (kIsShortFloat<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    if (std::is_same_v<To, uint64_t> && value >= From(0x1p63) && value < From(0x1p64)) return static_cast<To>(value);
     // Out of range is undefined in C++; this is what x86 gives.
     const bool fits = value >= From(-0x1p63) && value < From(0x1p63);
     return static_cast<To>(fits ? static_cast<int64_t>(value) : std::numeric_limits<int64_t>::min());
@@ -58,6 +59,9 @@ void visit_element_type(DType dtype, const Visitor& visit) {
     case DType::f64: return visit(double{});
     case DType::c64: return visit(std::complex<float>{});
     case DType::c128: return visit(std::complex<double>{});
+    case DType::u16: return visit(uint16_t{});
+    case DType::u32: return visit(uint32_t{});
+    case DType::u64: return visit(uint64_t{});
   }
 }
 

@@ -20,6 +20,8 @@ constexpr Row kRows[] = {
     {"f16", "float16", DKind::floating, 2},  {"bf16", "bfloat16", DKind::floating, 2},
     {"f32", "float32", DKind::floating, 4},  {"f64", "float64", DKind::floating, 8},
     {"c64", "complex64", DKind::complex, 8}, {"c128", "complex128", DKind::complex, 16},
+    {"u16", "uint16", DKind::integer, 2},    {"u32", "uint32", DKind::integer, 4},
+    {"u64", "uint64", DKind::integer, 8},
 };
 
 const Row& row(DType dtype) { return kRows[static_cast<size_t>(dtype)]; }
@@ -40,9 +42,9 @@ DType complex_dtype(DType dtype) { return real_dtype(dtype) == DType::f64 ? DTyp
 
 IntegerLimits integer_limits(DType dtype) {
   if (dtype == DType::boolean) return {0, 1};
-  if (dtype == DType::u8) return {0, 255};
   const int64_t highest = std::numeric_limits<int64_t>::max() >> (64 - 8 * byte_width(dtype));
-  return {-highest - 1, highest};
+  if (!is_unsigned(dtype)) return {-highest - 1, highest};
+  return {0, dtype == DType::u64 ? highest : 2 * highest + 1};
 }
 
 std::optional<DType> parse_dtype(std::string_view name) {

@@ -17,6 +17,7 @@ DKind kind_of(DType dtype);
 size_t byte_width(DType dtype);
 
 inline bool is_integer(DType dtype) { return kind_of(dtype) == DKind::integer; }
+inline bool is_unsigned(DType dtype) { return dtype == DType::u8 || dtype >= DType::u16; }
 inline bool is_float(DType dtype) { return kind_of(dtype) == DKind::floating; }
 inline bool is_complex(DType dtype) { return kind_of(dtype) == DKind::complex; }
 /// Floating or complex.
@@ -26,7 +27,7 @@ inline bool is_inexact(DType dtype) { return kind_of(dtype) >= DKind::floating; 
 DType real_dtype(DType dtype);
 DType complex_dtype(DType dtype);
 
-/// The least and greatest value of an integer type.
+/// The least and greatest value of an integer type. Arithmetic is done in int64, so that also bounds uint64.
 struct IntegerLimits {
   int64_t lowest;
   int64_t highest;

@@ -15,9 +15,9 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 
 constexpr std::pair<std::string_view, DType> kCodes[] = {
-    {"b1", DType::boolean}, {"u1", DType::u8},  {"i1", DType::i8},    {"i2", DType::i16},
-    {"i4", DType::i32},     {"i8", DType::i64}, {"f2", DType::f16},   {"f4", DType::f32},
-    {"f8", DType::f64},     {"c8", DType::c64}, {"c16", DType::c128},
+    {"b1", DType::boolean}, {"u1", DType::u8},  {"i1", DType::i8},  {"i2", DType::i16}, {"i4", DType::i32},
+    {"i8", DType::i64},     {"f2", DType::f16}, {"f4", DType::f32}, {"f8", DType::f64}, {"c8", DType::c64},
+    {"c16", DType::c128},   {"u2", DType::u16}, {"u4", DType::u32}, {"u8", DType::u64},
 };
 
 struct Header {

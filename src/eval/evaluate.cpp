@@ -23,7 +23,12 @@ struct Call {
   Bindings& sizes;
 
   /// An operand in a type that the arithmetic kernels take.
-  Tensor wide(size_t index) const { return cast(in[index], k::compute_dtype(in[index].dtype())); }
+  Tensor wide(size_t index) const {
+    Tensor x = cast(in[index], k::compute_dtype(in[index].dtype()));
+    check(in[index].dtype() != DType::u64 || std::ranges::all_of(to_ints(x), [](int64_t i) { return i >= 0; }),
+          "there is no arithmetic on uint64 values of 2^63 or more");
+    return x;
+  }
 
   /// Allocates the result, and has a kernel fill it.
   template <class Fill>

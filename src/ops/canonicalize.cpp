@@ -169,7 +169,7 @@ Value fold_sizes(Builder& b, const Node& node) {
 bool casts_losslessly(DType from, DType to) {
   if (from == to || from == DType::boolean) return true;
   if (kind_of(to) < kind_of(from)) return false;
-  if (is_integer(to)) return to != DType::u8 && byte_width(to) > byte_width(from);
+  if (is_integer(to)) return (is_unsigned(from) || !is_unsigned(to)) && byte_width(to) > byte_width(from);
   const size_t wide = byte_width(real_dtype(to));
   const size_t narrow = byte_width(real_dtype(from));
   return wide > narrow || (is_complex(to) && is_float(from) && wide == narrow);

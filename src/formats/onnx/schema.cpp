@@ -8,7 +8,7 @@ namespace transom::onnx {
 namespace {
 
 // In the order of DType.
-constexpr int64_t kDTypeCodes[] = {9, 2, 3, 5, 6, 7, 10, 16, 1, 11, 14, 15};
+constexpr int64_t kDTypeCodes[] = {9, 2, 3, 5, 6, 7, 10, 16, 1, 11, 14, 15, 4, 12, 13};
 
 constexpr UnaryName kUnaryNames[] = {
     {UnaryFn::neg, "Neg", true},

@@ -399,6 +399,7 @@ Support supports_op(const Node& node, int opset) {
   const DType dtype = data_dtype(node);
   if (!takes_any_type && dtype == DType::bf16) return Support::via(DType::f32);
   if (!takes_any_type && is_integer(dtype) && byte_width(dtype) < 4) return Support::via(DType::i32);
+  if (!takes_any_type && is_unsigned(dtype)) return Support::via(DType::i64);
   return table().supports(node, opset);
 }
 
