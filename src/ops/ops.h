@@ -9,7 +9,9 @@
 #include "ops/layout.h"
 #include "ops/normalize.h"
 #include "ops/products.h"
+#include "ops/recurrent.h"
 #include "ops/reduce.h"
+#include "ops/sampling.h"
 #include "ops/sources.h"
 #include "ops/windows.h"
 

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "ops/builder.h"
-#include "ops/resize.h"
 #include "ops/type_rule.h"
 
 namespace transom {
@@ -168,16 +167,12 @@ Types Upsample::types(TypeRule& rule) const {
 
 std::optional<Values> Upsample::decompose(Builder& b, const Values& in) const {
   Value x = in[0];
+  if (linear) return Values{b.build(ResizeLinear{{x.dim(2) * factors[0], x.dim(3) * factors[1]}, align_corners}, in)};
   for (const int64_t axis : {2, 3}) {
     const int64_t factor = factors[axis - 2];
-    const Dim size = x.dim(axis) * factor;
-    if (linear) {
-      x = resize_axis(b, x, axis, {.filter = ResizeFilter::linear, .size = size, .align_corners = align_corners});
-    } else {
-      x = b.gather(x, b.floor_div(b.iota(size), factor), axis);
-    }
+    x = b.gather(x, b.floor_div(b.iota(x.dim(axis) * factor), factor), axis);
   }
-  return Values{x};
+return Values{x};
 }
 
 }  // namespace transom

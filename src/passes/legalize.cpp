@@ -30,7 +30,7 @@ Values compute_in(Builder& b, const Node& node, DType dtype) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (is_data_operand(node.op, i)) inputs[i] = b.cast(inputs[i], dtype);
   }
-  return {b.cast(b.build(node.op, inputs), node.types[0].dtype)};
+  return cast_results(b, b.build_node(node.op, inputs), node);
 }
 
 /// min(x, huge) and max(x, -huge) are x for any integer that the target has, so the constant need not fit.

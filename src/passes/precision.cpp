@@ -54,7 +54,7 @@ Values compute_floats_in(Builder& b, const Node& node, Values inputs, DType dtyp
   for (Value& input : inputs) {
     if (is_float(input.dtype())) input = b.cast(input, dtype);
   }
-  return {b.cast(b.build(node.op, inputs), node.types[0].dtype)};
+  return cast_results(b, b.build_node(node.op, inputs), node);
 }
 
 /// A mask becomes the largest float16 and not infinity, or a fully masked softmax row would be NaN.

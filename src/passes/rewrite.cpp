@@ -74,6 +74,11 @@ Values inline_graph(Builder& b, const Graph& graph, const Values& inputs, const 
   return Copier(b, graph, rewrite, into_regions).copy(graph.body(), inputs, true);
 }
 
+Values cast_results(Builder& b, Values results, const Node& node) {
+  for (size_t i = 0; i < results.size(); ++i) results[i] = b.cast(results[i], node.types[i].dtype);
+  return results;
+}
+
 Graph rebuild(const Graph& graph, Builder::Interceptor interceptor, const NodeRewrite& rewrite, bool into_regions) {
   Builder b;
   b.intercept(std::move(interceptor));

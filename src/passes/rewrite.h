@@ -21,4 +21,7 @@ Values inline_graph(Builder& b, const Graph& graph, const Values& inputs, const 
 Graph rebuild(const Graph& graph, Builder::Interceptor interceptor, const NodeRewrite& rewrite = {},
               bool into_regions = true);
 
+/// `results` in the dtypes that `node` gives.
+Values cast_results(Builder& b, Values results, const Node& node);
+
 }  // namespace transom

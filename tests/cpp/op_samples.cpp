@@ -70,6 +70,10 @@ constexpr Row kRows[] = {
      "1])"},
     {kImage, "y: f32[n, 2, 2*m, 15] = upsample(x, factors=[2, 3])"},
     {kImage, "y = upsample(x, factors=[3, 2], linear=true, align_corners=true)"},
+    {kImage, "y: f32[n, 2, n + 2, 3] = resize_linear(x, sizes=[n + 2, 3])"},
+    {kImage, "y = resize_linear(x, sizes=[4, 7], align_corners=true)"},
+    {"x: f32[n, 2, m, 5], g: f32[n, 3, 4, 2]", "y: f32[n, 2, 3, 4] = grid_sample(x, g, filter=linear, outside=zeros)"},
+    {"x: f32[n, 2, m, 5], g: f32[n, 3, 4, 2]", "y = grid_sample(x, g, filter=cubic, outside=symmetric)"},
     {kImage,
      "p = constant(value=f32[2]{0.5, 2}); q = constant(value=f32[2]{-1, 3}); y = batch_norm(x, q, p, p, q, "
      "epsilon=0.25)"},
@@ -99,6 +103,22 @@ OpSample sample(std::string_view parameters, std::string_view body) {
   return {fmt::format("sizes n: 1..9, m: 1..9, u: 0..27 ({}) {{ {}; return y }}", parameters, body)};
 }
 
+/// A layer of width 1 with constant weights, which is what Core ML's own ops take.
+OpSample recurrent_sample(std::string_view cell, int gates) {
+  const auto numbers = [&](std::string_view all) {
+    std::vector<std::string_view> first = split(all, " ");
+    first.resize(gates);
+    return join(first);
+  };
+  const bool two = cell == "lstm";
+  return sample("x: f32[n, m, 1], h: f32[m, 1], c: f32[m, 1]",
+                fmt::format("w = constant(value=f32[{0}, 1]{{{1}}}); r = constant(value=f32[{0}, 1]{{{2}}});"
+                            "p = constant(value=f32[{0}]{{{2}}}); q = constant(value=f32[{0}]{{{1}}});"
+                            "a, b{3} = recurrent_{4}(x, w, r, p, q, h{5}); e = add(b, {6}); y: f32[n, m, 1] = sub(a, e)",
+                            gates, numbers("0.5 -1 2 0.75"), numbers("-0.25 0.5 1 -2"), two ? ", d" : "", cell,
+                            two ? ", c" : "", two ? "d" : "c"));
+}
+
 }  // namespace
 
 const std::vector<OpSample>& op_samples() {
@@ -111,6 +131,8 @@ const std::vector<OpSample>& op_samples() {
     for (const auto name : split("sum mean prod max min", " ")) {
       all.push_back(sample(kImage, fmt::format("y: f32[1, 2, m, 1] = reduce_{}(x, axes=[0, 3])", name)));
     }
+    for (const auto& [cell, gates] : {std::pair("tanh", 1), {"relu", 1}, {"gru", 3}, {"lstm", 4}})
+      all.push_back(recurrent_sample(cell, gates));
     return all;
   }();
   return samples;

@@ -1,4 +1,8 @@
+#include <limits>
+
+#include "compose/losses.h"
 #include "formats/torch/aten/nn/families.h"
+#include "formats/torch/aten/nn/layers.h"
 
 namespace transom::torch {
 namespace {
@@ -31,11 +35,12 @@ Argument softplus(Call& c) {
   return c.b.select(c.b.greater(scaled, c.number("threshold")), c.self(), smooth);
 }
 
+Value sloped(Builder& b, Value x, Value slope) { return b.select(b.less(x, 0), b.mul(x, slope), x); }
+
 Argument prelu(Call& c) {
   const Value x = c.self();
   const Value weight = c.tensor("weight");
-  const Value slope = x.rank() < 2 ? c.b.reshape(weight, {}) : c.b.along_axis(weight, 1, x.rank());
-  return c.b.select(c.b.less(x, 0), c.b.mul(x, slope), x);
+  return sloped(c.b, x, x.rank() < 2 ? c.b.reshape(weight, Shape()) : c.b.along_axis(weight, 1, x.rank()));
 }
 
 Argument glu(Call& c) {
@@ -57,21 +62,32 @@ Argument softmax(Call& c) {
   const int64_t axis = c.axis("dim", x.rank());
   if (kFlavour == Flavour::plain) return b.reshape(b.build(Softmax{axis}, {x}), shape);
 
-  const Value peak = b.reduce(ReduceFn::max, x, {axis});
-  if (kFlavour == Flavour::zero_if_masked) {
-    return b.reshape(b.select(b.equal(peak, -std::numeric_limits<double>::infinity()), 0, b.build(Softmax{axis}, {x})),
-                     shape);
-  }
-  // log(softmax(x)) would give -inf for small probabilities.
-  const Value shifted = b.sub(x, peak);
-  return b.reshape(b.sub(shifted, b.log(b.reduce(ReduceFn::sum, b.exp(shifted), {axis}))), shape);
+  if (kFlavour == Flavour::log) return b.reshape(compose::log_softmax(b, x, axis), shape);
+  const Value masked = b.equal(b.reduce(ReduceFn::max, x, {axis}), -std::numeric_limits<double>::infinity());
+  return b.reshape(b.select(masked, 0, b.build(Softmax{axis}, {x})), shape);
 }
 
 Argument dropout(Call& c) {
-  const bool drops = c.number("p") != 0;
-  check(!c.flag("train") || !drops, "dropout is random in training mode; call model.eval() before exporting");
+  expect_no_dropout(c.number("p"), c.flag("train"));
   return c.self_ref();
 }
+
+Argument dropout_and_mask(Call& c) {
+  expect_no_dropout(c.number("p"), !c.has("train") || c.flag("train"));
+  return Values{c.self(), c.b.full(DType::boolean, c.self().shape(), 1)};
+}
+
+/// In inference the random slope is replaced by its mean.
+Value randomized_relu(Call& c) {
+  check(!c.flag("training"), "the slope is random in training mode; call model.eval() before exporting");
+  return activation(c, ActivationFn::leaky_relu, (c.number("lower") + c.number("upper")) / 2);
+}
+
+Value log_sigmoid(Call& c) { return c.b.neg(c.b.unary(UnaryFn::softplus, c.b.neg(c.self()))); }
+
+Argument hard_shrink(Call& c) { return c.b.select(c.b.less_equal(c.b.abs(c.self()), c.number("lambd")), 0, c.self()); }
+
+Argument soft_shrink(Call& c) { return c.b.sub(c.self(), clamped(c, -c.number("lambd"), c.number("lambd"))); }
 
 constexpr AtenOp kOps[] = {
     {"relu(self)",
@@ -82,6 +98,15 @@ constexpr AtenOp kOps[] = {
     {"leaky_relu(self, negative_slope=0.01)",
      [](Call& c) -> Argument { return activation(c, ActivationFn::leaky_relu, c.number("negative_slope")); }},
     {"prelu(self, weight)", prelu},
+    {"_prelu_kernel(self, weight)", [](Call& c) -> Argument { return sloped(c.b, c.self(), c.tensor("weight")); }},
+    {"rrelu(self, lower=0.125, upper=0.3333333333333333, training=False, ~generator=None)",
+     [](Call& c) -> Argument { return randomized_relu(c); }},
+    {"rrelu_with_noise(self, ~noise, lower=0.125, upper=0.3333333333333333, training=False, ~generator=None)",
+     [](Call& c) -> Argument { return randomized_relu(c); }},
+    {"rrelu_with_noise_functional(self, noise, lower=0.125, upper=0.3333333333333333, training=False, ~generator=None)",
+     [](Call& c) -> Argument { return Values{randomized_relu(c), c.tensor("noise")}; }},
+    {"hardshrink(self, lambd=0.5)", hard_shrink},
+    {"softshrink(self, lambd=0.5)", soft_shrink},
     {"elu(self, alpha=1, scale=1, input_scale=1)",
      [](Call& c) -> Argument {
        return elu(c.b, c.self(), c.number("alpha"), c.number("scale"), c.number("input_scale"));
@@ -98,7 +123,9 @@ constexpr AtenOp kOps[] = {
      [](Call& c) -> Argument {
        return c.b.mul(c.self(), c.b.unary(UnaryFn::tanh, c.b.unary(UnaryFn::softplus, c.self())));
      }},
-    {"log_sigmoid(self)", [](Call& c) -> Argument { return c.b.neg(c.b.unary(UnaryFn::softplus, c.b.neg(c.self()))); }},
+    {"log_sigmoid(self)", [](Call& c) -> Argument { return log_sigmoid(c); }},
+    {"log_sigmoid_forward(self)",
+     [](Call& c) -> Argument { return Values{log_sigmoid(c), saved_for_backward(c.b, c.self().dtype())}; }},
     {"threshold(self, threshold, value)",
      [](Call& c) -> Argument {
        return c.b.select(c.b.less_equal(c.self(), c.number("threshold")), c.number("value"), c.self());
@@ -110,6 +137,7 @@ constexpr AtenOp kOps[] = {
     {"log_softmax|special_log_softmax(self, dim, dtype=None)", softmax<Flavour::log>},
     {"_log_softmax(self, dim, half_to_float)", softmax<Flavour::log>},
     {"dropout|feature_dropout|alpha_dropout|feature_alpha_dropout(input, p, train)", dropout},
+    {"native_dropout(input, p, train)", dropout_and_mask},
 };
 
 }  // namespace

@@ -6,8 +6,15 @@
 namespace transom::torch {
 
 Family activation_ops();
+Family attention_ops();
+Family convolution_ops();
+Family distance_ops();
 Family fourier_ops();
+Family loss_ops();
 Family norm_ops();
-Family window_ops();
+Family pooling_ops();
+Family recurrent_ops();
+Family resampling_ops();
+Family vision_ops();
 
 }  // namespace transom::torch

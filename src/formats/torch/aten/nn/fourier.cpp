@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "formats/torch/aten/nn/families.h"
+#include "compose/windows.h"
 
 namespace transom::torch {
 namespace {
@@ -82,6 +83,74 @@ Argument frequencies(Call& c) {
   return b.mul(b.cast(cycles, dtype), b.cast(b.div(1, b.mul(c.operand("d", DType::f64), n)), dtype));
 }
 
+/// What both short-time transforms are given.
+struct Framing {
+  Framing(Call& c, DType dtype) : length(c.size("n_fft")) {
+    hop = c.optional_size("hop_length").value_or(floor_div(length, 4));
+    const Dim width = c.optional_size("win_length").value_or(length);
+    c.b.require(less_equal(width, length), "the window is no longer than a frame");
+    margin = floor_div(length - width, 2);
+    rest = length - width - margin;
+    const Value given = c.has("window") ? c.b.reshape(c.tensor("window"), {width}) : c.b.full(dtype, {width}, 1);
+    window = c.b.pad_axis(given, 0, margin, rest);
+  }
+
+  Dim length;
+  Dim hop;
+  /// The zeros that bring the window to the length of a frame, before and after it.
+  Dim margin;
+  Dim rest;
+  Value window;
+};
+
+Value centred(Call& c, Value x, const Dim& amount) {
+  const auto modes = enum_names<PadMode>();
+  const auto mode = std::ranges::find(modes, c.text("pad_mode"));
+  check(mode != modes.end(), "there is no padding \"{}\"", c.text("pad_mode"));
+  const Shape amounts = Shape::filled(x.rank(), 0).with(x.rank() - 1, amount);
+  return c.b.pad(x, static_cast<PadMode>(mode - modes.begin()), amounts, amounts);
+}
+
+Argument short_time(Call& c) {
+  Builder& b = c.b;
+  Value x = c.self();
+  check(x.rank() == 1 || x.rank() == 2, "needs a signal or a batch of them, got {}", x.type());
+  const Framing framing(c, real_dtype(x.dtype()));
+  if (c.has("center") && c.flag("center")) {
+    x = centred(c, x, floor_div(framing.length, 2));
+  } else if (c.has("align_to_window") && c.flag("align_to_window")) {
+    x = b.pad_axis(x, x.rank() - 1, framing.margin, framing.rest);
+  }
+  const bool given_complex = is_complex(x.dtype()) || is_complex(framing.window.dtype());
+  const bool onesided = c.has("onesided") ? c.flag("onesided") : !given_complex;
+  const FftDivisor divisor = c.flag("normalized") ? FftDivisor::root_of_length : FftDivisor::one;
+  const Value spectrum = b.swap_axes(compose::stft(b, x, framing.window, framing.hop, onesided, divisor), -2, -1);
+  if (c.has("return_complex") ? c.flag("return_complex") : given_complex) return spectrum;
+  return b.stack({b.real(spectrum), b.imag(spectrum)}, spectrum.rank());
+}
+
+Argument inverse_short_time(Call& c) {
+  Builder& b = c.b;
+  const Value spectrum = c.self();
+  check(spectrum.rank() == 2 || spectrum.rank() == 3, "needs [batch, bins, frames], got {}", spectrum.type());
+  const int64_t axis = spectrum.rank() - 2;
+  const Framing framing(c, real_dtype(spectrum.dtype()));
+  const Dim& length = framing.length;
+  const FftDivisor divisor = c.flag("normalized") ? FftDivisor::root_of_length : FftDivisor::length;
+  const Fft inverse{c.flag("return_complex") ? FftKind::complex : FftKind::to_real, axis, length, true, divisor};
+  const Value frames = b.build(inverse, {spectrum});
+  const Value window = b.unsqueeze(framing.window, 1);
+
+  const Dim covered = length + framing.hop * (frames.dim(-1) - 1);
+  const Dim skipped = c.flag("center") ? floor_div(length, 2) : 0;
+  const Dim size = c.optional_size("length").value_or(covered - 2 * skipped);
+  const Value sum = compose::overlap_add(b, b.mul(frames, b.cast(window, frames.dtype())), axis, skipped, size, framing.hop);
+  const Value squares = b.expand(b.mul(window, window), {length, frames.dim(-1)});
+  const Value envelope = compose::overlap_add(b, squares, 0, skipped, size, framing.hop);
+  // A length beyond the last frame is filled with zeros.
+  return b.div(sum, b.cast(b.select(b.less(b.iota(size), covered - skipped), envelope, 1), sum.dtype()));
+}
+
 #define ONE_AXIS "(self, n=None, dim=-1, norm=None)"
 #define TWO_AXES "(self, s=None, dim=[-2, -1], norm=None)"
 #define ANY_AXES "(self, s=None, dim=None, norm=None)"
@@ -118,6 +187,16 @@ constexpr AtenOp kOps[] = {
     {"fft_ifftshift(self, dim=None)", shift<true>},
     {"fft_fftfreq(n, d=1, dtype=None)", frequencies<false>},
     {"fft_rfftfreq(n, d=1, dtype=None)", frequencies<true>},
+    {"stft(self, n_fft, hop_length=None, win_length=None, window=None, normalized=False, onesided:bool=None, "
+     "return_complex=None, align_to_window=None)",
+     short_time},
+    {"stft(self, n_fft, hop_length=None, win_length=None, window=None, center=True, ~pad_mode='reflect', "
+     "normalized=False, onesided=None, return_complex=None, align_to_window=None)",
+     short_time},
+    // Whether the spectrum is one-sided shows in its size, and a real signal is made from the first half either way.
+    {"istft(self, n_fft, hop_length=None, win_length=None, window=None, center=True, normalized=False, "
+     "~onesided=None, length=None, return_complex=False)",
+     inverse_short_time},
 };
 
 }  // namespace

@@ -1,12 +1,10 @@
 #include <limits>
 
 #include "formats/torch/aten/nn/families.h"
+#include "formats/torch/aten/nn/layers.h"
 
 namespace transom::torch {
 namespace {
-
-/// Half-precision data is normalized in float32, as PyTorch does.
-Value widened(Builder& b, Value x) { return b.cast(x, promote_types(x.dtype(), DType::f32)); }
 
 /// The weight or the bias, or the number that does nothing in its place.
 Value parameter(Call& c, std::string_view name, DType dtype, const Shape& shape) {
@@ -41,7 +39,7 @@ void store_statistics(Call& c, const Values& updated) {
   c["running_var"].tensor().write(c.b, updated[1]);
 }
 
-enum class Returns : uint8_t { result, saved_statistics, updated_statistics };
+enum class Returns : uint8_t { result, saved_statistics, statistics_and_workspace, updated_statistics };
 
 template <Returns kReturns>
 Argument batch_norm(Call& c) {
@@ -66,12 +64,13 @@ Argument batch_norm(Call& c) {
       store_statistics(c, updated);
     }
   } else {
-    const Value none = b.full(dtype, {0}, 0);
+    const Value none = saved_for_backward(b, dtype);
     results = {with_running_statistics(c, c.tensor("running_mean").dtype() == dtype ? c.self() : x), none, none};
     if (kReturns == Returns::updated_statistics)
       results.insert(results.end(), {c.tensor("running_mean"), c.tensor("running_var")});
   }
   results[0] = b.cast(results[0], dtype);
+  if (kReturns == Returns::statistics_and_workspace) results.push_back(saved_for_backward(b, DType::u8));
   return kReturns == Returns::result ? Argument(results[0]) : Argument(results);
 }
 
@@ -124,23 +123,39 @@ Argument group_norm(Call& c) {
   return Values{result, c.b.squeeze(all[1], {2}), c.b.squeeze(all[2], {2})};
 }
 
-Argument rms_norm(Call& c) {
+/// The result, and the reciprocal of the root mean square.
+Values rms_norm(Call& c) {
   Builder& b = c.b;
   const Value x = widened(b, c.self());
   const double usual =
       x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
   const Value power = b.reduce(ReduceFn::mean, b.mul(x, x), axis_range(first_normalized_axis(c), x.rank()));
-  const Value unit = b.mul(x, b.unary(UnaryFn::rsqrt, b.add(power, c.has("eps") ? c.number("eps") : usual)));
-  return b.cast(c.has("weight") ? b.mul(unit, c.operand("weight", x.dtype())) : unit, c.self().dtype());
+  const Value gain = b.unary(UnaryFn::rsqrt, b.add(power, c.has("eps") ? c.number("eps") : usual));
+  const Value unit = b.mul(x, gain);
+  return {b.cast(c.has("weight") ? b.mul(unit, c.operand("weight", x.dtype())) : unit, c.self().dtype()), gain};
 }
+
+/// The norm of each slice along `dim`, or for -1 that of the whole tensor.
+Value norm_except_axis(Call& c, double p) {
+  const Value v = c.self();
+  Ints axes = axis_range(0, v.rank());
+  if (c.integer("dim") == -1) return c.b.reshape(p_norm(c.b, v, p, axes), {});
+  std::erase(axes, c.axis("dim", v.rank()));
+  return p_norm(c.b, v, p, axes);
+}
+
+Value weight_norm(Call& c) { return c.b.mul(c.self(), c.b.div(c.tensor("g"), norm_except_axis(c, 2))); }
 
 // The momentum is marked as having no effect because it only reaches the running statistics, and only in training.
 constexpr AtenOp kOps[] = {
     {"batch_norm(input, weight, bias, running_mean, running_var, training, ~momentum, eps, ~cudnn_enabled)",
      batch_norm<Returns::result>},
-    {"native_batch_norm|_native_batch_norm_legit(input, weight, bias, running_mean=None, running_var=None, "
-     "training=False, ~momentum=0, eps=0)",
+    {"native_batch_norm|_native_batch_norm_legit(input, weight, bias, running_mean, running_var, training, ~momentum, "
+     "eps)",
      batch_norm<Returns::saved_statistics>},
+    {"_native_batch_norm_legit(input, weight, bias, training, ~momentum, eps)", batch_norm<Returns::saved_statistics>},
+    {"_batch_norm_no_update(input, weight, bias, running_mean, running_var, ~momentum, eps)",
+     batch_norm<Returns::statistics_and_workspace>},
     {"_native_batch_norm_legit_no_training(input, weight, bias, running_mean, running_var, ~momentum, eps)",
      batch_norm<Returns::saved_statistics>},
     {"_native_batch_norm_legit_functional(input, weight, bias, running_mean, running_var, training, ~momentum, eps)",
@@ -151,7 +166,12 @@ constexpr AtenOp kOps[] = {
     {"native_layer_norm(input, normalized_shape, weight, bias, eps)", layer_norm<true>},
     {"group_norm(input, num_groups, weight=None, bias=None, eps=1e-5, ~cudnn_enabled=True)", group_norm<false>},
     {"native_group_norm(input, weight, bias, ~N, ~C, ~HxW, group, eps)", group_norm<true>},
-    {"rms_norm(input, normalized_shape, weight=None, eps=None)", rms_norm},
+    {"rms_norm(input, normalized_shape, weight=None, eps=None)", [](Call& c) -> Argument { return rms_norm(c)[0]; }},
+    {"_fused_rms_norm(input, normalized_shape, weight, eps)", [](Call& c) -> Argument { return rms_norm(c); }},
+    {"_weight_norm(v, g, dim=0)", [](Call& c) -> Argument { return weight_norm(c); }},
+    {"_weight_norm_interface(v, g, dim=0)",
+     [](Call& c) -> Argument { return Values{weight_norm(c), widened(c.b, norm_except_axis(c, 2))}; }},
+    {"norm_except_dim(v, pow=2, dim=0)", [](Call& c) -> Argument { return norm_except_axis(c, c.number("pow")); }},
 };
 
 }  // namespace

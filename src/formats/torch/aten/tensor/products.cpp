@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <limits>
+
 
 #include "compose/einsum.h"
 #include "formats/torch/aten/tensor/families.h"
@@ -7,7 +7,7 @@
 namespace transom::torch {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 
 Value operand_at(Call& c, size_t position) { return c.at(position).tensor().read(c.b); }
 
@@ -69,37 +69,6 @@ Argument vecdot(Call& c) {
   return c.b.squeeze(c.b.reduce(ReduceFn::sum, products, axis), axis);
 }
 
-Value with_heads_of(Builder& b, Value x, Value query) {
-  const int64_t axis = wrap_axis(-3, x.rank());
-  const Shape grouped = x.shape().spliced(axis + 1, 0, {floor_div(query.dim(-3), x.dim(axis))});
-  return b.reshape(b.expand(b.unsqueeze(x, axis + 1), grouped), x.shape().with(axis, query.dim(-3)));
-}
-
-Argument attention(Call& c) {
-  Builder& b = c.b;
-  check(c.number("dropout_p") == 0, "dropout is random; call model.eval() before exporting");
-  const Value query = c.tensor("query");
-  const bool grouped = c.flag("enable_gqa");
-  const Value key = grouped ? with_heads_of(b, c.tensor("key"), query) : c.tensor("key");
-  const Value value = grouped ? with_heads_of(b, c.tensor("value"), query) : c.tensor("value");
-  const DType dtype = query.dtype();
-  const Value scale =
-      c.has("scale") ? c.operand("scale", dtype) : b.cast(b.div(1, b.sqrt(b.scalar(DType::f64, query.dim(-1)))), dtype);
-  Value scores = b.matmul(b.mul(query, scale), b.swap_axes(key, -2, -1));
-  if (c.flag("is_causal")) {
-    scores = b.select(b.less_equal(b.iota(key.dim(-2)), b.unsqueeze(b.iota(query.dim(-2)), 1)), scores, -kInfinity);
-  }
-  const Softmax over_keys{scores.rank() - 1};
-  if (!c.has("attn_mask")) return b.matmul(b.build(over_keys, {scores}), value);
-
-  // A query that may see no key gets zeros, where a plain softmax would give NaN.
-  Value mask = c.tensor("attn_mask");
-  mask = mask.dtype() == DType::boolean ? b.select(mask, b.scalar(dtype, 0), -kInfinity) : b.cast(mask, dtype);
-  mask = b.reshape(mask, mask.shape().padded_to(1));
-  const Value blind = b.equal(b.reduce(ReduceFn::max, mask, {mask.rank() - 1}), -kInfinity);
-  return b.select(blind, 0, b.matmul(b.build(over_keys, {b.add(scores, b.select(blind, 0, mask))}), value));
-}
-
 constexpr AtenOp kOps[] = {
     {"matmul|linalg_matmul(self, other)", matmul},
     {"mm|bmm(self, mat2)", matmul},
@@ -120,10 +89,7 @@ constexpr AtenOp kOps[] = {
      [](Call& c) -> Argument {
        return contracted(c.b, c.self(), c.integers("dims_self"), c.tensor("other"), c.integers("dims_other"));
      }},
-    {"scaled_dot_product_attention(query, key, value, attn_mask=None, dropout_p=0, is_causal=False, scale=None, "
-     "enable_gqa=False)",
-     attention},
-};
+    };
 
 }  // namespace
 

@@ -1,0 +1,65 @@
+#include "compose/attention.h"
+
+#include <limits>
+
+namespace transom::compose {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+/// What is added to the scores, or an absent value.
+Value bias_of(Builder& b, Value scores, const Attention& how) {
+  const Value zero = b.scalar(scores.dtype(), 0);
+  Value bias = how.mask;
+  if (bias) {
+    bias = bias.dtype() == DType::boolean ? b.select(bias, zero, kHidden) : b.cast(bias, scores.dtype());
+    bias = b.reshape(bias, bias.shape().padded_to(1));
+  }
+  if (!how.causal_offset) return bias;
+  const Value last_seen = b.unsqueeze(b.add(b.iota(scores.dim(-2)), *how.causal_offset), 1);
+  return b.select(b.less_equal(b.iota(scores.dim(-1)), last_seen), bias ? bias : zero, kHidden);
+}
+
+}  // namespace
+
+Attended attend(Builder& b, Value query, Value key, Value value, const Attention& how) {
+  check(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2, "attention needs positions and a width, got {}",
+        query.type());
+  const Value scale = how.scale ? how.scale : b.div(1, b.sqrt(b.scalar(DType::f64, query.dim(-1))));
+  Attended out;
+  out.products = b.matmul(b.mul(query, b.cast(scale, query.dtype())), b.swap_axes(key, -2, -1));
+  out.capped = out.products;
+  if (how.softcap != 0) out.capped = b.mul(b.unary(UnaryFn::tanh, b.div(out.products, how.softcap)), how.softcap);
+  const Value bias = bias_of(b, out.capped, how);
+  out.masked = bias ? b.add(out.capped, bias) : out.capped;
+  const Softmax over_keys{out.masked.rank() - 1};
+  if (!how.spares_blind || (!how.mask && b.proves(less_equal(0, how.causal_offset.value_or(0))))) {
+    out.weights = b.build(over_keys, {out.masked});
+    out.result = b.matmul(out.weights, value);
+    return out;
+  }
+  // The mask and the result are smaller than the scores, so blind queries are dealt with there.
+  const Value blind = b.equal(b.reduce(ReduceFn::max, bias, {bias.rank() - 1}), kHidden);
+  const Value weights = b.build(over_keys, {b.add(out.capped, b.select(blind, 0, bias))});
+  out.weights = b.select(blind, 0, weights);
+  out.result = b.select(blind, 0, b.matmul(weights, value));
+  return out;
+}
+
+Value repeat_heads(Builder& b, Value x, const Dim& heads) {
+  const int64_t axis = wrap_axis(-3, x.rank());
+  const Shape grouped = x.shape().spliced(axis + 1, 0, {floor_div(heads, x.dim(axis))});
+  return b.reshape(b.expand(b.unsqueeze(x, axis + 1), grouped), x.shape().with(axis, heads));
+}
+
+Value split_heads(Builder& b, Value x, const Dim& heads) {
+  check(x.rank() == 3, "cannot split {} into heads", x.type());
+  return b.swap_axes(b.reshape(x, {x.dim(0), x.dim(1), heads, floor_div(x.dim(2), heads)}), 1, 2);
+}
+
+Value merge_heads(Builder& b, Value x) {
+  check(x.rank() == 4, "cannot merge the heads of {}", x.type());
+  return b.reshape(b.swap_axes(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
+}
+
+}  // namespace transom::compose
