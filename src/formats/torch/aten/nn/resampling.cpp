@@ -13,7 +13,7 @@ using compose::ResizedAxis;
 using compose::ResizeKernel;
 using compose::Resampling;
 
-/// Up to this sum of output sizes, PyTorch has another kernel for nearest sampling in two or three dimensions.
+/// Up to this sum of output sizes, PyTorch has another kernel for nearest sampling in two dimensions.
 constexpr int64_t kSmallOutput = 128;
 
 /// The `.vec` overloads have one list of scales, and the others a parameter for each axis.
@@ -44,11 +44,9 @@ std::vector<ResizedAxis> resized_axes(Call& c, Value x) {
 /// When PyTorch's kernel looks only at the sizes, although it was given a scale.
 Condition ignores_scale(Value x, const std::vector<ResizedAxis>& axes, const ResizedAxis& to, const Resampling& how) {
   const Condition same = equal(to.size, x.dim(to.axis));
-  if (how.kernel == ResizeKernel::linear && !how.antialias) return same;
-  if (how.alignment != Alignment::edges || axes.size() == 1) return equal(0, 1);
-  Dim sum = 0;
-  for (const ResizedAxis& other : axes) sum = sum + other.size;
-  return both(less_equal(sum, kSmallOutput), either(same, equal(to.size, 2 * x.dim(to.axis))));
+  if (how.kernel == ResizeKernel::linear || how.antialias) return same;
+  if (how.alignment != Alignment::edges || axes.size() != 2) return equal(0, 1);
+  return both(less_equal(axes[0].size + axes[1].size, kSmallOutput), either(same, equal(to.size, 2 * x.dim(to.axis))));
 }
 
 /// Sets the step, which PyTorch rounds to a float before it multiplies by it.
