@@ -1,3 +1,4 @@
+#include "api/fallback.h"
 #include "api/model_file.h"
 #include "base/error.h"
 #include "base/output.h"
@@ -13,6 +14,7 @@ namespace fs = std::filesystem;
 struct Model::State {
   fs::path path;
   ModelFile file;
+  std::unique_ptr<OnnxFallback> fallback;
 };
 
 struct Session::State {
@@ -21,7 +23,9 @@ struct Session::State {
 };
 
 Model load(const fs::path& path) {
-  return Model(std::make_shared<const Model::State>(Model::State{fs::absolute(path), open_model(path)}));
+  Model::State state{fs::absolute(path), open_model(path)};
+  if (state.file.format == Format::onnx) state.fallback = std::make_unique<OnnxFallback>(state.path);
+  return Model(std::make_shared<const Model::State>(std::move(state)));
 }
 
 const std::vector<std::string>& Model::input_names() const { return state_->file.program.signature.inputs; }
@@ -63,7 +67,9 @@ NamedTensors Session::run(const NamedTensors& inputs) const {
              program.graph.inputs()[arguments.size()].type());
       arguments.push_back(*tensor);
     }
-    for (Tensor& result : state_->executor.run(arguments))
+    OnnxFallback* fallback = state_->model->fallback.get();
+    const auto fitted = fallback != nullptr ? fallback->executor_for(program, arguments) : nullptr;
+    for (Tensor& result : (fitted ? *fitted : state_->executor).run(arguments))
       outputs.emplace_back(program.signature.outputs[outputs.size()], std::move(result));
   });
   return outputs;

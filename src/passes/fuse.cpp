@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/recognize.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
 
@@ -86,6 +87,7 @@ Graph fuse(const Graph& graph) {
     if (old.op == Binary{BinaryFn::add} && sole_user) fused = absorb_bias(b, in);
     if (const auto* conv = old.op.as<Conv>()) fused = absorb_padding(b, *conv, in);
     if (const auto* product = old.op.as<MatMul>()) fused = absorb_transposes(b, *product, in);
+    if (!fused) fused = recognize_composite(b, old.op, in);
     return fused ? std::optional(Values{fused}) : std::nullopt;
   });
 }

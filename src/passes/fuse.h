@@ -5,7 +5,8 @@
 namespace transom {
 
 /// Simplifies, and merges neighbours into the ops that targets run best: batch norms into the weights before them,
-/// zero padding into convolutions, and transposes and constant weights into matrix products.
+/// zero padding into convolutions, and transposes and constant weights into matrix products. Layer norms and
+/// GELUs that were written out become single ops.
 Graph fuse(const Graph& graph);
 
 }  // namespace transom

@@ -130,13 +130,19 @@ Emitter::Name Emitter::step(std::string_view type, const Names& inputs, const At
   return result;
 }
 
+void Emitter::emit_with_axes(std::string_view type, const Name& x, const Ints& axes, const Name& result) {
+  const int input_since = type.starts_with("Reduce") && type != "ReduceSum" ? 18 : 13;
+  if (opset_ >= input_since) return emit_node(type, {x, emit_constant(axes)}, {result});
+  emit_node(type, {x}, {result}, Attributes().integers("axes", axes));
+}
+
 void Emitter::add_initializer(const Name& name, const Tensor& value) {
   ProtoWriter encoded;
   encoded.packed(tensor::kDims, value.shape())
       .integer(tensor::kDataType, dtype_code(value.dtype()))
       .bytes(tensor::kName, name);
   if (external_ != nullptr && value.byte_size() >= kSmallestExternal) {
-    encoded.append(store_externally(value, *external_, external_name_))
+    encoded.append(store_externally(bytes_of(value), *external_, external_name_))
         .integer(tensor::kDataLocation, tensor::kExternal);
   } else {
     encoded.tensor(tensor::kRawData, value);

@@ -50,6 +50,9 @@ class Emitter : public SizeArithmetic {
   /// Writes an op on the way there, and returns its result.
   Name step(std::string_view type, const Names& inputs, const Attributes& attributes = {});
 
+  /// For the ops whose axes were an attribute before they became an input: Squeeze, Unsqueeze and the reductions.
+  void emit_with_axes(std::string_view type, const Name& x, const Ints& axes, const Name& result);
+
   void add_initializer(const Name& name, const Tensor& value);
   /// For small tensors, which are shared.
   Name literal(const Tensor& value);

@@ -1,132 +1,119 @@
 #include "formats/onnx/reader.h"
 
-#include <unordered_map>
+#include <algorithm>
 
 #include "base/text.h"
-#include "formats/onnx/node.h"
+#include "formats/onnx/graph_reader.h"
+#include "formats/onnx/read/table.h"
 #include "formats/onnx/schema.h"
 #include "passes/size_record.h"
-#include "passes/source_ops.h"
 
 namespace transom::onnx {
 namespace {
 
-bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+using namespace value_info;
 
-Location location_of(const ProtoReader& proto) {
-  const std::string_view domain = proto.bytes(node::kDomain);
-  const std::string type(proto.bytes(node::kOpType));
-  return {is_default_domain(domain) ? type : fmt::format("{}.{}", domain, type), std::string(proto.bytes(node::kName))};
-}
+Dim any_size(std::string_view name) { return Dim::symbol(to_identifier(name), {1, Range::kUnbounded}); }
 
-void collect_unsupported(const ProtoReader& proto, int depth, UnsupportedOps& unsupported) {
-  check(depth < 64, "subgraphs are nested too deeply");
-  for (const ProtoReader& entry : proto.messages(graph::kNode)) {
-    if (Location location = location_of(entry); !op_readers().contains(location.op))
-      unsupported.add(std::move(location));
-    for (const ProtoReader& holder : entry.messages(node::kAttribute)) {
-      if (holder.has(attribute::kG)) collect_unsupported(holder.message(attribute::kG), depth + 1, unsupported);
-    }
-  }
-}
+/// Reads the types of inputs. Sizes with the same name are equal, and each unnamed one stands alone.
+class InputTypes {
+ public:
+  /// `requested_rank` serves if the file gives no shape.
+  Type read(const ProtoReader& input, std::optional<size_t> requested_rank) {
+    ProtoReader holder = input.message(kType);
+    if (holder.has(kOptionalType)) holder = holder.message(kOptionalType).message(kElemType);
+    check(holder.has(kTensorType), "only tensors can be inputs, and no sequences or maps");
+    const ProtoReader type = holder.message(kTensorType);
+    check(type.has(kShape) || requested_rank, "the file gives no shape; give one with --input or inputs=");
 
-void expect_supported(const ProtoReader& proto) {
-  int64_t version = 0;
-  for (const ProtoReader& entry : proto.messages(model::kOpsetImport)) {
-    if (is_default_domain(entry.bytes(opset::kDomain))) version = entry.integer(opset::kVersion);
-  }
-  check(version >= kOldestOpset && version <= kNewestOpset, "the model has opset {}, and only {} to {} can be read",
-        version, kOldestOpset, kNewestOpset);
-  UnsupportedOps unsupported;
-  collect_unsupported(proto.message(model::kGraph), 0, unsupported);
-  unsupported.expect_none("`transom ops --format onnx` lists those that are.");
-}
-
-/// An input that has an initializer is a weight.
-DeclaredInputs declared_inputs(const ProtoReader& main) {
-  using namespace value_info;
-  std::set<std::string_view> weights;
-  for (const ProtoReader& initializer : main.messages(graph::kInitializer))
-    weights.insert(initializer.bytes(tensor::kName));
-  DeclaredInputs declared;
-  std::map<std::string, Dim> symbols;
-  for (const ProtoReader& input : main.messages(graph::kInput)) {
-    if (weights.contains(input.bytes(kName))) continue;
-    const std::string& name = declared.names.emplace_back(input.bytes(kName));
-    const ProtoReader type = input.message(kType).message(kTensorType);
-    check(type.has(kShape), "the input \"{}\" is not a tensor of known rank", name);
-    Shape& shape = declared.types.emplace_back(Type{dtype_of(type.integer(kElemType)), {}}).shape;
-    for (const ProtoReader& size : type.message(kShape).messages(kDim)) {
+    Shape shape;
+    for (const ProtoReader& size :
+         type.has(kShape) ? type.message(kShape).messages(kDim) : std::vector<ProtoReader>(*requested_rank)) {
+      const std::string_view name = size.bytes(kDimParam);
       if (size.has(kDimValue) && size.integer(kDimValue) >= 0) {
         shape.push_back(size.integer(kDimValue));
-        continue;
+      } else if (name.empty() || name == "?" || name == "None" || name == "-1") {
+        shape.push_back(any_size(fmt::format("{}_dim{}", input.bytes(kName), shape.rank())));
+      } else {
+        shape.push_back(named_.try_emplace(name, any_size(name)).first->second);
       }
-      const std::string key = size.bytes(kDimParam).empty() ? fmt::format("{}_dim{}", name, shape.rank())
-                                                            : std::string(size.bytes(kDimParam));
-      shape.push_back(symbols.try_emplace(key, Dim::symbol(to_identifier(key), {1, Range::kUnbounded})).first->second);
     }
+    return {dtype_of(type.integer(kElemType)), shape};
+  }
+
+ private:
+  std::map<std::string_view, Dim> named_;
+};
+
+DeclaredInputs declared_inputs(const ProtoReader& proto, const Body& main, const InputRequests& requests) {
+  const std::set<std::string_view> fed(main.inputs.begin(), main.inputs.end());
+  DeclaredInputs declared;
+  InputTypes types;
+  for (const ProtoReader& input : proto.messages(graph::kInput)) {
+    if (!fed.contains(input.bytes(kName))) continue;
+    std::optional<size_t> rank;
+    if (const size_t index = declared.names.size(); index < requests.inputs.size() && requests.inputs[index].shape)
+      rank = requests.inputs[index].shape->size();
+    const std::string& name = declared.names.emplace_back(input.bytes(kName));
+    declared.types.push_back(
+        with_context([&] { return fmt::format("input \"{}\"", name); }, [&] { return types.read(input, rank); }));
   }
   return declared;
 }
 
-class GraphReader {
+/// A file whose inputs are known, and whose graph is yet to be built.
+class Source {
  public:
-  GraphReader(Builder& b, TensorSource& tensors, const GraphReader* outer) : b_(b), tensors_(tensors), outer_(outer) {}
+  Source(const Bytes& file, const std::filesystem::path& folder, const InputRequests& requests)
+      : proto_(file.view()),
+        main_(Body::of_graph(proto_.message(model::kGraph))),
+        tensors_(file, folder),
+        declared_(declared_inputs(proto_.message(model::kGraph), main_, requests)) {
+    check(!main_.outputs.empty(), "the model has no output");
+  }
 
-  template <class Names>
-  Values read(const ProtoReader& proto, const Names& names, const Values& inputs) {
-    check(!proto.has(graph::kSparseInitializer), "sparse initializers are not supported");
-    check(names.size() == inputs.size(), "a graph takes {} values, and is given {}", names.size(), inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) values_[names[i]] = inputs[i];
-    for (const ProtoReader& initializer : proto.messages(graph::kInitializer)) {
-      const std::string_view name = initializer.bytes(tensor::kName);
-      values_[name] = with_context([&] { return fmt::format("initializer \"{}\"", name); },
-                                   [&] { return b_.constant(tensors_.read(initializer)); });
+  Program read(const InputRequests& requests) {
+    const auto same = [](const Dim& size, const Dim& recorded) {
+      return size.is_constant() ? size == recorded : !recorded.is_constant();
+    };
+    const std::vector<Condition> guards = apply_size_record(proto_.map(model::kMetadataProps), declared_, same);
+    return build(resolve_inputs(declared_, requests), guards);
+  }
+
+  std::optional<Program> read_for(const std::vector<Ints>& shapes) {
+    // What Transom wrote was only built for the sizes in its record.
+    for (const auto& entry : proto_.map(model::kMetadataProps)) {
+      if (entry.first == SizeRecord::kKey) return std::nullopt;
     }
-    for (const ProtoReader& entry : proto.messages(graph::kNode)) {
-      const auto location = std::make_shared<const Location>(location_of(entry));
-      b_.set_location(location);
-      with_context([&] { return location->str(); }, [&] { read_node(entry); });
+    const auto allows = [](const Dim& size, int64_t given) { return size.constant().value_or(given) == given; };
+    for (size_t i = 0; i < declared_.types.size(); ++i) {
+      if (!std::ranges::equal(declared_.types[i].shape, shapes.at(i), allows)) return std::nullopt;
+      declared_.types[i].shape = Shape::of(shapes[i]);
     }
-    Values outputs;
-    for (const ProtoReader& output : proto.messages(graph::kOutput))
-      outputs.push_back(value(output.bytes(value_info::kName)));
-    return outputs;
+    return build(resolve_inputs(declared_, {}), {});
   }
 
  private:
-  void read_node(const ProtoReader& proto) {
-    Values inputs;
-    for (const std::string_view name : proto.strings(node::kInput))
-      inputs.push_back(name.empty() ? Value() : value(name));
-    const auto read_subgraph = [&](const ProtoReader& inner, const Values& arguments) {
-      std::vector<std::string_view> names;
-      for (const ProtoReader& input : inner.messages(graph::kInput)) names.push_back(input.bytes(value_info::kName));
-      return GraphReader(b_, tensors_, this).read(inner, names, arguments);
-    };
-    OnnxNode view(b_, proto, std::move(inputs), tensors_, read_subgraph);
-    const Values results = op_readers().at(view.type())(view);
-    view.expect_all_read();
-    const std::vector<std::string_view> names = proto.strings(node::kOutput);
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (names[i].empty()) continue;
-      check(i < results.size(), "output {} is not supported", i);
-      values_[names[i]] = results[i];
-      b_.offer_label(results[i], std::string(names[i]));
+  Program build(const ResolvedInputs& resolved, const std::vector<Condition>& guards) {
+    SizeTracker tracker;
+    Builder b;
+    b.intercept([&](Builder& builder, const Node& node) { return tracker.intercept(builder, node); });
+    const Values inputs = build_inputs(b, resolved, guards);
+    Signature signature{resolved.names, {}, resolved.default_sizes};
+    Values outputs;
+    for (const Datum& output :
+         GraphReader({b, tensors_, tracker}, proto_, main_).read({inputs.begin(), inputs.end()})) {
+      const std::string& name = signature.outputs.emplace_back(main_.outputs[outputs.size()]);
+      outputs.push_back(
+          with_context([&] { return fmt::format("output \"{}\"", name); }, [&] { return tensor_in(output); }));
     }
+    return {std::move(b).finish(outputs), std::move(signature)};
   }
 
-  Value value(std::string_view name) const {
-    for (const GraphReader* scope = this; scope != nullptr; scope = scope->outer_) {
-      if (const auto found = scope->values_.find(name); found != scope->values_.end()) return found->second;
-    }
-    fail("\"{}\" is used before it is defined", name);
-  }
-
-  Builder& b_;
-  TensorSource& tensors_;
-  const GraphReader* outer_;
-  std::unordered_map<std::string_view, Value> values_;
+  ProtoReader proto_;
+  Body main_;
+  TensorSource tensors_;
+  DeclaredInputs declared_;
 };
 
 }  // namespace
@@ -137,31 +124,14 @@ bool looks_like_onnx(const Bytes& file) {
 }
 
 Program read(const Bytes& file, const std::filesystem::path& folder, const InputRequests& requests) {
-  const ProtoReader proto(file.view());
-  expect_supported(proto);
-  const ProtoReader main = proto.message(model::kGraph);
-
-  DeclaredInputs declared = declared_inputs(main);
-  const auto same = [](const Dim& size, const Dim& recorded) {
-    return size.is_constant() ? size == recorded : !recorded.is_constant();
-  };
-  const std::vector<Condition> guards = apply_size_record(proto.map(model::kMetadataProps), declared, same);
-  const ResolvedInputs resolved = resolve_inputs(declared, requests);
-
-  Builder b;
-  TensorSource tensors(file, folder);
-  const Values outputs = GraphReader(b, tensors, nullptr).read(main, declared.names, build_inputs(b, resolved, guards));
-  Signature signature{resolved.names, {}, resolved.default_sizes};
-  for (const ProtoReader& output : main.messages(graph::kOutput))
-    signature.outputs.emplace_back(output.bytes(value_info::kName));
-  check(!outputs.empty(), "the model has no output");
-  return {std::move(b).finish(outputs), std::move(signature)};
+  return Source(file, folder, requests).read(requests);
 }
 
-std::vector<std::string> supported_ops() {
-  std::vector<std::string> names;
-  for (const auto& entry : op_readers()) names.emplace_back(entry.first);
-  return names;
+std::optional<Program> read_for_shapes(const Bytes& file, const std::filesystem::path& folder,
+                                       const std::vector<Ints>& shapes) {
+  return Source(file, folder, {}).read_for(shapes);
 }
+
+std::vector<std::string> supported_ops() { return reader_names(); }
 
 }  // namespace transom::onnx

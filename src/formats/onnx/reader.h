@@ -13,6 +13,11 @@ bool looks_like_onnx(const Bytes& file);
 /// `folder` is where external data lies.
 Program read(const Bytes& file, const std::filesystem::path& folder, const InputRequests& requests);
 
+/// The model for inputs of exactly these shapes. ONNX allows sizes that a graph of symbolic sizes does not: a flexible
+/// size may be 0, or 1 and broadcast, or choose between ranks. Nothing if the file itself rules the shapes out.
+std::optional<Program> read_for_shapes(const Bytes& file, const std::filesystem::path& folder,
+                                       const std::vector<Ints>& shapes);
+
 std::vector<std::string> supported_ops();
 
 }  // namespace transom::onnx

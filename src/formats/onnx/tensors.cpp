@@ -1,15 +1,54 @@
 #include "formats/onnx/tensors.h"
 
+#include <algorithm>
+
 #include "base/cast.h"
+#include "base/checked.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/onnx/schema.h"
 
 namespace transom::onnx {
+namespace {
+
+constexpr int64_t kMostSparseElements = int64_t{1} << 30;
+
+}  // namespace
 
 Tensor TensorSource::read(const ProtoReader& proto) {
-  const DType dtype = dtype_of(proto.integer(tensor::kDataType));
+  const int64_t code = proto.integer(tensor::kDataType);
   const Ints shape = proto.integers(tensor::kDims);
+  const NarrowType* narrow = narrow_type(code);
+  if (narrow == nullptr) return read_as(proto, dtype_of(code), shape);
+  const Tensor packed = read_as(proto, DType::u8, {ceil_div(element_count(shape), 8 / narrow->bits)});
+  return unpack_bits(bytes_of(packed), narrow->bits, narrow->holder, shape);
+}
+
+Tensor TensorSource::read_sparse(const ProtoReader& proto) {
+  const Tensor values = read(proto.message(sparse_tensor::kValues));
+  const Tensor indices = cast(read(proto.message(sparse_tensor::kIndices)), DType::i64);
+  const Ints shape = proto.integers(sparse_tensor::kDims);
+  check(element_count(shape) <= kMostSparseElements, "a sparse tensor is too large to be made dense");
+  // An index is either a position in the flattened tensor or a row of coordinates.
+  const Ints sizes = indices.rank() == 1 ? Ints{element_count(shape)} : shape;
+  check(indices.size() == values.size() * std::ssize(sizes), "a sparse tensor's indices do not fit its values");
+
+  Tensor dense(values.dtype(), shape);
+  std::fill_n(dense.mutable_data(), dense.byte_size(), std::byte{0});
+  const size_t width = byte_width(values.dtype());
+  const int64_t* index = indices.data<int64_t>();
+  for (int64_t i = 0; i < values.size(); ++i) {
+    int64_t position = 0;
+    for (const int64_t size : sizes) {
+      check(*index >= 0 && *index < size, "the sparse index {} is outside its axis", *index);
+      position = position * size + *index++;
+    }
+    std::copy_n(values.data() + i * width, width, dense.mutable_data() + position * width);
+  }
+  return dense;
+}
+
+Tensor TensorSource::read_as(const ProtoReader& proto, DType dtype, const Ints& shape) {
   if (proto.integer(tensor::kDataLocation) == tensor::kExternal) {
     const Bytes bytes = external_bytes(proto);
     return tensor_from_bytes(dtype, shape, bytes.view(), bytes.owner());
@@ -17,7 +56,10 @@ Tensor TensorSource::read(const ProtoReader& proto) {
   if (proto.has(tensor::kRawData)) return tensor_from_bytes(dtype, shape, proto.bytes(tensor::kRawData), file_.owner());
   if (real_dtype(dtype) == DType::f32) return tensor_from(dtype, shape, proto.floats(tensor::kFloatData));
   if (real_dtype(dtype) == DType::f64) return tensor_from(dtype, shape, proto.doubles(tensor::kDoubleData));
-  const Ints values = proto.integers(dtype == DType::i64 ? tensor::kInt64Data : tensor::kInt32Data);
+  const bool is_wide_unsigned = dtype == DType::u32 || dtype == DType::u64;
+  const Ints values = proto.integers(is_wide_unsigned      ? tensor::kUint64Data
+                                     : dtype == DType::i64 ? tensor::kInt64Data
+                                                           : tensor::kInt32Data);
   if (!is_float(dtype)) return integer_tensor(dtype, shape, values);
   return tensor_from(dtype, shape, std::vector<uint16_t>(values.begin(), values.end()));
 }
@@ -39,16 +81,29 @@ Bytes TensorSource::external_bytes(const ProtoReader& proto) {
                       [&] { return file.slice(offset, number("length", file.size() - offset)); });
 }
 
+Tensor unpack_bits(std::string_view bytes, int bits, DType holder, const Ints& shape) {
+  const int per_byte = 8 / bits;
+  check(element_count(shape) <= std::ssize(bytes) * per_byte, "there are too few bytes for {} integers",
+        element_count(shape));
+  Tensor result(holder, shape);
+  const int sign = is_unsigned(holder) ? 0 : 1 << (bits - 1);
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const int field = static_cast<uint8_t>(bytes[i / per_byte]) >> (i % per_byte * bits) & ((1 << bits) - 1);
+    result.mutable_data<uint8_t>()[i] = static_cast<uint8_t>((field ^ sign) - sign);
+  }
+  return result;
+}
+
 std::string external_data_name(const std::filesystem::path& model) { return model.filename().string() + ".data"; }
 
-ProtoWriter store_externally(const Tensor& value, OutputFile& file, std::string_view name) {
+ProtoWriter store_externally(std::string_view bytes, OutputFile& file, std::string_view name) {
   constexpr uint64_t kPageSize = 4096;
   file.align(kPageSize);
   ProtoWriter entries;
   entries.map_entry(tensor::kExternalData, "location", name)
       .map_entry(tensor::kExternalData, "offset", std::to_string(file.position()))
-      .map_entry(tensor::kExternalData, "length", std::to_string(value.byte_size()));
-  file.write(bytes_of(value));
+      .map_entry(tensor::kExternalData, "length", std::to_string(bytes.size()));
+  file.write(bytes);
   return entries;
 }
 

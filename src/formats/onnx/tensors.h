@@ -13,19 +13,26 @@ class TensorSource {
  public:
   TensorSource(Bytes file, std::filesystem::path folder) : file_(std::move(file)), folder_(std::move(folder)) {}
 
+  /// Integers of less than a byte come back with a byte each.
   Tensor read(const ProtoReader& proto);
+  /// Makes a SparseTensorProto dense.
+  Tensor read_sparse(const ProtoReader& proto);
+  Bytes external_bytes(const ProtoReader& proto);
 
  private:
-  Bytes external_bytes(const ProtoReader& proto);
+  Tensor read_as(const ProtoReader& proto, DType dtype, const Ints& shape);
 
   Bytes file_;
   std::filesystem::path folder_;
   std::map<std::string, Bytes, std::less<>> external_files_;
 };
 
+/// Integers of 2, 4 or 8 bits, which fill each byte from its low bits up, as `holder`: int8 or uint8.
+Tensor unpack_bits(std::string_view bytes, int bits, DType holder, const Ints& shape);
+
 std::string external_data_name(const std::filesystem::path& model);
 
 /// Appends a tensor to the data file `name`, and returns the entries of a TensorProto that point at it.
-ProtoWriter store_externally(const Tensor& value, OutputFile& file, std::string_view name);
+ProtoWriter store_externally(std::string_view bytes, OutputFile& file, std::string_view name);
 
 }  // namespace transom::onnx

@@ -4,6 +4,8 @@
 
 #include "base/cast.h"
 #include "formats/onnx/schema.h"
+#include "formats/onnx/write_shapes.h"
+#include "ops/builder.h"
 #include "passes/emit_table.h"
 
 namespace transom::onnx {
@@ -13,6 +15,14 @@ using Name = Emitter::Name;
 using Names = Emitter::Names;
 using Ports = std::vector<Emitter::Port>;
 
+// The opsets in which these came.
+constexpr int kOptionalRegionSince = 13;
+constexpr int kSoftmaxOfOneAxisSince = 13;
+constexpr int kBFloat16Since = 13;
+constexpr int kScatterSumsSince = 16;
+constexpr int kLayerNormSince = 17;
+constexpr int kScatterExtremesSince = 18;
+constexpr int kBitwiseSince = 18;
 constexpr int kWrapPaddingSince = 19;
 constexpr int kGeluSince = 20;
 constexpr int64_t kMostImpliedScales = 1 << 14;
@@ -43,14 +53,8 @@ Names with(Names names, const Names& more) {
 
 Attributes on_axis(int64_t axis) { return Attributes().integer("axis", axis); }
 
-/// A reshape's target as constants, where 0 copies the operand's size and -1 is inferred, if that is unambiguous.
-std::optional<Ints> constant_target(const Shape& from, const Shape& to) {
-  Ints target;
-  for (int axis = 0; axis < to.rank(); ++axis) {
-    if (to[axis].range().lowest <= 0 && !proves(less(0, to[axis]))) return std::nullopt;
-    target.push_back(to[axis].constant().value_or(axis < from.rank() && from[axis] == to[axis] ? 0 : -1));
-  }
-  return std::ranges::count(target, -1) <= 1 ? std::optional(target) : std::nullopt;
+Support since(int first, int opset) {
+  return opset >= first ? Support::yes() : Support::no(fmt::format("it needs opset {}", first));
 }
 
 struct Rules {
@@ -61,12 +65,13 @@ struct Rules {
   static void emit(Emitter& out, const Node& node, const Sizes& op) {
     Name values = out.vector(op.values);
     if (op.dtype != DType::i64) values = out.step("Cast", {values}, Attributes().integer("to", dtype_code(op.dtype)));
-    if (op.scalar) return out.finish(node, "Squeeze", {values, out.emit_constant({0})});
+    if (op.scalar) return out.emit_with_axes("Squeeze", values, {0}, out.names().define(node.result()));
     out.names().alias(node.result(), values);
   }
 
   static void emit(Emitter& out, const Node& node, const Iota& op) {
-    const Name limit = out.step("Squeeze", {out.size(op.length), out.emit_constant({0})});
+    const Name limit = out.names().temporary("limit");
+    out.emit_with_axes("Squeeze", out.size(op.length), {0}, limit);
     out.finish(node, "Range", {out.scalar(DType::i64, 0), limit, out.scalar(DType::i64, 1)});
   }
 
@@ -89,9 +94,11 @@ struct Rules {
                Attributes().text("approximate", op.fn == UnaryFn::gelu ? "none" : "tanh"));
   }
 
-  static Support supports(const Node& node, const Binary& op, int /*opset*/) {
-    if (const BinaryName* entry = entry_for(binary_names(), op.fn))
+  static Support supports(const Node& node, const Binary& op, int opset) {
+    if (const BinaryName* entry = entry_for(binary_names(), op.fn)) {
+      if (entry->name.starts_with("Bitwise") && data_dtype(node) != DType::boolean) return since(kBitwiseSince, opset);
       return entry->name_for_bool.empty() ? except_bool(node) : Support::yes();
+    }
     const BinaryFn remainder = is_integer(data_dtype(node)) ? BinaryFn::mod : BinaryFn::fmod;
     return Support::only_if(op.fn == BinaryFn::div || op.fn == BinaryFn::floor_div || op.fn == remainder,
                             "there is no such op");
@@ -133,14 +140,7 @@ struct Rules {
   }
 
   static void emit(Emitter& out, const Node& node, const Reshape& op) {
-    const Name x = out.operands(node)[0];
-    if (const auto target = constant_target(node.inputs[0].shape(), op.shape))
-      return out.finish(node, "Reshape", {x, out.emit_constant(*target)});
-    if (const auto added = added_unit_axes(node.inputs[0].shape(), op.shape))
-      return out.finish(node, "Unsqueeze", {x, out.emit_constant(*added)});
-    if (const auto dropped = added_unit_axes(op.shape, node.inputs[0].shape()))
-      return out.finish(node, "Squeeze", {x, out.emit_constant(*dropped)});
-    out.finish(node, "Reshape", {x, out.vector(op.shape)}, Attributes().integer("allowzero", 1));
+    emit_reshape(out, out.operands(node)[0], node.inputs[0].type(), op.shape, out.names().define(node.result()));
   }
 
   static void emit(Emitter& out, const Node& node, const Transpose& op) {
@@ -182,7 +182,7 @@ struct Rules {
   }
 
   static Support supports(const Node& node, const Pad& op, int opset) {
-    return op.mode == PadMode::circular && opset < kWrapPaddingSince ? Support::no("it needs opset 19")
+    return op.mode == PadMode::circular && opset < kWrapPaddingSince ? since(kWrapPaddingSince, opset)
                                                                      : except_bool(node);
   }
   static void emit(Emitter& out, const Node& node, const Pad& op) {
@@ -199,13 +199,16 @@ struct Rules {
     out.finish(node, "GatherElements", out.operands(node), on_axis(op.axis));
   }
 
-  static Support supports(const Node& node, const ScatterAlong& op, int /*opset*/) {
+  static Support supports(const Node& node, const ScatterAlong& op, int opset) {
+    const int first = op.mode >= ScatterMode::max ? kScatterExtremesSince : kScatterSumsSince;
+    if (op.mode != ScatterMode::update && opset < first) return since(first, opset);
     return data_dtype(node) == DType::f16 && op.mode != ScatterMode::update ? Support::via(DType::f32)
                                                                             : except_bool(node);
   }
   static void emit(Emitter& out, const Node& node, const ScatterAlong& op) {
-    out.finish(node, "ScatterElements", out.operands(node),
-               on_axis(op.axis).text("reduction", kScatterModes[static_cast<size_t>(op.mode)]));
+    Attributes attributes = on_axis(op.axis);
+    if (op.mode != ScatterMode::update) attributes.text("reduction", kScatterModes[static_cast<size_t>(op.mode)]);
+    out.finish(node, "ScatterElements", out.operands(node), attributes);
   }
 
   static void emit(Emitter& out, const Node& node, const NonZero& /*op*/) {
@@ -216,7 +219,8 @@ struct Rules {
     return op.fn == ReduceFn::prod ? except_double(node) : except_bool(node);
   }
   static void emit(Emitter& out, const Node& node, const Reduce& op) {
-    out.finish(node, kReduceNames[static_cast<size_t>(op.fn)], with(out.operands(node), {out.emit_constant(op.axes)}));
+    out.emit_with_axes(kReduceNames[static_cast<size_t>(op.fn)], out.operands(node)[0], op.axes,
+                       out.names().define(node.result()));
   }
 
   static Support supports(const Node& node, const ArgExtreme& /*op*/, int /*opset*/) { return except_bool(node); }
@@ -307,7 +311,8 @@ struct Rules {
                                                       : op.align_corners ? "align_corners"
                                                                          : "half_pixel");
     if (!op.linear) attributes.text("nearest_mode", "floor");
-    out.finish(node, "Resize", with(out.operands(node), {"", scales}), attributes);
+    const Name no_region = out.opset() >= kOptionalRegionSince ? "" : out.literal(Tensor(DType::f32, {0}));
+    out.finish(node, "Resize", with(out.operands(node), {no_region, scales}), attributes);
   }
 
   static void emit(Emitter& out, const Node& node, const BatchNorm& op) {
@@ -316,7 +321,10 @@ struct Rules {
                Attributes().real("epsilon", op.epsilon));
   }
 
-  static Support supports(const Node& node, const LayerNorm& op, int /*opset*/) {
+  static Support supports(const Node& node, const LayerNorm& op, int opset) {
+    // The squares of its parts would overflow in half precision.
+    if (opset < kLayerNormSince)
+      return data_dtype(node) == DType::f16 ? Support::via(DType::f32) : since(kLayerNormSince, opset);
     const Dim width = node.inputs[0].shape().from(op.axis).product();
     const bool has_scale = node.inputs.size() == 3 || (width.is_constant() && width.value() <= kMostImpliedScales);
     return Support::only_if(has_scale && data_dtype(node) != DType::f64, "it needs a scale, and computes in float32");
@@ -338,7 +346,14 @@ struct Rules {
   }
 
   static void emit(Emitter& out, const Node& node, const Softmax& op) {
-    out.finish(node, "Softmax", out.operands(node), on_axis(op.axis));
+    const int last = node.inputs[0].rank() - 1;
+    if (op.axis == last || out.opset() >= kSoftmaxOfOneAxisSince)
+      return out.finish(node, "Softmax", out.operands(node), on_axis(op.axis));
+    Ints swapped = axis_range(0, last + 1);
+    std::swap(swapped[op.axis], swapped[last]);
+    const Attributes swap = Attributes().integers("perm", swapped);
+    out.finish(node, "Transpose",
+               {out.step("Softmax", {out.step("Transpose", out.operands(node), swap)}, on_axis(last))}, swap);
   }
 
   static Names results_of(Emitter& out, const Node& node) {
@@ -397,6 +412,8 @@ Support supports_op(const Node& node, int opset) {
   const bool takes_any_type = node.inputs.empty() || !node.regions.empty() || op.as<Cast>() || op.as<Reshape>() ||
                               op.as<Gather>() || op.as<Item>();
   const DType dtype = data_dtype(node);
+  if (takes_any_type && node.types[0].dtype == DType::bf16 && opset < kBFloat16Since)
+    return since(kBFloat16Since, opset);
   if (!takes_any_type && dtype == DType::bf16) return Support::via(DType::f32);
   if (!takes_any_type && is_integer(dtype) && byte_width(dtype) < 4) return Support::via(DType::i32);
   if (!takes_any_type && is_unsigned(dtype)) return Support::via(DType::i64);

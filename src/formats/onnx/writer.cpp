@@ -1,5 +1,7 @@
 #include "formats/onnx/writer.h"
 
+#include <algorithm>
+
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
 #include "formats/onnx/write_ops.h"
@@ -14,7 +16,10 @@ namespace {
 namespace fs = std::filesystem;
 
 /// The oldest that has the opset, so that the most runtimes open the file.
-int64_t ir_version(int opset) { return 8 + (opset - 17) / 2; }
+int64_t ir_version(int opset) {
+  constexpr int kFirstOpsetsAfterVersion7[] = {15, 19, 21, 23, 24, 25};
+  return 7 + std::ranges::count_if(kFirstOpsetsAfterVersion7, [&](int first) { return first <= opset; });
+}
 
 bool rounds_doubles(const Graph& graph, int opset) {
   bool found = false;
@@ -24,15 +29,9 @@ bool rounds_doubles(const Graph& graph, int opset) {
   return found;
 }
 
-void write_message(const ProtoWriter& message, const fs::path& path) {
-  OutputFile file(path);
-  message.write_to(file);
-  file.close();
-}
-
 Target target(int opset) {
-  check(opset >= kOldestOpset && opset <= kNewestOpset, "opset {} is not supported; choose {} to {}", opset,
-        kOldestOpset, kNewestOpset);
+  check(opset >= kOldestWrittenOpset && opset <= kNewestWrittenOpset, "opset {} is not supported; choose {} to {}",
+        opset, kOldestWrittenOpset, kNewestWrittenOpset);
   return {.name = fmt::format("ONNX opset {}", opset),
           .supports = [opset](const Node& node) { return supports_op(node, opset); }};
 }
@@ -67,35 +66,12 @@ std::vector<std::string> write(const Program& source, const fs::path& path, cons
   if (!input_symbols(program.graph).empty())
     encoded.map_entry(model::kMetadataProps, SizeRecord::kKey, SizeRecord::of(program, source.graph).str());
   if (data) data->close();
-  write_message(encoded, path);
+  OutputFile file(path);
+  encoded.write_to(file);
+  file.close();
 
   if (!rounds_doubles(source.graph, options.opset)) return {};
   return {"Some float64 ops are computed in float32, because ONNX Runtime has no float64 form of them."};
-}
-
-void copy(const fs::path& from, const fs::path& to) {
-  const Bytes file = Bytes::map(from);
-  const ProtoReader original(file.view());
-  const ProtoReader main = original.message(model::kGraph);
-  TensorSource source(file, from.parent_path());
-  std::optional<OutputFile> data;
-  ProtoWriter initializers;
-  for (const ProtoReader& initializer : main.messages(graph::kInitializer)) {
-    if (initializer.integer(tensor::kDataLocation) != tensor::kExternal) {
-      initializers.tensor(graph::kInitializer, tensor_from_bytes(DType::u8, {std::ssize(initializer.encoded())},
-                                                                 initializer.encoded(), file.owner()));
-      continue;
-    }
-    if (!data) data.emplace(to.parent_path() / external_data_name(to));
-    ProtoWriter moved = store_externally(source.read(initializer), *data, external_data_name(to));
-    initializers.message(graph::kInitializer, moved.append(initializer.without(tensor::kExternalData)));
-  }
-  if (!data) return write_file(to, file.view());
-  data->close();
-  write_message(ProtoWriter()
-                    .append(original.without(model::kGraph))
-                    .message(model::kGraph, initializers.append(main.without(graph::kInitializer))),
-                to);
 }
 
 }  // namespace transom::onnx

@@ -1,0 +1,36 @@
+#include "api/fallback.h"
+
+#include "base/error.h"
+#include "formats/onnx/reader.h"
+
+namespace transom {
+namespace {
+
+bool takes(const Graph& graph, const Tensors& inputs) {
+  try {
+    Bindings sizes;
+    for (size_t i = 0; i < inputs.size(); ++i) match_input("", graph.inputs()[i].type(), inputs[i], sizes);
+    check_guards(graph.body(), sizes);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Executor> OnnxFallback::executor_for(const Program& program, const Tensors& inputs) {
+  if (takes(program.graph, inputs)) return nullptr;
+  std::vector<Ints> shapes;
+  for (const Tensor& input : inputs) shapes.push_back(input.shape());
+  const std::lock_guard lock(mutex_);
+  if (shapes != shapes_) {
+    const std::optional<Program> fitted = onnx::read_for_shapes(file_, folder_, shapes);
+    if (!fitted) return nullptr;
+    executor_ = std::make_shared<const Executor>(fitted->graph, fitted->signature.inputs);
+    shapes_ = shapes;
+  }
+  return executor_;
+}
+
+}  // namespace transom

@@ -1,0 +1,176 @@
+#include "formats/onnx/graph_reader.h"
+
+#include "formats/onnx/read/table.h"
+#include "formats/onnx/schema.h"
+
+namespace transom::onnx {
+namespace {
+
+constexpr int kDeepestCall = 100;
+/// Functions and unrolled loops can multiply a small file's nodes without limit. This many are allowed on top of one
+/// for each byte.
+constexpr int64_t kMostRepeatedNodes = 1 << 20;
+
+bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+std::string qualified(std::string_view domain, std::string_view name) {
+  return is_default_domain(domain) ? std::string(name) : fmt::format("{}.{}", domain, name);
+}
+
+std::string op_name(const ProtoReader& proto) {
+  return qualified(proto.bytes(node::kDomain), proto.bytes(node::kOpType));
+}
+
+Location location_of(const ProtoReader& proto) { return {op_name(proto), std::string(proto.bytes(node::kName))}; }
+
+int64_t default_opset(const std::vector<ProtoReader>& imports, int64_t version) {
+  for (const ProtoReader& entry : imports) {
+    if (is_default_domain(entry.bytes(opset::kDomain))) version = entry.integer(opset::kVersion);
+  }
+  check(version >= kOldestReadOpset && version <= kNewestReadOpset,
+        "the model has opset {}, and only {} to {} can be read", version, kOldestReadOpset, kNewestReadOpset);
+  return version;
+}
+
+}  // namespace
+
+const Datum& GraphReader::Scope::find(std::string_view name) const {
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
+    if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
+  }
+  fail("\"{}\" is used but never defined", name);
+}
+
+GraphReader::GraphReader(const ModelContext& context, const ProtoReader& proto, const Body& main)
+    : context_(context),
+      main_(main),
+      opset_(default_opset(proto.messages(model::kOpsetImport), kNewestReadOpset)),
+      nodes_left_(kMostRepeatedNodes + std::ssize(proto.encoded())) {
+  check(proto.has(model::kOpsetImport), "the model names no opset");
+  for (const ProtoReader& entry : proto.messages(model::kFunctions)) {
+    const std::string name = qualified(entry.bytes(function::kDomain), entry.bytes(function::kName));
+    const auto parse = [&] {
+      return Function{Body::of_function(entry), entry.messages(function::kAttributeProto),
+                      default_opset(entry.messages(function::kOpsetImport), opset_)};
+    };
+    functions_[fmt::format("{}:{}", name, entry.bytes(function::kOverload))] =
+        with_context([&] { return fmt::format("function {}", name); }, parse);
+  }
+  std::set<const Function*> seen;
+  UnsupportedOps unsupported;
+  collect_unsupported(main_, seen, unsupported, 0);
+  unsupported.expect_none("`transom ops --format onnx` lists those that are.");
+}
+
+const GraphReader::Function* GraphReader::function_called_by(const ProtoReader& proto) const {
+  if (functions_.empty()) return nullptr;
+  const auto found = functions_.find(fmt::format("{}:{}", op_name(proto), proto.bytes(node::kOverload)));
+  return found == functions_.end() ? nullptr : &found->second;
+}
+
+void GraphReader::collect_unsupported(const Body& body, std::set<const Function*>& seen, UnsupportedOps& unsupported,
+                                      int depth) {
+  check(depth < kDeepestCall, "functions and subgraphs are nested too deeply");
+  for (const ProtoReader& entry : body.nodes) {
+    const Function* callee = function_called_by(entry);
+    if (callee == nullptr && find_reader(op_name(entry)) == nullptr) unsupported.add(location_of(entry));
+    if (callee != nullptr && seen.insert(callee).second)
+      collect_unsupported(callee->body, seen, unsupported, depth + 1);
+    for (const ProtoReader& holder : entry.messages(node::kAttribute)) {
+      if (holder.has(attribute::kG)) collect_unsupported(subgraph(holder), seen, unsupported, depth + 1);
+    }
+  }
+}
+
+const Body& GraphReader::subgraph(const ProtoReader& holder) {
+  const char* place = holder.encoded().data();
+  if (!subgraphs_.contains(place)) subgraphs_[place] = Body::of_graph(holder.message(attribute::kG));
+  return subgraphs_[place];
+}
+
+Data GraphReader::read(const Data& inputs) { return read(main_, {nullptr, nullptr, opset_}, inputs); }
+
+Data GraphReader::read(const Body& body, Scope scope, const Data& inputs) {
+  check(body.inputs.size() == inputs.size(), "a graph takes {} values, and is given {}", body.inputs.size(),
+        inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i]] = inputs[i];
+  const auto define = [&](std::string_view name, auto* read_as, const ProtoReader& proto) {
+    scope.values[name] =
+        with_context([&] { return fmt::format("initializer \"{}\"", name); }, [&] { return read_as(context_, proto); });
+  };
+  for (const ProtoReader& entry : body.initializers) define(initializer_name(entry), read_constant, entry);
+  for (const ProtoReader& entry : body.sparse_initializers)
+    define(sparse_initializer_name(entry), read_sparse_constant, entry);
+
+  const LocationPtr caller = context_.b.location();
+  for (const ProtoReader& entry : body.nodes) {
+    const auto location = std::make_shared<const Location>(location_of(entry));
+    context_.b.set_location(location);
+    const Data results = with_context([&] { return location->str(); }, [&] { return read_node(entry, scope); });
+    const NameList names = entry.strings(node::kOutput);
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (names[i].empty()) continue;
+      if (i >= results.size()) fail("{}: output {} is not supported", *location, i);
+      scope.values[names[i]] = results[i];
+      // Other names can recur, in every call or round.
+      if (const auto* value = std::get_if<Value>(&results[i]); value != nullptr && &body == &main_)
+        context_.b.offer_label(*value, std::string(names[i]));
+    }
+  }
+  context_.b.set_location(caller);
+  Data outputs;
+  for (const std::string_view name : body.outputs) outputs.push_back(scope.find(name));
+  return outputs;
+}
+
+Data GraphReader::read_node(const ProtoReader& proto, const Scope& scope) {
+  check(--nodes_left_ > 0, "the model has too many nodes once its functions and loops are written out");
+  Data inputs;
+  for (const std::string_view name : proto.strings(node::kInput))
+    inputs.push_back(name.empty() ? Datum() : scope.find(name));
+  if (const Function* callee = function_called_by(proto))
+    return call(*callee, std::move(inputs), attributes_of(proto, scope));
+
+  const OpReader reader = find_reader(op_name(proto));
+  check(reader != nullptr, "the op is not supported");
+  OnnxNode view(context_, proto, scope.opset, std::move(inputs), attributes_of(proto, scope));
+  Results results = reader(view);
+  view.expect_all_read();
+  return std::move(results.data);
+}
+
+Data GraphReader::call(const Function& callee, Data inputs, AttributeMap attributes) {
+  // An error ends the reading of every caller up to a branch or loop that tries another way, so it must unwind this.
+  struct Nesting {
+    int& depth;
+    ~Nesting() { --depth; }
+  } nesting{++depth_};
+  check(depth_ < kDeepestCall, "functions call each other too deeply");
+  for (const ProtoReader& fallback : callee.defaults)
+    attributes.try_emplace(fallback.bytes(attribute::kName), Attribute{fallback});
+  if (inputs.size() < callee.body.inputs.size()) inputs.resize(callee.body.inputs.size());
+  return read(callee.body, {nullptr, &attributes, callee.opset}, inputs);
+}
+
+AttributeMap GraphReader::attributes_of(const ProtoReader& proto, const Scope& scope) {
+  AttributeMap attributes;
+  for (ProtoReader& entry : proto.messages(node::kAttribute)) {
+    const std::string_view name = entry.bytes(attribute::kName);
+    if (const std::string_view reference = entry.bytes(attribute::kRefAttrName); !reference.empty()) {
+      check(scope.attributes != nullptr, "the attribute {} refers to another, outside a function", name);
+      if (const auto given = scope.attributes->find(reference); given != scope.attributes->end())
+        attributes[name] = given->second;
+      continue;
+    }
+    Attribute& added = attributes[name];
+    if (entry.has(attribute::kG)) {
+      added.run = [this, &scope, &body = subgraph(entry)](const Data& inputs) {
+        return read(body, {&scope, scope.attributes, scope.opset}, inputs);
+      };
+    }
+    added.proto = std::move(entry);
+  }
+  return attributes;
+}
+
+}  // namespace transom::onnx

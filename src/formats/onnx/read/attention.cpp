@@ -1,0 +1,132 @@
+// Attention and its position embedding.
+
+#include "compose/attention.h"
+
+#include <limits>
+
+#include "formats/onnx/read/rounds.h"
+#include "formats/onnx/read/table.h"
+
+namespace transom::onnx {
+namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+/// As [batch, heads, positions, width].
+Value with_heads(OnnxNode& n, size_t index, std::string_view count) {
+  const Value x = n.input(index);
+  if (x.rank() != 4) return compose::split_heads(n.b, x, n.integer(count));
+  if (n.integer(count, 0) != 0) n.b.unify(x.dim(1), n.integer(count));
+  return x;
+}
+
+/// The mask for all `keys`, which hides those that it is too short for and those that are padding.
+Value mask_of(OnnxNode& n, const Dim& keys) {
+  Builder& b = n.b;
+  Value mask = n.optional_input(3);
+  const bool is_bool = !mask || mask.dtype() == DType::boolean;
+  if (mask && mask.rank() > 0 && mask.dim(-1) != 1) {
+    const Shape none = Shape::filled(mask.rank(), 0);
+    b.require(less_equal(mask.dim(-1), keys), "the mask is no longer than the keys");
+    const Shape missing = none.with(mask.rank() - 1, keys - mask.dim(-1));
+    mask = b.build(Pad{PadMode::constant, none, missing, is_bool ? 0 : kHidden}, {mask});
+  }
+  if (!n.optional_input(6)) return mask;
+  const Value filled = b.less(b.iota(keys), b.along_axis(n.input(6), 0, 4));
+  return !mask ? filled : is_bool ? b.logical_and(mask, filled) : b.select(filled, mask, kHidden);
+}
+
+Results attention(OnnxNode& n) {
+  Builder& b = n.b;
+  const Value query = with_heads(n, 0, "q_num_heads");
+  const auto remembered = [&](size_t index, size_t past) {
+    const Value fresh = with_heads(n, index, "kv_num_heads");
+    return n.optional_input(past) ? b.concat({n.input(past), fresh}, 2) : fresh;
+  };
+  const Value key = remembered(1, 4);
+  const Value value = remembered(2, 5);
+  const DType asked = n.dtype("softmax_precision", query.dtype());
+  const DType dtype = asked == query.dtype() || query.dtype() == DType::f64 ? query.dtype()
+                      : asked == DType::f64                                 ? asked
+                                                                            : DType::f32;
+  compose::Attention how{.mask = mask_of(n, key.dim(2)), .softcap = std::max(n.real("softcap", 0), 0.0)};
+  if (n.has("scale")) how.scale = b.scalar(dtype, n.real("scale", 1));
+  if (n.flag("is_causal")) how.causal_offset = n.optional_input(4) ? n.input(4).dim(2) : 0;
+  const auto for_each_query = [&](Value x) { return compose::repeat_heads(b, b.cast(x, dtype), query.dim(1)); };
+  const compose::Attended out =
+      compose::attend(b, b.cast(query, dtype), for_each_query(key), for_each_query(value), how);
+
+  const Values stages{out.products, out.capped, out.masked, out.weights};
+  const int64_t stage = n.integer("qk_matmul_output_mode", 0);
+  check(stage >= 0 && stage < std::ssize(stages), "qk_matmul_output_mode is {}", stage);
+  const Value result = n.input(0).rank() == 3 ? compose::merge_heads(b, out.result) : out.result;
+  return Values{b.cast(result, query.dtype()), key, value, b.cast(stages[stage], query.dtype())};
+}
+
+Results rotary_embedding(OnnxNode& n) {
+  Builder& b = n.b;
+  const Value x = with_heads(n, 0, "num_heads");
+  const int64_t given = n.integer("rotary_embedding_dim", 0);
+  const Dim width = given == 0 ? x.dim(3) : given;
+  const Dim half = floor_div(width, 2);
+  const auto table = [&](size_t index) {
+    const Value rows =
+        n.optional_input(3) ? b.gather(n.input(index), b.cast(n.input(3), DType::i64), 0) : n.input(index);
+    check(rows.rank() == 3, "input {} gives {}, not [batch, positions, angles]", index, rows.type());
+    return b.unsqueeze(rows, 1);
+  };
+  const bool interleaved = n.flag("interleaved");
+  const Value first = b.slice(x, 3, 0, half, interleaved ? 2 : 1);
+  const Value second = b.slice(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
+  const Values turned{b.sub(b.mul(first, table(1)), b.mul(second, table(2))),
+                      b.add(b.mul(first, table(2)), b.mul(second, table(1)))};
+  const Value rotated = interleaved ? b.reshape(b.stack(turned, 4), x.shape().with(3, width)) : b.concat(turned, 3);
+  const Value y = b.concat({rotated, b.slice(x, 3, width, x.dim(3) - width)}, 3);
+  return n.input(0).rank() == 3 ? compose::merge_heads(b, y) : y;
+}
+
+/// Each head keeps a matrix of [key width, value width], to which every position adds an outer product.
+Results linear_attention(OnnxNode& n) {
+  Builder& b = n.b;
+  n.ignore("chunk_size");  // A hint for tuning.
+  const int64_t heads = n.integer("kv_num_heads");
+  const int64_t query_heads = n.integer("q_num_heads");
+  check(heads > 0 && query_heads % heads == 0, "{} heads cannot serve {}", heads, query_heads);
+  const size_t rule = n.choice("update_rule", {"gated_delta", "gated", "delta", "linear"});
+  const auto by_head = [&](size_t index, const Dim& count) {
+    return compose::split_heads(b, precise(b, n.input(index)), count);
+  };
+  const Value query = by_head(0, query_heads);
+  const Value key = by_head(1, heads);
+  const Value value = by_head(2, heads);
+  const Value decay = rule <= 1 ? b.exp(by_head(4, heads)) : Value();
+  const Value rate = rule % 2 == 0 ? by_head(5, n.input(5).shape().padded_to(3)[2]) : Value();
+  const Value past = n.optional_input(3);
+  const Value initial = past ? precise(b, past) : b.full(key.dtype(), {key.dim(0), heads, key.dim(3), value.dim(3)}, 0);
+
+  const Round whole = run_rounds(b, {key.dim(2), {initial}}, [&](const Dim& index, const Data& carried) {
+    const auto row = [&](Value x) { return b.slice(x, 2, index, 1); };
+    Value state = tensor_in(carried[0]);
+    if (decay) state = b.mul(state, b.swap_axes(row(decay), 2, 3));
+    const Value written = rate ? b.mul(b.sub(row(value), b.matmul(row(key), state)), row(rate)) : row(value);
+    state = b.add(state, b.mul(b.swap_axes(row(key), 2, 3), written));
+    const Value read = b.matmul(b.reshape(row(query), {key.dim(0), heads, query_heads / heads, key.dim(3)}), state);
+    return Round{{state}, {b.reshape(read, {key.dim(0), value.dim(3) * query_heads})}};
+  });
+  const Value sums = b.swap_axes(whole.emitted[0], 0, 1);
+  const double scale = n.real("scale", 0);
+  const Value y = scale != 0 ? b.mul(sums, scale) : b.div(sums, b.sqrt(b.scalar(sums.dtype(), key.dim(3))));
+  return Values{b.cast(y, n.input(0).dtype()), b.cast(tensor_in(whole.carried[0]), (past ? past : n.input(0)).dtype())};
+}
+
+constexpr OnnxOp kOps[] = {
+    {"Attention", attention},
+    {"RotaryEmbedding", rotary_embedding},
+    {"LinearAttention", linear_attention},
+};
+
+}  // namespace
+
+Family attention_ops() { return kOps; }
+
+}  // namespace transom::onnx

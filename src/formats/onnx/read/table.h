@@ -1,0 +1,64 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "formats/onnx/node.h"
+#include "formats/onnx/schema.h"
+
+namespace transom::onnx {
+
+/// The outputs of a node.
+struct Results {
+  Results(Value value) : data{value} {}
+  Results(const Values& values) : data(values.begin(), values.end()) {}
+  Results(Data outputs) : data(std::move(outputs)) {}
+
+  Data data;
+};
+
+using OpReader = Results (*)(OnnxNode&);
+
+struct OnnxOp {
+  /// Separated by `|`. An op outside the default domain has its domain in front.
+  std::string_view names;
+  OpReader read;
+};
+
+// One for each file of this folder.
+using Family = std::span<const OnnxOp>;
+Family attention_ops();
+Family control_ops();
+Family detection_ops();
+Family elementwise_ops();
+Family indexing_ops();
+Family layout_ops();
+Family loss_ops();
+Family norm_ops();
+Family product_ops();
+Family quantized_ops();
+Family recurrent_ops();
+Family reduction_ops();
+Family resampling_ops();
+Family sequence_ops();
+Family signal_ops();
+Family source_ops();
+Family window_ops();
+
+/// Null if the op is not supported.
+OpReader find_reader(std::string_view name);
+std::vector<std::string> reader_names();
+
+// What several families share.
+
+/// Cuts an axis into parts of these sizes.
+Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes);
+
+// These two take the window from the node's attributes. The bias may be absent.
+Value convolve(OnnxNode& n, Value x, Value weight, Value bias);
+Value average_pool(OnnxNode& n, Value x);
+
+/// `x` in float32, unless it is in float64: the precision in which the specification has statistics computed.
+inline Value precise(Builder& b, Value x) { return b.cast(x, x.dtype() == DType::f64 ? DType::f64 : DType::f32); }
+
+}  // namespace transom::onnx

@@ -1,0 +1,91 @@
+#include "passes/recognize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace transom {
+namespace {
+
+Value operand(Value x, size_t index = 0) { return x.node().inputs[index]; }
+
+bool is_binary(Value x, BinaryFn fn) { return x && x.node().op == Binary{fn}; }
+
+/// Whether `x` is a constant that is this number to the precision of float32, and that adds no axes to `beside`.
+bool is_number(Value x, double number, Value beside) {
+  return x.rank() <= beside.rank() && std::abs(scalar_of(x).value_or(0) / number - 1) < 1e-7;
+}
+
+/// What is added to or multiplied by `number` to give `x`, or an absent value.
+Value beside_number(Value x, BinaryFn fn, double number) {
+  for (size_t i = 0; is_binary(x, fn) && i < 2; ++i) {
+    if (is_number(operand(x, i), number, operand(x, 1 - i))) return operand(x, 1 - i);
+  }
+  return {};
+}
+
+/// The x of `1 + erf(x / sqrt(2))`.
+Value gate_argument(Value gate) {
+  const Value erf = beside_number(gate, BinaryFn::add, 1);
+  if (!erf || erf.node().op != Unary{UnaryFn::erf}) return {};
+  const Value scaled = operand(erf);
+  if (is_binary(scaled, BinaryFn::div) && is_number(operand(scaled, 1), std::numbers::sqrt2, operand(scaled)))
+    return operand(scaled);
+  return beside_number(scaled, BinaryFn::mul, 1 / std::numbers::sqrt2);
+}
+
+/// The product of x, one half and the gate, grouped in any way.
+Value gelu(Builder& b, const Values& in) {
+  for (size_t i = 0; i < 2; ++i) {
+    if (!is_binary(in[i], BinaryFn::mul)) continue;
+    const Values factors{operand(in[i], 0), operand(in[i], 1), in[1 - i]};
+    for (const Value factor : factors) {
+      const Value x = gate_argument(factor);
+      const auto is_half = [&](Value other) { return is_number(other, 0.5, x); };
+      if (x && std::ranges::count(factors, x) == 1 && std::ranges::any_of(factors, is_half))
+        return b.unary(UnaryFn::gelu, x);
+    }
+  }
+  return {};
+}
+
+/// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), over the last axes.
+Value standardized(Builder& b, const Values& in) {
+  const Value centered = in[0];
+  if (!is_binary(centered, BinaryFn::sub) || in[1].node().op != Unary{UnaryFn::sqrt}) return {};
+  const Value x = operand(centered);
+  const Value mean = operand(centered, 1);
+  const auto* reduce = mean.produced_by<Reduce>();
+  if (reduce == nullptr || reduce->fn != ReduceFn::mean || operand(mean) != x || !is_float(x.dtype())) return {};
+  const Value padded = operand(in[1]);
+  if (reduce->axes != axis_range(reduce->axes[0], x.rank()) || !is_binary(padded, BinaryFn::add)) return {};
+  const Value variance = operand(padded);
+  const std::optional<double> epsilon = scalar_of(operand(padded, 1));
+  if (!epsilon || padded.rank() != x.rank() || variance.node().op != mean.node().op) return {};
+  const Value squares = operand(variance);
+  if (!is_binary(squares, BinaryFn::mul) || squares.node().inputs != Values{centered, centered}) return {};
+  return b.build(LayerNorm{reduce->axes[0], *epsilon}, {x});
+}
+
+/// layer_norm(x) * scale + shift
+Value with_scale_and_shift(Builder& b, const Values& in) {
+  for (size_t i = 0; is_binary(in[0], BinaryFn::mul) && i < 2; ++i) {
+    const Value plain = operand(in[0], i);
+    const Value scale = operand(in[0], 1 - i);
+    const auto* norm = plain.produced_by<LayerNorm>();
+    if (norm == nullptr || plain.node().inputs.size() != 1) continue;
+    const auto fits = [&](Value x) { return constant_of(x) != nullptr && x.shape() == plain.shape().from(norm->axis); };
+    if (fits(scale) && fits(in[1])) return b.build(*norm, {operand(plain), scale, in[1]});
+  }
+  return {};
+}
+
+}  // namespace
+
+Value recognize_composite(Builder& b, const Op& op, const Values& inputs) {
+  if (op == Binary{BinaryFn::mul}) return gelu(b, inputs);
+  if (op == Binary{BinaryFn::div}) return standardized(b, inputs);
+  return op == Binary{BinaryFn::add} ? with_scale_and_shift(b, inputs) : Value();
+}
+
+}  // namespace transom
