@@ -34,26 +34,58 @@ Value column(Builder& b, Value x, Value k) { return b.gather(x, b.reshape(k, {1}
 
 Value row_numbers(Builder& b, const Dim& count) { return b.unsqueeze(b.iota(count), 1); }
 
+/// Step k of an elimination with partial pivoting.
+struct PivotStep {
+  PivotStep(Builder& b, Value matrix, Value k) : rows(row_numbers(b, matrix.dim(-2))), here(b.equal(rows, k)) {
+    const int64_t axis = matrix.rank() - 2;
+    best = b.build(ArgExtreme{axis, true}, {b.select(b.less(rows, k), -1, b.abs(column(b, matrix, k)))});
+    const Value order = b.select(here, best, b.select(b.equal(rows, best), k, rows));
+    swapped = b.build(GatherAlong{axis}, {matrix, b.expand(order, matrix.shape())});
+    pivot_row = row(b, swapped, k);
+    pivot = column(b, pivot_row, k);
+    // Below a zero pivot there is nothing to clear, and the later pivots have to stay finite.
+    multipliers = b.div(column(b, swapped, k), b.select(b.equal(pivot, 0), 1, pivot));
+    cleared = b.sub(swapped, b.mul(multipliers, pivot_row));
+  }
+
+  Value rows;
+  Value here;     ///< true in row k
+  Value best;     ///< the row with the largest candidate
+  Value swapped;  ///< the matrix after that row has changed places with row k
+  Value pivot_row;
+  Value pivot;
+  Value multipliers;
+  Value cleared;  ///< `swapped` with zeros in column k
+};
+
 /// Gauss-Jordan elimination of the leading square of `system`. `x` is the whole reduced system.
 Solution eliminate(Builder& b, Value system) {
-  const int64_t axis = system.rank() - 2;
-  const Dim n = system.dim(axis);
-  const Value rows = row_numbers(b, n);
-  const Value ones = b.full(system.dtype(), system.shape().with(axis + 1, 1), 1);
-  const Values end = iterate(b, n, {system, ones}, [&](Value k, const Values& state) -> Values {
-    const Value here = b.equal(rows, k);
-    const Value sizes = b.select(b.less(rows, k), -1, b.abs(column(b, state[0], k)));
-    const Value best = b.build(ArgExtreme{axis, true}, {sizes});
-    const Value order = b.select(here, best, b.select(b.equal(rows, best), k, rows));
-    const Value swapped = b.build(GatherAlong{axis}, {state[0], b.expand(order, system.shape())});
-    const Value pivot_row = row(b, swapped, k);
-    const Value pivot = column(b, pivot_row, k);
-    // Below a zero pivot there is nothing to clear, and the later pivots have to stay finite.
-    const Value factors = b.div(column(b, swapped, k), b.select(b.equal(pivot, 0), 1, pivot));
-    return {b.select(here, b.div(pivot_row, pivot), b.sub(swapped, b.mul(factors, pivot_row))),
-            b.select(here, b.select(b.equal(best, k), pivot, b.neg(pivot)), state[1])};
+  const int64_t last = system.rank() - 1;
+  const Value ones = b.full(system.dtype(), system.shape().with(last, 1), 1);
+  const Values end = iterate(b, system.dim(-2), {system, ones}, [&](Value k, const Values& state) -> Values {
+    const PivotStep step(b, state[0], k);
+    return {b.select(step.here, b.div(step.pivot_row, step.pivot), step.cleared),
+            b.select(step.here, b.select(b.equal(step.best, k), step.pivot, b.neg(step.pivot)), state[1])};
   });
-  return {end[0], b.squeeze(end[1], {axis + 1})};
+  return {end[0], b.squeeze(end[1], {last})};
+}
+
+Value column_dots(Builder& b, Value x, Value y) { return b.reduce(ReduceFn::sum, b.mul(b.conj(x), y), {x.rank() - 2}); }
+
+/// Rotates each column i with column (round - i) mod n, so that the two become orthogonal.
+Value orthogonalize_pairs(Builder& b, Value a, Value round) {
+  const Value own = b.iota(a.dim(-1));
+  const Value partners = b.mod(b.sub(round, own), a.dim(-1));
+  const Value others = b.gather(a, partners, a.rank() - 1);
+  const Value coupling = b.select(b.equal(own, partners), 0, column_dots(b, others, a));
+  const Value gap = b.mul(b.real(b.sub(column_dots(b, others, others), column_dots(b, a, a))), 0.5);
+  const Value radius = b.add(b.abs(gap), b.sqrt(b.add(b.mul(gap, gap), b.mul(b.abs(coupling), b.abs(coupling)))));
+  // The two columns of a pair turn in opposite senses, also when their lengths are equal.
+  const Value forward = b.select(b.equal(gap, 0), b.less(own, partners), b.greater(gap, 0));
+  const Value divisor = b.select(b.equal(radius, 0), 1, b.select(forward, radius, b.neg(radius)));
+  const Value tangent = b.div(coupling, b.cast(divisor, a.dtype()));
+  const Value secant = b.sqrt(b.add(b.mul(b.abs(tangent), b.abs(tangent)), 1));
+  return b.div(b.sub(a, b.mul(tangent, others)), b.cast(secant, a.dtype()));
 }
 
 }  // namespace
@@ -81,6 +113,19 @@ Solution solve(Builder& b, Value a, Value rhs) {
 Solution invert(Builder& b, Value a) {
   const Dim n = order_of(b, a);
   return solve(b, a, identity(b, a.dtype(), n, n));
+}
+
+Factorization factorize(Builder& b, Value a) {
+  expect_inexact(a);
+  const Dim n = order_of(b, a);
+  const Value none = b.full(DType::i64, a.shape().with(a.rank() - 1, 1), 0);
+  const Values end = iterate(b, n, {a, none}, [&](Value k, const Values& state) -> Values {
+    const PivotStep step(b, state[0], k);
+    const Value left = b.select(b.equal(b.iota(n), k), step.multipliers, step.swapped);
+    const Value below = b.select(b.less(k, b.iota(n)), step.cleared, left);
+    return {b.select(b.less(k, step.rows), below, step.swapped), b.select(step.here, step.best, state[1])};
+  });
+  return {end[0], b.squeeze(end[1], {a.rank() - 1})};
 }
 
 Value pivots(Builder& b, Value a) {
@@ -117,6 +162,24 @@ Value cholesky(Builder& b, Value a) {
     return {b.select(b.less(k, b.iota(n)), b.sub(state[0], b.mul(scaled, adjoint(b, scaled))), finished)};
   });
   return triangle(b, end[0], false);
+}
+
+Value singular_values(Builder& b, Value a) {
+  expect_inexact(a);
+  check(a.rank() >= 2, "needs matrices, got {}", a.type());
+  if (b.proves(less_equal(a.dim(-2), a.dim(-1)))) a = b.swap_axes(a, -2, -1);
+  const int64_t last = a.rank() - 1;
+  const Value peak = b.reduce(ReduceFn::max, b.abs(a), {last - 1, last});
+  const Value scale = b.select(b.equal(peak, 0), 1, peak);
+  // One-sided Jacobi: once the columns are orthogonal, their lengths are the singular values. It converges
+  // quadratically, after a number of sweeps that grows with the logarithm of the size.
+  const Dim rounds = a.dim(-1) * (halvings(a.dim(-1)) + 8);
+  const Value orthogonal =
+      iterate(b, rounds, {b.div(a, b.cast(scale, a.dtype()))},
+              [&](Value round, const Values& state) { return Values{orthogonalize_pairs(b, state[0], round)}; })[0];
+  const Value lengths = b.mul(b.sqrt(b.real(column_dots(b, orthogonal, orthogonal))), scale);
+  const Value order = b.build(ArgSort{last, true, min(a.dim(-2), a.dim(-1))}, {lengths});
+  return b.squeeze(b.build(GatherAlong{last}, {lengths, order}), {last - 1});
 }
 
 Value matrix_power(Builder& b, Value a, int64_t exponent) {

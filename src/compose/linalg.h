@@ -21,6 +21,14 @@ struct Solution {
 /// Solves `a x = rhs` with partial pivoting.
 Solution solve(Builder& b, Value a, Value rhs);
 Solution invert(Builder& b, Value a);
+struct Factorization {
+  /// The upper factor, and below its diagonal the lower one, whose own diagonal is ones.
+  Value factors;
+  /// [..., n]: the row that was exchanged with row k in step k.
+  Value exchanges;
+};
+/// LU with partial pivoting.
+Factorization factorize(Builder& b, Value a);
 /// As in `Solution`.
 Value pivots(Builder& b, Value a);
 Value determinant(Builder& b, Value a);
@@ -29,6 +37,9 @@ Value determinant(Builder& b, Value a);
 Value solve_triangular(Builder& b, Value a, Value rhs, bool upper, bool unit_diagonal = false);
 /// The lower factor, from the lower triangle of `a`.
 Value cholesky(Builder& b, Value a);
+
+/// In descending order. The matrices need not be square.
+Value singular_values(Builder& b, Value a);
 
 Value matrix_power(Builder& b, Value a, int64_t exponent);
 Value matrix_exp(Builder& b, Value a);

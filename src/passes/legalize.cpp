@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "passes/lower_bitwise.h"
 #include "passes/lower_complex.h"
 #include "passes/lower_fft.h"
 #include "passes/reduce_rank.h"
@@ -60,6 +61,7 @@ Graph legalize(const Graph& graph, const Target& target) {
     if (support.native) return std::nullopt;
     if (support.dtype) return compute_in(b, node, *support.dtype);
     if (auto parts = node.op.decompose(b, node.inputs)) return parts;
+    if (auto arithmetic = lower_bitwise(b, node, target.largest_integer)) return arithmetic;
     return any_type(node, [](const Type& type) { return is_complex(type.dtype); }) ? lower_complex(b, node)
                                                                                    : std::nullopt;
   });

@@ -206,15 +206,15 @@ def test_no_grad_blocks_are_inlined():
 def test_all_unsupported_ops_are_listed_with_their_place():
     class Head(nn.Module):
         def forward(self, x):
-            return torch.lgamma(x) + torch.lgamma(x + 1) + torch.digamma(x)
+            return torch.special.zeta(x, 2) + torch.special.zeta(x, 3) + torch.special.airy_ai(x)
 
     with pytest.raises(transom.Error) as refusal:
         transom.convert(export(nn.Sequential(nn.ReLU(), Head()), randn(3)))
     message = str(refusal.value)
-    assert 'aten.lgamma "lgamma" in 1 at ' in message
+    assert 'aten.special_zeta "special_zeta" in 1 at ' in message
     assert "test_aten.py:" in message
     assert "(2 times in all)" in message
-    assert "aten.digamma" in message
+    assert "aten.special_airy_ai" in message
 
 
 def test_dropout_in_training_mode_is_refused():

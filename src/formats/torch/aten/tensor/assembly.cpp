@@ -2,18 +2,33 @@
 
 #include <algorithm>
 
+#include "compose/search.h"
 #include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/tensor/operands.h"
 
 namespace transom::torch {
 namespace {
 
-Argument cat(Call& c) {
+Value joined(Builder& b, Values parts, int64_t axis) {
   // For historical reasons an empty vector may be joined to anything.
-  Values parts = c.tensors("tensors");
   const Value first = parts[0];
   std::erase_if(parts, [](Value part) { return part.shape() == Shape{0}; });
-  const int64_t axis = c.integer("dim");
-  return parts.empty() ? first : c.b.concat(parts, wrap_axis(axis, parts[0].rank()));
+  return parts.empty() ? first : b.concat(parts, wrap_axis(axis, parts[0].rank()));
+}
+
+/// Joins the tensors after giving each at least `rank` axes.
+Value joined_at_rank(Call& c, int rank, int64_t axis) {
+  Values parts = c.tensors("tensors");
+  for (Value& part : parts) part = c.b.reshape(part, with_least_rank(part.shape(), rank));
+  return joined(c.b, parts, std::min<int64_t>(axis, parts[0].rank() - 1));
+}
+
+Argument column_stack(Call& c) {
+  Values parts = c.tensors("tensors");
+  for (Value& part : parts) {
+    if (part.rank() < 2) part = c.b.reshape(part, {part.shape().product(), 1});
+  }
+  return joined(c.b, parts, 1);
 }
 
 Argument stack(Call& c) {
@@ -101,9 +116,19 @@ Argument repeat(Call& c) {
   return c.b.tile(c.b.reshape(c.self(), c.self().shape().padded_to(repeats.rank())), repeats);
 }
 
+/// Each position of `counts` as often as it says. Without `output_size`, the length depends on the values.
+Value repeated_positions(Call& c, Value counts) {
+  counts = c.b.cast(counts, DType::i64);
+  const Dim total = c.has("output_size") ? c.size("output_size")
+                                         : c.b.to_sizes(c.b.reduce(ReduceFn::sum, counts, {0}), {.lowest = 0})[0];
+  return compose::repeated_positions(c.b, counts, total);
+}
+
 Argument repeat_interleave(Call& c) {
   const Value x = c.has("dim") ? c.self() : c.b.flatten(c.self());
   const int64_t axis = c.has("dim") ? wrap_axis(c.integer("dim"), x.rank()) : 0;
+  if (c["repeats"].is_tensor())
+    return c.b.gather(x, repeated_positions(c, c.b.expand(c.tensor("repeats"), {x.dim(axis)})), axis);
   const Dim repeats = c.size("repeats");
   const Value spread = c.b.expand(c.b.unsqueeze(x, axis + 1), x.shape().spliced(axis + 1, 0, {repeats}));
   return c.b.reshape(spread, x.shape().with(axis, x.dim(axis) * repeats));
@@ -127,17 +152,13 @@ Argument pixel_shuffle(Call& c) {
   return c.b.reshape(cells, leading.followed_by({channels, height * r, width * r}));
 }
 
-template <bool kUpper>
-Argument triangle(Call& c) {
-  const Value x = c.self();
-  check(x.rank() >= 2, "needs a matrix, got {}", x.type());
-  const Value edge = c.b.add(c.b.unsqueeze(c.b.iota(x.dim(-2)), 1), c.size("diagonal"));
-  const Value columns = c.b.iota(x.dim(-1));
-  return c.b.select(kUpper ? c.b.less_equal(edge, columns) : c.b.less_equal(columns, edge), x, 0);
-}
-
 constexpr AtenOp kOps[] = {
-    {"cat|concat|concatenate(tensors, dim=0)", cat},
+    {"cat|concat|concatenate(tensors, dim=0)",
+     [](Call& c) -> Argument { return joined(c.b, c.tensors("tensors"), c.integer("dim")); }},
+    {"hstack(tensors)", [](Call& c) -> Argument { return joined_at_rank(c, 1, 1); }},
+    {"vstack|row_stack(tensors)", [](Call& c) -> Argument { return joined_at_rank(c, 2, 0); }},
+    {"dstack(tensors)", [](Call& c) -> Argument { return joined_at_rank(c, 3, 2); }},
+    {"column_stack(tensors)", column_stack},
     {"stack(tensors, dim=0)", stack},
     {"pad(self, pad, mode='constant', value=None)", pad},
     {"constant_pad_nd(self, pad, value=0)", [](Call& c) -> Argument { return padded_with_constant(c); }},
@@ -152,10 +173,10 @@ constexpr AtenOp kOps[] = {
     {"repeat(self, repeats)", repeat},
     {"tile(self, dims)", repeat},
     {"repeat_interleave(self, repeats, dim=None, ~output_size=None)", repeat_interleave},
+    {"repeat_interleave(repeats, output_size=None)",
+     [](Call& c) -> Argument { return c.b.cast(repeated_positions(c, c.self()), c.self().dtype()); }},
     {"pixel_shuffle(self, upscale_factor)", pixel_shuffle<false>},
     {"pixel_unshuffle(self, downscale_factor)", pixel_shuffle<true>},
-    {"triu(self, diagonal=0)", triangle<true>},
-    {"tril(self, diagonal=0)", triangle<false>},
 };
 
 }  // namespace

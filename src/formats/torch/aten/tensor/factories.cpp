@@ -3,7 +3,10 @@
 #include <cmath>
 #include <numbers>
 
+#include "compose/linalg.h"
+#include "compose/special.h"
 #include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/tensor/operands.h"
 #include "formats/torch/aten/view_kinds.h"
 
 namespace transom::torch {
@@ -38,40 +41,66 @@ Argument arange(Call& c) {
   if (is_whole(start) && is_whole(end) && is_whole(step)) {
     return c.b.cast(c.b.arange(whole(start), whole(end), whole(step)), c.dtype_or(natural));
   }
-  const double count = std::ceil((end.number() - start.number()) / step.number());
-  check(count >= 0 && count < 0x1p53, "the range has {} elements", count);
-  const Value steps = c.b.cast(c.b.iota(static_cast<int64_t>(count)), DType::f64);
-  return c.b.cast(c.b.add(c.b.mul(steps, step.number()), start.number()), c.dtype_or(natural));
+  Builder& b = c.b;
+  const Value first = start.to_value(b, DType::f64);
+  const Value stride = step.to_value(b, DType::f64);
+  const Value last = end.to_value(b, DType::f64);
+  Dim count;
+  if (scalar_of(first) && scalar_of(stride) && scalar_of(last)) {
+    const double fixed = std::ceil((*scalar_of(last) - *scalar_of(first)) / *scalar_of(stride));
+    check(fixed >= 0 && fixed < 0x1p53, "the range has {} elements", fixed);
+    count = static_cast<int64_t>(fixed);
+  } else {
+    count = b.to_sizes(b.cast(b.unary(UnaryFn::ceil, b.div(b.sub(last, first), stride)), DType::i64), {.lowest = 0})[0];
+  }
+  return b.cast(b.add(b.mul(b.cast(b.iota(count), DType::f64), stride), first), c.dtype_or(natural));
 }
 
-Argument linspace(Call& c) {
+/// `linspace`, or `logspace` if there is a base.
+Argument spaced(Call& c) {
   Builder& b = c.b;
-  const Dim steps = c.size("steps");
-  const DType dtype = c.dtype_or(inexact(result_type({c["start"], c["end"]})));
+  const bool is_real = !is_complex(result_type({c["start"], c["end"]}));
+  const DType dtype = c.dtype_or(is_real ? DType::f32 : DType::c64);
   const DType precise = is_inexact(dtype) ? promote_types(dtype, DType::f32) : DType::f64;
-  const Value start = c.operand("start", precise);
-  const Value end = c.operand("end", precise);
-  const Value step = b.div(b.sub(end, start), max(steps - 1, 1));
-  // Each half counts from its own end, so that both ends are exact.
-  const Value at = b.iota(steps);
-  const Value rising = b.add(start, b.mul(step, b.cast(at, precise)));
-  const Value falling = b.sub(end, b.mul(step, b.cast(b.sub(steps - 1, at), precise)));
-  return b.cast(b.select(b.less(at, max(floor_div(steps, 2), 1)), rising, falling), dtype);
+  const Value points = evenly_spaced(b, c.operand("start", precise), c.operand("end", precise), c.size("steps"));
+  return b.cast(c.has("base") ? b.pow(c.operand("base", precise), points) : points, dtype);
 }
 
 Argument eye(Call& c) {
-  const Value rows = c.b.unsqueeze(c.b.iota(c.size("n")), 1);
-  return c.b.cast(c.b.equal(rows, c.b.iota(c.size(c.has("m") ? "m" : "n"))), c.dtype_or(DType::f32));
+  return compose::identity(c.b, c.dtype_or(DType::f32), c.size("n"), c.size(c.has("m") ? "m" : "n"));
 }
 
-/// alpha - beta cos(2 pi i / period)
-Value cosine_window(Call& c, double alpha, double beta) {
+/// A window whose `profile` is given on [-1, 1].
+Argument window(Call& c, FunctionRef<Value(Value)> profile) {
+  Builder& b = c.b;
   const Dim length = c.size("window_length");
   const DType dtype = c.dtype_or(DType::f32);
   const Dim period = max(c.flag("periodic") ? length : length - 1, 1);
-  const Value angle = c.b.div(c.b.mul(c.b.cast(c.b.iota(length), dtype), 2 * std::numbers::pi), period);
-  return c.b.select(c.b.scalar(DType::boolean, indicator(equal(length, 1))), 1,
-                    c.b.sub(alpha, c.b.mul(c.b.cos(angle), beta)));
+  const Value at = b.div(b.cast(b.sub(b.mul(b.iota(length), 2), period), promote_types(dtype, DType::f32)), period);
+  return b.cast(b.select(b.scalar(DType::boolean, indicator(equal(length, 1))), 1, profile(at)), dtype);
+}
+
+Argument cosine_window(Call& c, const std::vector<double>& weights) {
+  return window(c, [&](Value at) {
+    Value sum = c.b.scalar(at.dtype(), weights[0]);
+    for (size_t k = 1; k < weights.size(); ++k)
+      sum = c.b.add(sum, c.b.mul(c.b.cos(c.b.mul(at, static_cast<double>(k) * std::numbers::pi)), weights[k]));
+    return sum;
+  });
+}
+
+Argument kaiser_window(Call& c) {
+  Builder& b = c.b;
+  return window(c, [&](Value at) {
+    const Value peak = b.abs(c.operand("beta", at.dtype()));
+    const Value x = b.mul(peak, b.sqrt(b.abs(b.sub(1, b.mul(at, at)))));
+    return b.mul(b.div(compose::scaled_bessel_i(b, x, 0), compose::scaled_bessel_i(b, peak, 0)), b.exp(b.sub(x, peak)));
+  });
+}
+
+template <DType kDType>
+Argument cast_to(Call& c) {
+  return c.self().dtype() == kDType ? Argument(c.self_ref()) : Argument(c.b.cast(c.self(), kDType));
 }
 
 Argument to(Call& c) {
@@ -101,18 +130,41 @@ constexpr AtenOp kOps[] = {
     {"new_full(self, size, fill_value, dtype=None)", full},
     {"full_like(self, fill_value, dtype=None)", full},
     {"scalar_tensor(s, dtype=None)", [](Call& c) -> Argument { return c.operand("s", c.dtype_or(DType::f32)); }},
-    {"arange(end, dtype=None)", arange},
     {"arange(start, end, step=1, dtype=None)", arange},
-    {"linspace(start, end, steps, dtype=None)", linspace},
+    {"arange(end, dtype=None)", arange},
+    {"_dim_arange(like, dim)",
+     [](Call& c) -> Argument { return c.b.iota(c.self().dim(wrap_axis(c.integer("dim"), c.self().rank()))); }},
+    {"linspace(start, end, steps, dtype=None)", spaced},
+    {"logspace(start, end, steps, base=10, dtype=None)", spaced},
     {"eye(n, m=None, dtype=None)", eye},
     {"hann_window(window_length, periodic=True, dtype=None)",
-     [](Call& c) -> Argument { return cosine_window(c, 0.5, 0.5); }},
+     [](Call& c) {
+       return cosine_window(c, {0.5, 0.5});
+     }},
     {"hamming_window(window_length, periodic=True, alpha=0.54, beta=0.46, dtype=None)",
-     [](Call& c) -> Argument { return cosine_window(c, c.number("alpha"), c.number("beta")); }},
+     [](Call& c) {
+       return cosine_window(c, {c.number("alpha"), c.number("beta")});
+     }},
+    {"blackman_window(window_length, periodic=True, dtype=None)",
+     [](Call& c) {
+       return cosine_window(c, {0.42, 0.5, 0.08});
+     }},
+    {"bartlett_window(window_length, periodic=True, dtype=None)",
+     [](Call& c) { return window(c, [&](Value at) { return c.b.sub(1, c.b.abs(at)); }); }},
+    {"kaiser_window(window_length, periodic=True, beta=12, dtype=None)", kaiser_window},
 
-    {"to|type_as(self, other:tensor, ~non_blocking=False, copy=False, ~memory_format=None)", to},
+    {"to|type_as(self, other:tensor, ~non_blocking:bool=False, copy=False, ~memory_format=None)", to},
+    {"to(self, ~non_blocking:bool, copy:bool=False)", to},
     {"to(self, ~device:text, dtype=None, ~non_blocking=False, copy=False, ~memory_format=None)", to},
     {"to|cpu|cuda(self, dtype=None, ~non_blocking=False, copy=False, ~memory_format=None)", to},
+    {"_cast_Byte(self, ~non_blocking=False)", cast_to<DType::u8>},
+    {"_cast_Char(self, ~non_blocking=False)", cast_to<DType::i8>},
+    {"_cast_Short(self, ~non_blocking=False)", cast_to<DType::i16>},
+    {"_cast_Int(self, ~non_blocking=False)", cast_to<DType::i32>},
+    {"_cast_Long(self, ~non_blocking=False)", cast_to<DType::i64>},
+    {"_cast_Half(self, ~non_blocking=False)", cast_to<DType::f16>},
+    {"_cast_Float(self, ~non_blocking=False)", cast_to<DType::f32>},
+    {"_cast_Double(self, ~non_blocking=False)", cast_to<DType::f64>},
     {"_to_copy|clone(self, dtype=None)",
      [](Call& c) -> Argument { return c.b.cast(c.self(), c.dtype_or(c.self().dtype())); }},
     {"copy(self, src, ~non_blocking=False)", overwritten},

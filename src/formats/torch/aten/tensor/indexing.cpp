@@ -1,18 +1,15 @@
+#include "compose/indexing.h"
+
 #include <algorithm>
 
+#include "compose/search.h"
 #include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/tensor/operands.h"
 
 namespace transom::torch {
 namespace {
 
-/// Writes `updates`, which broadcast to what `gather(x, indices, axis)` would give, at those places.
-Value scatter_slices(Builder& b, Value x, Value indices, int64_t axis, Value updates, ScatterMode mode) {
-  const Shape gathered = x.shape().spliced(axis, 1, indices.shape());
-  const Shape lined_up = x.shape().with(axis, indices.shape().product());
-  const Value fitted = b.reshape(updates, updates.shape().from(std::max(updates.rank() - gathered.rank(), 0)));
-  const Value places = b.expand(b.along_axis(indices, axis, x.rank()), lined_up);
-  return b.build(ScatterAlong{axis, mode}, {x, places, b.reshape(b.expand(fitted, gathered), lined_up)});
-}
+using compose::scatter_slices;
 
 /// NumPy's advanced indexing, reduced to one index tensor into one axis.
 class AdvancedIndex {
@@ -103,36 +100,89 @@ struct Along {
   Value index;
 };
 
-/// The leading corner of `x` that has the sizes of `shape`.
-Value corner(Builder& b, Value x, const Shape& shape) {
-  return b.build(Slice{Shape::filled(x.rank(), 0), shape, Ints(x.rank(), 1)}, {x});
-}
-
 Argument gather(Call& c) {
   const auto [x, axis, index] = Along(c);
-  check(index.rank() == x.rank(), "the index {} does not fit {}", index.type(), x.type());
-  const Value picked = c.b.build(GatherAlong{axis}, {corner(c.b, x, index.shape().with(axis, x.dim(axis))), index});
-  return c.b.reshape(picked, c.tensor("index").shape());
+  return c.b.reshape(compose::gather_elements(c.b, x, index, axis), c.tensor("index").shape());
 }
 
-/// The index may be smaller than `x` on the other axes. Then only that corner changes.
-Value scatter_in_corner(Builder& b, Value x, int64_t axis, Value index, Value updates, ScatterMode mode) {
-  for (int64_t other = 0; other < x.rank(); ++other) {
-    if (other == axis || x.dim(other) == index.dim(other)) continue;
-    const Value part = scatter_in_corner(b, b.slice(x, other, 0, index.dim(other)), axis, index, updates, mode);
-    return b.build(SliceUpdate{other, 0}, {x, part});
+using Scatter = FunctionRef<Value(Value x, Value updates, ScatterMode)>;
+
+/// The reductions of `scatter_reduce` and `index_reduce`.
+Value reduce_into(Call& c, Value x, Value updates, Scatter scatter) {
+  Builder& b = c.b;
+  constexpr std::pair<std::string_view, ScatterMode> kModes[] = {{"sum", ScatterMode::add},
+                                                                 {"mean", ScatterMode::add},
+                                                                 {"prod", ScatterMode::mul},
+                                                                 {"amax", ScatterMode::max},
+                                                                 {"amin", ScatterMode::min}};
+  const std::string& name = c.text("reduce");
+  const auto* entry = std::ranges::find(kModes, name, &std::pair<std::string_view, ScatterMode>::first);
+  check(entry != std::end(kModes), "there is no reduction \"{}\"", name);
+  const ScatterMode mode = entry->second;
+  const auto each = [&](int number) { return b.full(x.dtype(), updates.shape(), number); };
+  const bool includes_self = c.flag("include_self");
+  if (!includes_self) {
+    // Any one of the updates is neutral for their maximum or minimum.
+    const Value neutral = mode == ScatterMode::add ? each(0) : mode == ScatterMode::mul ? each(1) : updates;
+    x = scatter(x, neutral, ScatterMode::update);
   }
-  return b.build(ScatterAlong{axis, mode}, {x, index, updates});
+  const Value reduced = scatter(x, updates, mode);
+  if (name != "mean") return reduced;
+  const Value counts = b.max(scatter(b.full(x.dtype(), x.shape(), includes_self ? 1 : 0), each(1), mode), 1);
+  return is_integer(x.dtype()) ? b.floor_div(reduced, counts) : b.div(reduced, counts);
+}
+
+/// The fourth argument of a scattering op, with the shape of the index.
+Value updates_for(Call& c, Value index) {
+  const Value source = c.at(3).to_value(c.b, c.self().dtype());
+  return source.rank() == 0 ? c.b.expand(source, index.shape()) : compose::leading_corner(c.b, source, index.shape());
 }
 
 template <ScatterMode kMode>
 Argument scatter(Call& c) {
   const auto [x, axis, index] = Along(c);
-  check(index.rank() == x.rank(), "the index {} does not fit {}", index.type(), x.type());
   const ScatterMode mode = !c.has("reduce") ? kMode : c.text("reduce") == "add" ? ScatterMode::add : ScatterMode::mul;
-  const Value source = c.at(3).to_value(c.b, x.dtype());
-  const Value updates = source.rank() == 0 ? c.b.expand(source, index.shape()) : corner(c.b, source, index.shape());
-  return c.b.reshape(scatter_in_corner(c.b, x, axis, index, updates, mode), c.self().shape());
+  return c.b.reshape(compose::scatter_elements(c.b, x, index, axis, updates_for(c, index), mode), c.self().shape());
+}
+
+Argument scatter_reduce(Call& c) {
+  const Along along(c);
+  const auto scatter = [&](Value x, Value updates, ScatterMode mode) {
+    return compose::scatter_elements(c.b, x, along.index, along.axis, updates, mode);
+  };
+  return c.b.reshape(reduce_into(c, along.x, updates_for(c, along.index), scatter), c.self().shape());
+}
+
+Argument index_reduce(Call& c) {
+  const Along along(c);
+  const auto scatter = [&](Value x, Value updates, ScatterMode mode) {
+    return scatter_slices(c.b, x, along.index, along.axis, updates, mode);
+  };
+  return c.b.reshape(reduce_into(c, along.x, c.operand("source", along.x.dtype()), scatter), c.self().shape());
+}
+
+Value take(Builder& b, Value x, Value index) {
+  return b.gather(b.flatten(x), b.wrap_indices(index, x.shape().product()), 0);
+}
+
+Argument take_along(Call& c) {
+  Builder& b = c.b;
+  const Value x = c.self();
+  const Value index = c.tensor("indices");
+  if (!c.has("dim")) return take(b, x, b.flatten(index));
+  const int64_t axis = wrap_axis(c.integer("dim"), x.rank());
+  check(index.rank() == x.rank(), "the indices {} do not fit {}", index.type(), x.type());
+  const Shape others = b.broadcast(x.shape().with(axis, 1), index.shape().with(axis, 1));
+  const Value places = b.expand(b.wrap_indices(index, x.dim(axis)), others.with(axis, index.dim(axis)));
+  return b.build(GatherAlong{axis}, {b.expand(x, others.with(axis, x.dim(axis))), places});
+}
+
+Argument put(Call& c) {
+  Builder& b = c.b;
+  const Value flat = b.flatten(c.self());
+  const Value places = b.wrap_indices(b.flatten(c.tensor("index")), flat.dim(0));
+  const ScatterAlong op{0, c.flag("accumulate") ? ScatterMode::add : ScatterMode::update};
+  return b.reshape(b.build(op, {flat, places, b.flatten(c.operand("source", flat.dtype()))}), c.self().shape());
 }
 
 Argument index_select(Call& c) {
@@ -156,16 +206,42 @@ Argument masked_select(Call& c) {
   return c.b.gather(c.b.flatten(c.b.expand(c.self(), shape)), c.b.flatten(places), 0);
 }
 
-Argument one_hot(Call& c) {
-  const Dim classes = c.size("num_classes");
-  check(classes != -1, "needs num_classes");
-  return c.b.cast(c.b.equal(c.b.unsqueeze(c.self(), c.self().rank()), c.b.iota(classes)), DType::i64);
+/// For each element of a vector of bools, how many up to and including it are true.
+Value running_count(Builder& b, Value flags) { return b.build(CumSum{0}, {b.cast(flags, DType::i64)}); }
+
+Argument masked_scatter(Call& c) {
+  Builder& b = c.b;
+  const Value mask = b.expand(c.tensor("mask"), b.broadcast(c.self().shape(), c.tensor("mask").shape()));
+  // A leading filler serves the places before the first chosen one, and keeps an empty source from being indexed.
+  const Value source = b.pad_axis(b.flatten(c.tensor("source")), 0, 1, 0);
+  return b.select(mask, b.reshape(b.gather(source, running_count(b, b.flatten(mask)), 0), mask.shape()), c.self());
+}
+
+Argument nonzero_by_axis(Call& c) {
+  const Value places = c.b.nonzero(c.b.reshape(c.at(0).to_value(c.b, DType::boolean), c.self().shape().padded_to(1)));
+  Values columns;
+  for (int64_t axis = 0; axis < places.dim(1).value(); ++axis) columns.push_back(c.b.pick(places, 1, axis));
+  return columns;
+}
+
+Argument nonzero_static(Call& c) {
+  Builder& b = c.b;
+  const Shape shape = c.self().shape();
+  const Dim size = c.size("size");
+  // The k-th true element is where the count first exceeds k.
+  const Value counts = running_count(b, b.flatten(c.operand("self", DType::boolean)));
+  const Value places = b.unsqueeze(compose::search_sorted(b, counts, b.iota(size), true), 1);
+  Shape strides;
+  for (int axis = 0; axis < shape.rank(); ++axis) strides.push_back(shape.from(axis + 1).product());
+  const Value coordinates = b.mod(b.floor_div(places, b.sizes(strides)), b.sizes(shape));
+  return b.select(b.less(places, counts.dim(0)), coordinates, c.size("fill_value"));
 }
 
 constexpr AtenOp kOps[] = {
     {"index|_unsafe_index(self, indices)",
      [](Call& c) -> Argument { return AdvancedIndex(c.b, c.self(), c["indices"].list()).get(); }},
     {"index_put|_unsafe_index_put(self, indices, values, accumulate=False)", index_put},
+    {"_index_put_impl(self, indices, values, accumulate=False, ~unsafe=False)", index_put},
     {"index_select(self, dim, index)", index_select},
     {"index_add(self, dim, index, source, alpha=1)", index_update<ScatterMode::add>},
     {"index_copy(self, dim, index, source)", index_update<ScatterMode::update>},
@@ -176,9 +252,17 @@ constexpr AtenOp kOps[] = {
     {"scatter(self, dim, index, src, reduce=None)", scatter<ScatterMode::update>},
     {"scatter(self, dim, index, value, reduce=None)", scatter<ScatterMode::update>},
     {"scatter_add(self, dim, index, src)", scatter<ScatterMode::add>},
+    {"scatter_reduce(self, dim, index, src, reduce, include_self=True)", scatter_reduce},
+    {"index_reduce(self, dim, index, source, reduce, include_self=True)", index_reduce},
+    {"take(self, index)", [](Call& c) -> Argument { return take(c.b, c.self(), c.tensor("index")); }},
+    {"take_along_dim(self, indices, dim=None)", take_along},
+    {"put(self, index, source, accumulate=False)", put},
     {"nonzero|argwhere(self)", [](Call& c) -> Argument { return c.b.nonzero(c.operand("self", DType::boolean)); }},
+    {"nonzero_numpy(self)", nonzero_by_axis},
+    {"where(condition)", nonzero_by_axis},
+    {"nonzero_static(self, size, fill_value=-1)", nonzero_static},
     {"masked_select(self, mask)", masked_select},
-    {"one_hot(self, num_classes=-1)", one_hot},
+    {"masked_scatter(self, mask, source)", masked_scatter},
 };
 
 }  // namespace

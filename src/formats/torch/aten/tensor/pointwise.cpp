@@ -2,7 +2,9 @@
 #include <limits>
 #include <numbers>
 
+#include "compose/special.h"
 #include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/tensor/operands.h"
 
 namespace transom::torch {
 namespace {
@@ -10,17 +12,6 @@ namespace {
 using std::numbers::ln10;
 using std::numbers::ln2;
 using std::numbers::pi;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-Value inexact_self(Call& c) { return c.at(0).to_value(c.b, inexact(c.at(0).dtype())); }
-
-/// The first two arguments in their common type.
-std::pair<Value, Value> promoted(Call& c, bool to_inexact = false) {
-  const DType common = result_type({c.at(0), c.at(1)});
-  const DType dtype = to_inexact ? inexact(common) : common;
-  return {c.at(0).to_value(c.b, dtype), c.at(1).to_value(c.b, dtype)};
-}
 
 /// Sums, products and extremes of bools are those of 0 and 1.
 Value arithmetic(Builder& b, BinaryFn fn, Value x, Value y) {
@@ -43,17 +34,6 @@ Argument binary(Call& c) {
   const auto [x, y] = promoted(c, kFn == BinaryFn::div || kFn == BinaryFn::atan2);
   const bool is_arithmetic = kFn == BinaryFn::mul || kFn == BinaryFn::min || kFn == BinaryFn::max;
   return is_arithmetic ? arithmetic(c.b, kFn, x, y) : c.b.binary(kFn, x, y);
-}
-
-template <BinaryFn kFn, bool kSwapped = false>
-Argument comparison(Call& c) {
-  const auto [x, y] = promoted(c);
-  return kSwapped ? c.b.binary(kFn, y, x) : c.b.binary(kFn, x, y);
-}
-
-template <BinaryFn kFn>
-Argument logical(Call& c) {
-  return c.b.binary(kFn, c.operand("self", DType::boolean), c.operand("other", DType::boolean));
 }
 
 Value scaled_by(Call& c, std::string_view factor, Value x) {
@@ -117,11 +97,28 @@ Argument where(Call& c) {
   return c.b.select(c.operand("condition", DType::boolean), c.at(1).to_value(c.b, dtype), c.at(2).to_value(c.b, dtype));
 }
 
-Value is_nan(Builder& b, Value x) { return is_float(x.dtype()) ? b.unary(UnaryFn::is_nan, x) : b.not_equal(x, x); }
+/// `fmin` and `fmax`, which prefer a number to NaN.
+template <BinaryFn kFn>
+Argument extreme_number(Call& c) {
+  const auto [x, y] = promoted(c);
+  const Value either = arithmetic(c.b, kFn, x, y);
+  if (!is_float(x.dtype())) return either;
+  return c.b.select(compose::is_nan(c.b, x), y, c.b.select(compose::is_nan(c.b, y), x, either));
+}
 
-Value is_infinite(Builder& b, Value x) {
-  if (is_complex(x.dtype())) return b.logical_or(is_infinite(b, b.real(x)), is_infinite(b, b.imag(x)));
-  return is_float(x.dtype()) ? b.equal(b.abs(x), kInfinity) : b.full(DType::boolean, x.shape(), 0);
+Argument copy_sign(Call& c) {
+  const auto [x, y] = promoted(c, true);
+  return c.b.mul(c.b.abs(x), c.b.select(compose::is_negative(c.b, y), c.b.scalar(x.dtype(), -1), 1));
+}
+
+Argument heaviside(Call& c) {
+  const auto [x, at_zero] = promoted(c);
+  return c.b.select(c.b.equal(x, 0), at_zero, c.b.cast(c.b.greater(x, 0), x.dtype()));
+}
+
+Argument float_power(Call& c) {
+  const DType dtype = promote_types(result_type({c.at(0), c.at(1)}), DType::f64);
+  return c.b.pow(c.at(0).to_value(c.b, dtype), c.at(1).to_value(c.b, dtype));
 }
 
 double largest_finite(DType dtype) {
@@ -136,7 +133,7 @@ Argument nan_to_num(Call& c) {
   const auto clean = [&](Value x) {
     const Value finite =
         c.b.select(c.b.equal(x, -kInfinity), replacements[2], c.b.select(c.b.equal(x, kInfinity), replacements[1], x));
-    return c.b.select(is_nan(c.b, x), replacements[0], finite);
+    return c.b.select(compose::is_nan(c.b, x), replacements[0], finite);
   };
   const Value x = c.self();
   if (is_complex(x.dtype())) return c.b.complex(clean(c.b.real(x)), clean(c.b.imag(x)));
@@ -146,15 +143,7 @@ Argument nan_to_num(Call& c) {
 Argument angle(Call& c) {
   const Value x = inexact_self(c);
   if (is_complex(x.dtype())) return c.b.binary(BinaryFn::atan2, c.b.imag(x), c.b.real(x));
-  return c.b.select(is_nan(c.b, x), x, c.b.mul(c.b.cast(c.b.less(x, 0), x.dtype()), pi));
-}
-
-Argument sign(Call& c) {
-  const Value x = c.self();
-  if (x.dtype() == DType::boolean) return x;
-  if (!is_complex(x.dtype())) return c.b.unary(UnaryFn::sign, x);
-  const Value size = c.b.abs(x);
-  return c.b.div(x, c.b.cast(c.b.select(c.b.equal(size, 0), 1, size), x.dtype()));
+  return c.b.select(compose::is_nan(c.b, x), x, c.b.mul(c.b.cast(c.b.less(x, 0), x.dtype()), pi));
 }
 
 Argument round(Call& c) {
@@ -210,8 +199,11 @@ constexpr AtenOp kOps[] = {
     {"fmod(self, other)", binary<BinaryFn::fmod>},
     {"pow(self, exponent)", power},
     {"square(self)", [](Call& c) -> Argument { return c.b.mul(c.self(), c.self()); }},
-    {"minimum|min(self, other)", binary<BinaryFn::min>},
-    {"maximum|max(self, other)", binary<BinaryFn::max>},
+    {"float_power(self, exponent)", float_power},
+    {"fmin(self, other)", extreme_number<BinaryFn::min>},
+    {"fmax(self, other)", extreme_number<BinaryFn::max>},
+    {"minimum|min(self, other:tensor)", binary<BinaryFn::min>},
+    {"maximum|max(self, other:tensor)", binary<BinaryFn::max>},
     {"atan2|arctan2(self, other)", binary<BinaryFn::atan2>},
     {"hypot(self, other)", hypot},
     {"addcmul(self, tensor1, tensor2, value=1)", add_scaled_combination<BinaryFn::mul>},
@@ -224,37 +216,16 @@ constexpr AtenOp kOps[] = {
     {"masked_fill(self, mask, value)",
      [](Call& c) -> Argument { return c.b.select(c.tensor("mask"), c.operand("value", c.self().dtype()), c.self()); }},
 
-    {"eq(self, other)", comparison<BinaryFn::equal>},
-    {"ne|not_equal(self, other)", comparison<BinaryFn::not_equal>},
-    {"lt|less(self, other)", comparison<BinaryFn::less>},
-    {"le|less_equal(self, other)", comparison<BinaryFn::less_equal>},
-    {"gt|greater(self, other)", comparison<BinaryFn::less, true>},
-    {"ge|greater_equal(self, other)", comparison<BinaryFn::less_equal, true>},
-    {"logical_and(self, other)", logical<BinaryFn::bit_and>},
-    {"logical_or(self, other)", logical<BinaryFn::bit_or>},
-    {"logical_xor(self, other)", logical<BinaryFn::bit_xor>},
-    {"logical_not(self)", [](Call& c) -> Argument { return c.b.logical_not(c.operand("self", DType::boolean)); }},
-    {"bitwise_and|__and__(self, other)", binary<BinaryFn::bit_and>},
-    {"bitwise_or|__or__(self, other)", binary<BinaryFn::bit_or>},
-    {"bitwise_xor|__xor__(self, other)", binary<BinaryFn::bit_xor>},
-    {"bitwise_not(self)",
-     [](Call& c) -> Argument {
-       return c.self().dtype() == DType::boolean ? c.b.logical_not(c.self()) : c.b.sub(-1, c.self());
-     }},
-    {"isnan(self)", [](Call& c) -> Argument { return is_nan(c.b, c.self()); }},
-    {"isinf(self)", [](Call& c) -> Argument { return is_infinite(c.b, c.self()); }},
-    {"isfinite(self)",
-     [](Call& c) -> Argument {
-       return c.b.logical_not(c.b.logical_or(is_nan(c.b, c.self()), is_infinite(c.b, c.self())));
-     }},
     {"nan_to_num(self, nan=None, posinf=None, neginf=None)", nan_to_num},
 
     {"neg|negative(self)", [](Call& c) -> Argument { return c.b.neg(c.self()); }},
     {"abs|absolute(self)", [](Call& c) -> Argument { return c.b.abs(c.self()); }},
-    {"sign|sgn(self)", sign},
+    {"sign|sgn(self)", [](Call& c) -> Argument { return sign_of(c.b, c.self()); }},
+    {"copysign(self, other)", copy_sign},
+    {"heaviside(self, values)", heaviside},
     {"floor(self)", rounding<UnaryFn::floor>},
     {"ceil(self)", rounding<UnaryFn::ceil>},
-    {"round(self, decimals=0)", round},
+    {"round|special_round(self, decimals=0)", round},
     {"trunc|fix(self)",
      [](Call& c) -> Argument { return is_float(c.self().dtype()) ? truncated(c.b, c.self()) : c.self(); }},
     {"frac(self)", [](Call& c) -> Argument { return c.b.sub(c.self(), truncated(c.b, c.self())); }},

@@ -1,15 +1,11 @@
 #include <algorithm>
 
-
 #include "compose/einsum.h"
 #include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/tensor/operands.h"
 
 namespace transom::torch {
 namespace {
-
-
-
-Value operand_at(Call& c, size_t position) { return c.at(position).tensor().read(c.b); }
 
 Argument matmul(Call& c) { return c.b.matmul(c.self(), operand_at(c, 1)); }
 
@@ -28,7 +24,7 @@ Argument linear(Call& c) {
 Value added_to_self(Call& c, Value product) {
   const Value scaled = c.b.mul(product, c.operand("alpha", product.dtype()));
   const Value beta = c.operand("beta", product.dtype());
-  const Value self = c.self();
+  const Value self = c.operand("self", product.dtype());
   return scalar_of(beta) == 0 ? scaled : c.b.add(scaled, c.b.mul(self, beta));
 }
 
@@ -41,9 +37,49 @@ Argument addmm(Call& c) {
                        is_layer ? c.b.build(Linear{}, {left, c.b.transpose(right, {1, 0})}) : c.b.matmul(left, right));
 }
 
-Argument outer(Call& c) {
-  const DType dtype = result_type({c.at(0), c.at(1)});
-  return c.b.mul(c.b.unsqueeze(c.at(0).to_value(c.b, dtype), 1), c.at(1).to_value(c.b, dtype));
+Value outer(Builder& b, Value x, Value y) {
+  return b.binary(x.dtype() == DType::boolean ? BinaryFn::bit_and : BinaryFn::mul, b.unsqueeze(x, 1), y);
+}
+
+Argument add_outer(Call& c) {
+  const DType dtype = result_type({c["self"], c["vec1"], c["vec2"]});
+  return added_to_self(c, outer(c.b, c.operand("vec1", dtype), c.operand("vec2", dtype)));
+}
+
+Argument chain(Call& c) {
+  const Argument::List& factors = c.at(0).list();
+  check(!factors.empty(), "the list is empty");
+  Value product = factors[0].tensor().read(c.b);
+  for (size_t i = 1; i < factors.size(); ++i) product = c.b.matmul(product, factors[i].tensor().read(c.b));
+  return product;
+}
+
+Argument kronecker(Call& c) {
+  const auto [x, y] = promoted(c);
+  const Shape coarse = x.shape().padded_to(y.rank());
+  const Shape fine = y.shape().padded_to(x.rank());
+  Shape left;
+  Shape right;
+  Shape merged;
+  for (int axis = 0; axis < coarse.rank(); ++axis) {
+    left = left.followed_by({coarse[axis], 1});
+    right = right.followed_by({1, fine[axis]});
+    merged.push_back(coarse[axis] * fine[axis]);
+  }
+  return c.b.reshape(c.b.mul(c.b.reshape(x, left), c.b.reshape(y, right)), merged);
+}
+
+Argument cross(Call& c) {
+  Builder& b = c.b;
+  const auto [x, y] = promoted(c);
+  const int64_t axis =
+      wrap_axis(c.has("dim") ? c.integer("dim") : std::ranges::find(x.shape(), Dim(3)) - x.shape().begin(), x.rank());
+  check(y.rank() == x.rank(), "{} and {} differ in rank", x.type(), y.type());
+  b.unify(b.unify(x.dim(axis), y.dim(axis)), 3);
+  for (int64_t earlier = 0; !c.has("dim") && earlier < axis; ++earlier)
+    b.require(not_equal(x.dim(earlier), 3), "the first axis of size 3 stays the same");
+  const auto term = [&](int first, int second) { return b.mul(b.rotate(x, axis, first), b.rotate(y, axis, second)); };
+  return b.sub(term(2, 1), term(1, 2));
 }
 
 Value contracted(Builder& b, Value x, const Ints& x_axes, Value y, const Ints& y_axes) {
@@ -77,11 +113,23 @@ constexpr AtenOp kOps[] = {
     {"vdot(self, other)", [](Call& c) -> Argument { return c.b.matmul(c.b.conj(c.self()), c.tensor("other")); }},
     {"linalg_vecdot(x, y, dim=-1)", vecdot},
     {"inner(self, other)", inner},
-    {"outer|ger(self, vec2)", outer},
+    {"outer|ger(self, vec2)", [](Call& c) -> Argument { return outer(c.b, promoted(c).first, promoted(c).second); }},
+    {"kron(self, other)", kronecker},
+    {"cross(self, other, dim=None)", cross},
+    {"linalg_cross(self, other, dim=-1)", cross},
+    {"linalg_multi_dot(tensors)", chain},
+    {"chain_matmul(matrices)", chain},
+    {"_int_mm(self, mat2)",
+     [](Call& c) -> Argument { return c.b.matmul(c.operand("self", DType::i32), c.operand("mat2", DType::i32)); }},
     {"linear(input, weight, bias=None)", linear},
     {"addmm(self, mat1, mat2, beta=1, alpha=1)", addmm},
     {"addmv(self, mat, vec, beta=1, alpha=1)", addmm},
     {"baddbmm(self, batch1, batch2, beta=1, alpha=1)", addmm},
+    {"addbmm(self, batch1, batch2, beta=1, alpha=1)",
+     [](Call& c) -> Argument {
+       return added_to_self(c, contracted(c.b, c.tensor("batch1"), {0, 2}, c.tensor("batch2"), {0, 1}));
+     }},
+    {"addr(self, vec1, vec2, beta=1, alpha=1)", add_outer},
     // The path only orders the contractions.
     {"einsum(equation, tensors, ~path=None)",
      [](Call& c) -> Argument { return compose::einsum(c.b, c.text("equation"), c.tensors("tensors")); }},
@@ -89,7 +137,7 @@ constexpr AtenOp kOps[] = {
      [](Call& c) -> Argument {
        return contracted(c.b, c.self(), c.integers("dims_self"), c.tensor("other"), c.integers("dims_other"));
      }},
-    };
+};
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include "compose/einsum.h"
 #include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/tensor/operands.h"
 #include "formats/torch/aten/view_kinds.h"
 
 namespace transom::torch {
@@ -26,9 +27,34 @@ Argument squeeze(Call& c) {
       c.has("dim") ? wrap_axes(c.integers("dim"), std::max(shape.rank(), 1)) : axis_range(0, shape.rank());
   Shape kept;
   for (int64_t axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] != 1 || std::ranges::count(axes, axis) == 0) kept.push_back(shape[axis]);
+    const bool is_named = std::ranges::count(axes, axis) > 0;
+    if (is_named && c.b.proves(equal(shape[axis], 1))) continue;
+    if (is_named) c.b.require(not_equal(shape[axis], 1), "squeeze gives the same rank at all sizes");
+    kept.push_back(shape[axis]);
   }
   return reshaped(c, kept);
+}
+
+template <int kRank>
+Argument at_least(Call& c) {
+  const auto raised = [&](const Argument& x) {
+    return x.tensor().view(c.b, reshape_view(with_least_rank(x.tensor().type().shape, kRank)));
+  };
+  if (!c.at(0).is_list()) return raised(c.at(0));
+  Argument::List results;
+  for (const Argument& x : c.at(0).list()) results.emplace_back(raised(x));
+  return results;
+}
+
+/// Only where the bits need no reinterpreting beyond what a cast does.
+Argument view_as_dtype(Call& c) {
+  const DType from = c.self().dtype();
+  const DType to = c.dtype_or(from);
+  if (from == to) return c.self_ref();
+  check(is_integer(to) && !is_inexact(from) && byte_width(from) == byte_width(to), "cannot see the bits of {} as {}",
+        from, to);
+  return viewed(c, {[to](Builder& b, Value x) { return b.cast(x, to); },
+                    [from](Builder& b, Value /*base*/, Value contents) { return b.cast(contents, from); }});
 }
 
 TensorRef swapped(Call& c, int64_t first, int64_t second) {
@@ -128,48 +154,8 @@ Argument scatter_into(Call& c) {
 
 Argument narrow(Call& c) {
   const int64_t axis = wrap_axis(c.integer("dim"), rank_of(c));
-  return viewed(c, slice_view(axis, {wrap_index(c.size("start"), shape_of(c)[axis]), c.size("length")}));
-}
-
-constexpr int64_t kMostParts = 1 << 16;
-
-Argument parts_of(Call& c, const Shape& sizes) {
-  const int64_t axis = wrap_axis(c.integer("dim"), rank_of(c));
-  Argument::List parts;
-  Dim begin = 0;
-  for (const Dim& size : sizes) {
-    parts.emplace_back(viewed(c, slice_view(axis, {begin, size})));
-    begin = begin + size;
-  }
-  c.b.unify(begin, shape_of(c)[axis]);
-  return parts;
-}
-
-const Dim& split_length(Call& c) { return shape_of(c)[wrap_axis(c.integer("dim"), rank_of(c))]; }
-
-/// Parts of one size, but for a shorter last one. Where the sizes vary, the file's number of results is the count.
-Argument equal_parts(Call& c, const Dim& size) {
-  const Dim& total = split_length(c);
-  const Dim computed = total == 0 ? Dim(1) : ceil_div(total, size);
-  const int64_t count = computed.constant().value_or(c.hints().count);
-  check(count > 0 && count <= kMostParts, "cannot split an axis of {} into parts of {}", total, size);
-  const Dim last = total - size * (count - 1);
-  if (total != 0) c.b.require(both(less(0, last), less_equal(last, size)), "the number of parts stays the same");
-  return parts_of(c, Shape::filled(count, size).with(count - 1, last));
-}
-
-Argument split(Call& c) {
-  return c.at(1).as<Argument::List>() != nullptr ? parts_of(c, c.sizes("split_size"))
-                                                 : equal_parts(c, c.size("split_size"));
-}
-
-Argument unbind(Call& c) {
-  const int64_t axis = wrap_axis(c.integer("dim"), rank_of(c));
-  const int64_t count = c.b.unify(shape_of(c)[axis], shape_of(c)[axis].constant().value_or(c.hints().count)).value();
-  check(count <= kMostParts, "cannot unbind an axis of {}", count);
-  Argument::List parts;
-  for (int64_t i = 0; i < count; ++i) parts.emplace_back(viewed(c, select_view(axis, i)));
-  return parts;
+  const Dim start = c["start"].is_tensor() ? c.b.to_sizes(c.tensor("start"))[0] : c.size("start");
+  return viewed(c, slice_view(axis, {wrap_index(start, shape_of(c)[axis]), c.size("length")}));
 }
 
 Argument unfold(Call& c) {
@@ -248,7 +234,8 @@ Argument resolve(Call& c) {
 }
 
 constexpr AtenOp kOps[] = {
-    {"view|_unsafe_view(self, size)", [](Call& c) -> Argument { return reshaped(c, c.sizes("size")); }},
+    {"view|_unsafe_view(self, size:list)", [](Call& c) -> Argument { return reshaped(c, c.sizes("size")); }},
+    {"view(self, dtype)", view_as_dtype},
     {"view_as(self, other)", [](Call& c) -> Argument { return reshaped(c, c["other"].tensor().type().shape); }},
     {"reshape(self, shape)", [](Call& c) -> Argument { return view_or_copy(c, reshape_view(c.sizes("shape"))); }},
     {"reshape_as(self, other)",
@@ -263,6 +250,12 @@ constexpr AtenOp kOps[] = {
     {"squeeze(self, dim=None)", squeeze},
     {"unsqueeze(self, dim)",
      [](Call& c) -> Argument { return reshaped(c, shape_of(c).spliced(c.axis("dim", rank_of(c) + 1), 0, {1})); }},
+    {"atleast_1d(self)", at_least<1>},
+    {"atleast_1d(tensors)", at_least<1>},
+    {"atleast_2d(self)", at_least<2>},
+    {"atleast_2d(tensors)", at_least<2>},
+    {"atleast_3d(self)", at_least<3>},
+    {"atleast_3d(tensors)", at_least<3>},
     {"alias|detach|lift_fresh|positive(self)", [](Call& c) -> Argument { return c.self_ref(); }},
 
     {"permute(self, dims)", permute},
@@ -288,13 +281,9 @@ constexpr AtenOp kOps[] = {
     {"select(self, dim, index)", view_of<selecting>},
     {"select_scatter(self, src, dim, index)", scatter_into<selecting>},
     {"diagonal(self, offset=0, dim1=0, dim2=1)", view_of<diagonal_of>},
+    {"linalg_diagonal(A, offset=0, dim1=-2, dim2=-1)", view_of<diagonal_of>},
     {"diagonal_scatter(self, src, offset=0, dim1=0, dim2=1)", scatter_into<diagonal_of>},
     {"narrow(self, dim, start, length)", narrow},
-    {"split|unsafe_split(self, split_size, dim=0)", split},
-    {"split_with_sizes(self, split_sizes, dim=0)", [](Call& c) { return parts_of(c, c.sizes("split_sizes")); }},
-    {"chunk|unsafe_chunk(self, chunks, dim=0)",
-     [](Call& c) { return equal_parts(c, ceil_div(split_length(c), c.size("chunks"))); }},
-    {"unbind(self, dim=0)", unbind},
     {"unfold(self, dimension, size, step)", unfold},
     {"as_strided(self, size, stride, storage_offset=None)", as_strided},
 
