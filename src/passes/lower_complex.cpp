@@ -4,6 +4,7 @@
 
 #include "base/cast.h"
 #include "base/strided.h"
+#include "passes/rewrite.h"
 
 namespace transom {
 namespace {
@@ -197,6 +198,49 @@ class Lowering {
   const Node& node_;
 };
 
+/// The values, with each complex one as its two planes.
+Values in_planes(Builder& b, const Values& values) {
+  Values planes;
+  for (const Value value : values) {
+    planes.push_back(b.real(value));
+    if (is_complex(value.dtype())) planes.push_back(b.imag(value));
+  }
+  return planes;
+}
+
+Types in_planes(const Types& types) {
+  Types planes;
+  for (const auto& [dtype, shape] : types)
+    planes.insert(planes.end(), is_complex(dtype) ? 2 : 1, {real_dtype(dtype), shape});
+  return planes;
+}
+
+Values from_planes(Builder& b, const Values& planes, const Types& types) {
+  Values values;
+  auto next = planes.begin();
+  for (const Type& type : types) {
+    const Value first = *next++;
+    values.push_back(is_complex(type.dtype) ? b.complex(first, *next++) : first);
+  }
+  return values;
+}
+
+/// A branch or loop that passes planes in and out of its regions.
+Values lower_control_flow(Builder& b, const Node& node) {
+  const bool is_branch = node.op.as<If>() != nullptr;
+  const Types parameters = is_branch ? Types() : node.types;
+  std::vector<const Region*> regions;
+  for (const Region* region : node.regions) {
+    regions.push_back(b.region(in_planes(parameters), [&](const Values& planes) {
+      return in_planes(b, inline_region(b, *region, from_planes(b, planes, parameters)));
+    }));
+  }
+  Shape sizes;
+  for (const Type& type : in_planes(node.types)) sizes = sizes.followed_by(type.shape);
+  return from_planes(b, b.build_node(is_branch ? Op(If{sizes}) : node.op, in_planes(b, node.inputs), regions),
+                     node.types);
+}
+
 /// `real` and `imag` are how the planes of any other complex value are reached, so there they have to stay.
 bool reads_opaque_plane(const Node& node) {
   if (node.op != Unary{UnaryFn::real} && node.op != Unary{UnaryFn::imag}) return false;
@@ -208,6 +252,7 @@ bool reads_opaque_plane(const Node& node) {
 }  // namespace
 
 std::optional<Values> lower_complex(Builder& b, const Node& node) {
+  if (!node.regions.empty()) return lower_control_flow(b, node);
   const Value result = reads_opaque_plane(node) ? Value() : Lowering(b, node).lower();
   return result ? std::optional(Values{result}) : std::nullopt;
 }

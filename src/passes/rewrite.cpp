@@ -5,8 +5,8 @@ namespace {
 
 class Copier {
  public:
-  Copier(Builder& b, const Graph& graph, const NodeRewrite& rewrite, bool into_regions)
-      : b_(b), rewrite_(rewrite), into_regions_(into_regions), copies_(graph.value_count()) {}
+  Copier(Builder& b, size_t value_count, const NodeRewrite& rewrite, bool into_regions)
+      : b_(b), rewrite_(rewrite), into_regions_(into_regions), copies_(value_count) {}
 
   Values copy(const Region& region, const Values& arguments, bool rewriting) {
     for (size_t i = 0; i < arguments.size(); ++i) copies_[region.parameters[i].id()] = arguments[i];
@@ -55,9 +55,10 @@ class Copier {
     }
   }
 
+  /// A value from around the copied region stands for itself.
   Values copies_of(const Values& values) const {
     Values copies;
-    for (const Value value : values) copies.push_back(copies_[value.id()]);
+    for (const Value value : values) copies.push_back(copies_[value.id()] ? copies_[value.id()] : value);
     return copies;
   }
 
@@ -71,7 +72,11 @@ class Copier {
 
 Values inline_graph(Builder& b, const Graph& graph, const Values& inputs, const NodeRewrite& rewrite,
                     bool into_regions) {
-  return Copier(b, graph, rewrite, into_regions).copy(graph.body(), inputs, true);
+  return Copier(b, graph.value_count(), rewrite, into_regions).copy(graph.body(), inputs, true);
+}
+
+Values inline_region(Builder& b, const Region& region, const Values& arguments) {
+  return Copier(b, b.next_value_id(), {}, false).copy(region, arguments, false);
 }
 
 Values cast_results(Builder& b, Values results, const Node& node) {

@@ -17,6 +17,9 @@ using NodeRewrite = std::function<std::optional<Values>(Builder&, const Node& ol
 Values inline_graph(Builder& b, const Graph& graph, const Values& inputs, const NodeRewrite& rewrite = {},
                     bool into_regions = true);
 
+/// Builds a region of the builder's own graph again, on `arguments`, and returns its results.
+Values inline_region(Builder& b, const Region& region, const Values& arguments);
+
 /// A copy of `graph` with the same inputs, made through an interceptor and a rewrite.
 Graph rebuild(const Graph& graph, Builder::Interceptor interceptor, const NodeRewrite& rewrite = {},
               bool into_regions = true);

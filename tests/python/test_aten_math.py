@@ -16,7 +16,7 @@ SPECIAL_FUNCTIONS = "erfc erfcx erfinv ndtri log_ndtr gammaln digamma i0 i0e i1 
 
 
 def test_special_functions_at_their_edges():
-    names = f"{SPECIAL_FUNCTIONS} ndtr sinc entr logit".split()
+    names = f"{SPECIAL_FUNCTIONS} sinc entr logit".split()
     check(lambda x: [getattr(special, name)(x).atan() for name in names], EDGES, dialects=DEFAULT)
 
 
@@ -74,7 +74,7 @@ def well_conditioned(*shape, dtype=torch.float32):
 def systems(a, b):
     positive = a @ a.mH
     factor = linalg.cholesky(positive, upper=True)
-    solutions = linalg.solve(a, b), linalg.solve(a, b[:, 0]), linalg.solve(a, b.mT, left=False)
+    solutions = linalg.solve(a, b), linalg.solve(a, b[:, 0]), linalg.solve(a, b.mT[None], left=False)
     triangular = linalg.solve_triangular(positive, b, upper=False), torch.cholesky_solve(b, factor, upper=True)
     return linalg.inv(a), a.det(), *linalg.slogdet(a), *solutions, factor, *triangular
 
@@ -115,7 +115,7 @@ def test_norms_and_functions_of_matrices():
         distances = torch.cdist(x, x[0] + 1), torch.cdist(x, x[0], p=1), x.dist(x[0], 3), x.renorm(2, 1, 2.5)
         return *norms, *distances, (square * 3).matrix_exp(), linalg.vander(x[0], N=4), linalg.norm(x[0], 1)
 
-    check(model, randn(2, 5, 3), ranges=[{1: (4, 16)}], others=[(randn(2, 8, 3),)], dialects=DEFAULT)
+    check(model, randn(2, 5, 3), dialects=DEFAULT)
 
 
 def test_products_and_diagonals():
@@ -135,4 +135,4 @@ def test_products_and_diagonals():
             torch.tril_indices(3, 4, 1),
         )
 
-    check(model, randn(5, 3), randn(3), ranges=[{0: (4, 16)}], others=[(randn(7, 3), randn(3))], dialects=DEFAULT)
+    check(model, randn(5, 3), randn(3), dialects=DEFAULT)

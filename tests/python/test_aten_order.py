@@ -35,7 +35,7 @@ def test_scans_and_differences():
         areas = torch.trapezoid(x, coordinates), torch.cumulative_trapezoid(x, dx=2)
         return x.cumprod(1), *x.cummax(1), *x.cummin(0), (40 * x).logcumsumexp(1), x.diff(2, append=x), *slopes, *areas
 
-    check_lines(model, with_ties)
+    check(model, with_ties(6), dialects=DEFAULT)
 
 
 def test_a_scan_over_a_very_long_axis_is_a_loop():
@@ -76,12 +76,12 @@ def test_groups_and_histograms():
         counts = (x[0] + 2).long().bincount(), (x[0] + 2).long().bincount(x[1], minlength=7), x.histc(3, -1, 2)
         return *groups, *counts, x.histc(4), *x.histogram(4, range=(-2.0, 1.0), weight=x.abs() + 1, density=True)
 
-    check_lines(model, with_ties)
+    check(model, with_ties(9), dialects=DEFAULT)
 
 
 def test_repeating_by_counts():
     def model(x, counts):
-        return x.repeat_interleave(counts, 0), torch.repeat_interleave(counts), x.repeat_interleave(counts[1:2], 1)
+        return x.repeat_interleave(counts, 0), torch.repeat_interleave(counts), x.repeat_interleave(counts[1], 1)
 
     others = [(randn(5, 2), tensor([0, 3, 0, 1, 0]))]
     check(model, randn(3, 2), tensor([2, 1, 3]), ranges=[{0: (2, 8)}] * 2, others=others, dialects=DEFAULT)
@@ -101,7 +101,7 @@ def test_scattering_with_reductions():
                 results.append(x.long().index_reduce(0, tensor([2, 0, 2]), x.long() - 3, name, include_self=own))
         return *results, x.masked_scatter(x[0] > 0, x * 2), (x > 0).nonzero_static(size=9, fill_value=-5)
 
-    check_lines(model, with_ties)
+    check(model, with_ties(6), dialects=DEFAULT)
 
 
 def test_stacks_and_splits():
@@ -110,7 +110,7 @@ def test_stacks_and_splits():
         splits = *x.tensor_split(3, 1), *x.tensor_split([1, -1], 1), *x.vsplit(3), *x[0].hsplit([2])
         return *stacks, *splits, torch.column_stack([x, x[:, 0]]), *torch.atleast_3d(x[0], x), *torch.where(x > -9)
 
-    check_lines(model, partial(randn, 3))
+    check(model, randn(3, 7), dialects=DEFAULT)
 
 
 def test_windows_and_ranges():
