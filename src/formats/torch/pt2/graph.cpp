@@ -48,10 +48,18 @@ LocationPtr location_of(const Json& node) {
   return std::make_shared<const Location>(std::move(location));
 }
 
+/// Functional graphs chain the ops that can only raise an error with tokens, so that they are not dropped.
+bool is_ordered_check(const Json& node) {
+  if (op_name(node["target"].string()) != "higher_order.with_effects") return false;
+  const std::vector<Json> inputs = node["inputs"].items();
+  return inputs.size() > 1 && op_name(inputs[1]["arg"]["as_operator"].string()) == "aten._linalg_check_errors";
+}
+
 void collect_unsupported(const Json& graph, int depth, UnsupportedOps& found) {
   check(depth < 64, "subgraphs are nested too deeply");
   for (const Json& node : graph["nodes"].items()) {
     const std::string_view name = op_name(node["target"].string());
+    if (is_ordered_check(node)) continue;
     if (name.starts_with(kHigherOrder) && std::ranges::count(kHigherOrderOps, name.substr(kHigherOrder.size())) > 0) {
       for (const Json& input : node["inputs"].items()) {
         if (const auto inner = input["arg"].find("as_graph")) collect_unsupported((*inner)["graph"], depth + 1, found);
@@ -131,7 +139,9 @@ void Pt2Graph::run_node(const Json& node) {
   const std::vector<Json> inputs = node["inputs"].items();
   const std::vector<Json> outputs = node["outputs"].items();
   Argument result;
-  if (name.starts_with(kHigherOrder)) {
+  if (is_ordered_check(node)) {
+    result = Argument::List{decode(inputs[0]["arg"]), Argument()};
+  } else if (name.starts_with(kHigherOrder)) {
     std::vector<Json> arguments;
     arguments.reserve(inputs.size());
     for (const Json& input : inputs) arguments.push_back(input["arg"]);

@@ -66,6 +66,8 @@ class Reader {
         arguments.emplace_back(weight(description[fmt::format("{}_name", kind)].string()));
       } else if (kind == "user_input" && description["arg"].find("as_tensor")) {
         arguments.emplace_back(user_inputs_[next_input++]);
+      } else if (kind == "token") {
+        arguments.emplace_back(b_.full(DType::f32, {0}, 0));
       } else {
         check(kind == "user_input" || kind == "constant_input", "an input of the kind {} is not supported", kind);
         arguments.emplace_back();
@@ -94,6 +96,7 @@ class Reader {
     Values outputs;
     for (size_t i = 0; i < specs.size(); ++i) {
       const auto [kind, description] = specs[i].only_member();
+      if (kind == "token") continue;
       if (kind == "buffer_mutation" || kind == "parameter_mutation") {
         changed_weights_.insert(description[kind == "buffer_mutation" ? "buffer_name" : "parameter_name"].string());
       } else if (kind == "user_input_mutation") {

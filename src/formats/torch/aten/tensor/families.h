@@ -7,12 +7,13 @@ namespace transom::torch {
 
 Family assembly_ops();
 Family counting_ops();
-Family distance_ops();
+
 Family factory_ops();
 Family indexing_ops();
 Family linalg_ops();
 Family logic_ops();
 Family matrix_ops();
+Family metric_ops();
 Family ordering_ops();
 Family pointwise_ops();
 Family product_ops();

@@ -1,4 +1,4 @@
-// Norms of vectors and matrices, and distances.
+// Norms of vectors and matrices.
 
 #include <cmath>
 
@@ -67,30 +67,6 @@ Argument distance(Call& c) {
   return c.b.reshape(norm_along(c.b, c.b.flatten(c.b.sub(x, y)), c.number("p"), {0}), {});
 }
 
-/// Cheap in memory, but short distances lose digits.
-Value distances_by_product(Builder& b, Value x, Value y) {
-  const auto squares = [&](Value points) {
-    return b.reduce(ReduceFn::sum, b.mul(points, points), {points.rank() - 1});
-  };
-  const Value lengths = b.add(squares(x), b.swap_axes(squares(y), -2, -1));
-  return b.sqrt(b.max(b.sub(lengths, b.mul(b.matmul(x, b.swap_axes(y, -2, -1)), 2)), 0));
-}
-
-Argument pairwise_distances(Call& c) {
-  enum ComputeMode : uint8_t { product_if_many, always_product };
-  constexpr int64_t kFewPoints = 25;
-  Builder& b = c.b;
-  const auto [x, y] = promoted(c);
-  check(x.rank() >= 2 && y.rank() >= 2, "needs matrices, got {} and {}", x.type(), y.type());
-  const int64_t mode = c.has("compute_mode") ? c.integer("compute_mode") : int64_t{product_if_many};
-  const bool has_many = b.proves(less(kFewPoints, max(x.dim(-2), y.dim(-2))));
-  if (c.number("p") == 2 && (mode == always_product || (mode == product_if_many && has_many)))
-    return distances_by_product(b, x, y);
-  const Value differences = b.sub(b.unsqueeze(x, x.rank() - 1), b.unsqueeze(y, y.rank() - 2));
-  const Ints last{differences.rank() - 1};
-  return b.squeeze(norm_along(b, differences, c.number("p"), last), last);
-}
-
 Argument renorm(Call& c) {
   Builder& b = c.b;
   const Value x = c.self();
@@ -111,13 +87,10 @@ constexpr AtenOp kOps[] = {
     {"nuclear_norm(self, dim, keepdim=False)", [](Call& c) { return of_singular_values(c, ReduceFn::sum); }},
     {"renorm(self, p, dim, maxnorm)", renorm},
     {"dist(self, other, p=2)", distance},
-    {"cdist|_cdist_forward(x1, x2, p=2, compute_mode=None)", pairwise_distances},
-    {"_euclidean_dist(x1, x2)",
-     [](Call& c) -> Argument { return distances_by_product(c.b, c.self(), c.tensor("x2")); }},
 };
 
 }  // namespace
 
-Family distance_ops() { return {"Norms and distances", kOps}; }
+Family metric_ops() { return {"Vector and matrix norms", kOps}; }
 
 }  // namespace transom::torch
