@@ -23,6 +23,8 @@ class EmitTable {
     return table;
   }
 
+  bool has(const Node& node) const { return rows_.contains(&node.op.definition()); }
+
   Support supports(const Node& node, int version) const {
     const auto row = rows_.find(&node.op.definition());
     return row == rows_.end() ? Support::no("there is no such op") : row->second.supports(node, version);

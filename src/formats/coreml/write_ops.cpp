@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/cast.h"
-#include "base/half.h"
 #include "formats/coreml/names.h"
+#include "formats/coreml/write_layers.h"
 #include "ops/builder.h"
 #include "passes/emit_table.h"
 
@@ -25,33 +25,6 @@ Support except_bool(const Node& node) {
   return data_dtype(node) == DType::boolean ? Support::via(DType::i32) : Support::yes();
 }
 
-/// Rule 20.
-bool has_constant_parameters(const Node& node) {
-  return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
-                     [](Value input) { return constant_of(input) != nullptr; });
-}
-
-bool all_ones(const Ints& values) { return std::ranges::count(values, 1) == std::ssize(values); }
-
-/// Rule 66.
-double epsilon_for(const Node& node, double epsilon) {
-  return data_dtype(node) == DType::f16 && epsilon > 0 ? std::max(epsilon, Half::kSmallest) : epsilon;
-}
-
-Ints in_pairs(const Ints& before, const Ints& after) {
-  Ints pairs;
-  for (size_t i = 0; i < before.size(); ++i) pairs.insert(pairs.end(), {before[i], after[i]});
-  return pairs;
-}
-
-/// Rules 17, 18 and 34: every parameter is written, and padding is explicit.
-template <class Windowed>
-Call& with_window(Call& call, const Windowed& op) {
-  return call.integers("strides", op.strides)
-      .text("pad_type", "custom")
-      .integers("pad", in_pairs(op.pad_before, op.pad_after));
-}
-
 Call& with_axis_and_indices(Emitter& out, Call& call, int64_t axis) {
   return out.version() >= kIos17 ? call.integer("axis", axis).flag("validate_indices", false)
                                  : call.integer("axis", axis);
@@ -70,6 +43,42 @@ Call expansion(Emitter& out, Value x, const Shape& shape) {
                .integers("axes", axis_range(0, shape.rank() - x.rank()))
                .step(mil_type(padded));
   return out.call("tile").bind("x", name).bind("reps", out.vector(Expand{shape}.repeats(padded.shape)));
+}
+
+Call slice_by_index(Emitter& out, const Name& x, const Shape& whole, const Slice& op) {
+  Shape begin;
+  Shape end;
+  Ints from_start;
+  Ints to_end;
+  for (int64_t axis = 0; axis < whole.rank(); ++axis) {
+    const Slice::Bounds bounds = op.python_bounds(whole, axis);
+    begin.push_back(bounds.start);
+    end.push_back(bounds.stop.value_or(0));
+    from_start.push_back(bounds.start == 0 ? 1 : 0);
+    to_end.push_back(bounds.stop ? 0 : 1);
+  }
+  Call call = out.call("slice_by_index");
+  call.bind("x", x).bind("begin", out.vector(begin));
+  call.bind("end", out.vector(end))
+      .integers("stride", op.step)
+      .flags("begin_mask", from_start)
+      .flags("end_mask", to_end);
+  return call.flags("squeeze_mask", Ints(whole.size(), 0));  // Rule 49.
+}
+
+/// Whether Apple's type inference would miss a fixed size of the result of `slice_by_index`, as it does when an axis
+/// or any bound varies. An op further on may need that size: `squeeze` keeps an axis that is not known to be 1.
+bool hides_fixed_size(const Slice& op, const Shape& whole) {
+  bool cuts_to_fixed = false;
+  bool varies = false;
+  for (int64_t axis = 0; axis < whole.rank(); ++axis) {
+    if (op.keeps(whole, axis)) continue;
+    const Slice::Bounds bounds = op.python_bounds(whole, axis);
+    cuts_to_fixed |= op.size[axis].is_constant();
+    varies |= !bounds.start.is_constant() || !bounds.stop.value_or(0).is_constant() ||
+              (op.size[axis].is_constant() && !whole[axis].is_constant());
+  }
+  return cuts_to_fixed && varies;
 }
 
 struct Rules {
@@ -174,25 +183,19 @@ struct Rules {
   }
 
   static void emit(Emitter& out, const Node& node, const Slice& op) {
-    const Shape& whole = node.inputs[0].shape();
-    Shape begin;
-    Shape end;
-    Ints from_start;
-    Ints to_end;
-    for (int64_t axis = 0; axis < whole.rank(); ++axis) {
-      const Slice::Bounds bounds = op.python_bounds(whole, axis);
-      begin.push_back(bounds.start);
-      end.push_back(bounds.stop.value_or(0));
-      from_start.push_back(bounds.start == 0 ? 1 : 0);
-      to_end.push_back(bounds.stop ? 0 : 1);
+    const Value x = node.inputs[0];
+    if (!hides_fixed_size(op, x.shape())) return slice_by_index(out, out.names()[x], x.shape(), op).finish(node);
+    Shape spanned = x.shape();
+    Shape size = Shape::filled(x.rank(), -1);
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      if (!op.keeps(x.shape(), axis)) size[axis] = spanned[axis] = op.end(axis) - op.begin[axis];
     }
-    Call call = out.call("slice_by_index");
-    call.operands(node, {"x"}).bind("begin", out.vector(begin));
-    call.bind("end", out.vector(end))
-        .integers("stride", op.step)
-        .flags("begin_mask", from_start)
-        .flags("end_mask", to_end);
-    call.flags("squeeze_mask", Ints(whole.size(), 0)).finish(node);  // Rule 49.
+    Call call = out.call("slice_by_size");
+    call.operands(node, {"x"}).bind("begin", out.vector(op.begin));
+    call.bind("size", out.vector(size));
+    if (spanned == op.size) return call.finish(node);
+    const Slice every_nth{Shape::filled(x.rank(), 0), op.size, op.step};
+    slice_by_index(out, call.step(mil_type({x.dtype(), spanned})), spanned, every_nth).finish(node);
   }
 
   static void emit(Emitter& out, const Node& node, const Flip& op) {
@@ -306,113 +309,6 @@ struct Rules {
         .finish(node);
   }
 
-  /// Rules 20, 25 and 26.
-  static Support supports(const Node& node, const Linear& /*op*/, int /*version*/) {
-    return Support::only_if(has_constant_parameters(node) && is_float(data_dtype(node)) && node.inputs[0].rank() <= 3,
-                            "linear takes constant float weights, up to rank 3");
-  }
-  static void emit(Emitter& out, const Node& node, const Linear& /*op*/) {
-    Call call = out.call("linear");
-    const int64_t width = node.inputs[1].dim(0).value();
-    if (node.inputs.size() == 2)
-      call.bind("bias", out.literal(integer_tensor(data_dtype(node), {width}, Ints(width, 0))));
-    call.operands(node, {"x", "weight", "bias"}).finish(node);
-  }
-
-  static bool has_computed_bias(const Node& node) {
-    return node.inputs.size() == 3 && constant_of(node.inputs[2]) == nullptr;
-  }
-
-  /// Rule 21.
-  static Support supports(const Node& node, const Conv& op, int /*version*/) {
-    if (!node.inputs[1].shape().is_constant()) return Support::no("the weight must have a fixed shape");
-    return Support::only_if(
-        !has_computed_bias(node) && (constant_of(node.inputs[1]) != nullptr || all_ones(op.dilations)),
-        "a computed weight cannot be dilated");
-  }
-  static void emit(Emitter& out, const Node& node, const Conv& op) {
-    with_window(out.call("conv").operands(node, {"x", "weight", "bias"}), op)
-        .integers("dilations", op.dilations)
-        .integer("groups", op.groups)
-        .finish(node);
-  }
-
-  /// Rules 21, 36 and 37.
-  static Support supports(const Node& node, const ConvTranspose& op, int version) {
-    if (op.pad_before != op.pad_after || has_computed_bias(node))
-      return Support::no("the padding must be equal on both sides");
-    if (!node.inputs[1].shape().is_constant()) return Support::no("the weight must have a fixed shape");
-    return Support::only_if(version >= kIos17 || constant_of(node.inputs[1]) != nullptr,
-                            "a computed weight needs iOS 17");
-  }
-  static void emit(Emitter& out, const Node& node, const ConvTranspose& op) {
-    Call call = out.call("conv_transpose");
-    if (node.types[0].shape.is_constant()) call.integers("output_shape", node.types[0].shape.values());
-    with_window(call.operands(node, {"x", "weight", "bias"}), op)
-        .integers("dilations", op.dilations)
-        .integer("groups", op.groups)
-        .finish(node);
-  }
-
-  /// Rule 35.
-  static Support supports(const Node& /*node*/, const Pool& op, int /*version*/) {
-    return Support::only_if(all_ones(op.dilations), "pooling has no dilation");
-  }
-  static void emit(Emitter& out, const Node& node, const Pool& op) {
-    Call call = out.call(op.fn == PoolFn::max ? "max_pool" : "avg_pool");
-    if (op.fn != PoolFn::max) call.flag("exclude_padding_from_average", op.fn == PoolFn::average_inside);
-    with_window(call.operands(node, {"x"}), op)
-        .integers("kernel_sizes", op.kernel)
-        .flag("ceil_mode", false)
-        .finish(node);
-  }
-
-  static void emit(Emitter& out, const Node& node, const Upsample& op) {
-    Call call = out.call(op.linear ? "upsample_bilinear" : "upsample_nearest_neighbor");
-    if (op.linear) call.flag("align_corners", op.align_corners);
-    if (op.linear && out.version() >= kIos16) call.flag("half_pixel_centers", !op.align_corners);
-    call.operands(node, {"x"})
-        .integer("scale_factor_height", op.factors[0])
-        .integer("scale_factor_width", op.factors[1])
-        .finish(node);
-  }
-
-  /// Rules 26 to 28.
-  static Support per_channel_norm(const Node& node) {
-    const int rank = node.inputs[0].rank();
-    return Support::only_if((rank == 3 || rank == 4) && has_constant_parameters(node),
-                            "it takes rank 3 or 4, and constant parameters");
-  }
-  static void finish_norm(Call& call, const Node& node, double epsilon) {
-    call.number("epsilon", data_dtype(node), epsilon_for(node, epsilon)).finish(node);
-  }
-
-  static Support supports(const Node& node, const BatchNorm& /*op*/, int /*version*/) { return per_channel_norm(node); }
-  static void emit(Emitter& out, const Node& node, const BatchNorm& op) {
-    finish_norm(out.call("batch_norm").operands(node, {"x", "mean", "variance", "gamma", "beta"}), node, op.epsilon);
-  }
-
-  static Support supports(const Node& node, const InstanceNorm& /*op*/, int /*version*/) {
-    return per_channel_norm(node);
-  }
-  static void emit(Emitter& out, const Node& node, const InstanceNorm& op) {
-    finish_norm(out.call("instance_norm").operands(node, {"x", "gamma", "beta"}), node, op.epsilon);
-  }
-
-  static Support supports(const Node& node, const LayerNorm& /*op*/, int /*version*/) {
-    return Support::only_if(has_constant_parameters(node), "it takes constant parameters");
-  }
-  static void emit(Emitter& out, const Node& node, const LayerNorm& op) {
-    finish_norm(out.call("layer_norm")
-                    .operands(node, {"x", "gamma", "beta"})
-                    .integers("axes", axis_range(op.axis, node.inputs[0].rank())),
-                node, op.epsilon);
-  }
-
-  static void emit(Emitter& out, const Node& node, const Softmax& op) {
-    out.call("softmax").operands(node, {"x"}).integer("axis", op.axis).finish(node);
-  }
-
   static void finish_with_blocks(Emitter& out, Call& call, const Node& node) {
     for (const Region* region : node.regions) call.block(out.nested_block(*region));
     call.finish(node);
@@ -425,13 +321,12 @@ struct Rules {
   }
 };
 
-const EmitTable<Emitter>& table() {
+const EmitTable<Emitter>& table_for(const Node& node) {
   static const auto rows =
       EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
                              Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
-                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample,
-                             BatchNorm, LayerNorm, InstanceNorm, Softmax, If, While>();
-  return rows;
+                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, If, While>();
+  return layer_rules().has(node) ? layer_rules() : rows;
 }
 
 }  // namespace
@@ -439,10 +334,10 @@ const EmitTable<Emitter>& table() {
 Support supports_op(const Node& node, int version) {
   const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
   if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");  // Rule 4.
-  return table().supports(node, version);
+  return table_for(node).supports(node, version);
 }
 
-void emit_op(Emitter& out, const Node& node) { table().emit(out, node); }
+void emit_op(Emitter& out, const Node& node) { table_for(node).emit(out, node); }
 
 bool fits_int32(const Tensor& tensor) {
   if (tensor.dtype() != DType::i64) return true;

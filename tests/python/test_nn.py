@@ -1,0 +1,252 @@
+"""The layers of torch.nn and torchvision, several to a model."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, rand, randint, randn
+
+import transom
+from support import check, export
+
+aten = torch.ops.aten
+PLAIN = {"dialects": ("default",)}
+SIDES = [{2: (4, 96), 3: (4, 96)}]
+
+
+class Each(nn.ModuleList):
+    def forward(self, *inputs):
+        return [layer(*inputs) for layer in self]
+
+
+def test_nearest_resizing_picks_the_pixels_that_pytorch_picks():
+    def model(x):
+        targets = [{"size": (5, 17)}, {"scale_factor": (1.1, 2.2)}, {"scale_factor": (0.6, 3.0)}]
+        return [F.interpolate(x, mode=mode, **target) for mode in ("nearest", "nearest-exact") for target in targets]
+
+    # At 4 by 4 the scales leave one size and double the other, which PyTorch treats apart in small images.
+    others = [(randn(1, 2, 4, 4),), (randn(1, 2, 70, 81),)]
+    check(model, randn(1, 2, 9, 13), ranges=SIDES, others=others, tolerance=0, **PLAIN)
+
+
+def test_smooth_resizing_with_and_without_antialiasing():
+    def model(x):
+        results = [F.interpolate(x, (5, 9), mode="lanczos", antialias=True)]
+        for mode, antialias, corners in itertools.product(("bilinear", "bicubic"), (False, True), (False, True)):
+            options = {"mode": mode, "antialias": antialias, "align_corners": corners}
+            results += [F.interpolate(x, (1, 7), **options), F.interpolate(x, scale_factor=(1.1, 0.6), **options)]
+        return results
+
+    others = [(randn(1, 2, 4, 4),), (randn(1, 2, 23, 40),)]
+    check(model, randn(1, 2, 11, 13), ranges=SIDES, others=others, **PLAIN)
+
+
+def test_the_resizing_overloads_with_a_scale_for_each_axis():
+    def model(x):
+        return (
+            aten.upsample_nearest1d(x[0, 0], [9], 1.9),
+            aten.upsample_bilinear2d(x[0], [6, 9], False, 1.6, None),
+            aten.upsample_trilinear3d(x, [5, 4, 3], False, 1.7, 1.2, 0.7),
+            aten.upsample_nearest3d(x, [3, 8, 5], 1.1, 2.2, 1.0),
+        )
+
+    check(model, randn(1, 2, 3, 4, 5), **PLAIN)
+
+
+def test_sampling_on_grids():
+    modes = list(
+        itertools.product(("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection"), (False, True))
+    )
+
+    def model(x, grid, theta):
+        warped = [
+            F.grid_sample(x, F.affine_grid(theta, (2, 3, 4, 1), corners), align_corners=corners)
+            for corners in (False, True)
+        ]
+        volume = F.grid_sample(x[:, None], grid.repeat(1, 1, 1, 2)[:, None, ..., :3], align_corners=False)
+        return [F.grid_sample(x, grid, *mode) for mode in modes], warped, volume
+
+    def sample(height):
+        return randn(2, 3, height, 6), 2 * randn(2, 4, 3, 2), randn(2, 2, 3)
+
+    check(model, *sample(5), ranges=[{2: (1, 16)}], others=[sample(1)], **PLAIN)
+
+
+def test_adaptive_pooling_and_unpooling():
+    def model(x):
+        pooled, places = F.max_pool2d(x, 2, return_indices=True)
+        masked = x.masked_fill(x > 2, -torch.inf)
+        return (
+            F.adaptive_avg_pool2d(masked, (3, 7)),
+            F.adaptive_max_pool2d(x, (3, 7), return_indices=True),
+            F.adaptive_max_pool1d(x[0], 1, return_indices=True),
+            F.max_unpool2d(pooled, places, 2, output_size=x.shape[2:]),
+            F.lp_pool2d(x, 2, 2),
+        )
+
+    ranges = [{2: (8, 32), 3: (8, 32)}]
+    check(model, randn(2, 2, 9, 13), ranges=ranges, others=[(randn(2, 2, 23, 8),)], **PLAIN)
+
+
+def test_fractional_pooling_with_given_samples():
+    def model(x, samples):
+        flat = F.fractional_max_pool2d(
+            x[:, :, 0], (2, 3), (3, 5), return_indices=True, _random_samples=samples[..., :2]
+        )
+        return flat, F.fractional_max_pool3d(x, 2, (3, 2, 4), return_indices=True, _random_samples=samples)
+
+    check(model, randn(2, 2, 6, 7, 12), rand(2, 2, 3), **PLAIN)
+
+
+def test_patches_and_short_time_transforms():
+    window = torch.hann_window(12) + 0.1
+    patch = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": (1, 2), "stride": (3, 2)}
+
+    def model(x, signal):
+        columns = F.unfold(x, **patch)
+        spectrum = torch.stft(signal, 16, 5, 12, window, normalized=True, return_complex=True)
+        return (
+            columns,
+            F.fold(columns.sin(), x.shape[2:], **patch),
+            F.channel_shuffle(x, 2),
+            spectrum,
+            torch.stft(
+                signal[0], 16, 4, 12, window, center=False, onesided=False, align_to_window=True, return_complex=True
+            ),
+            torch.istft(spectrum * spectrum.abs(), 16, 5, 12, window, normalized=True),
+        )
+
+    others = [(randn(1, 4, 5, 20), randn(2, 37))]
+    check(model, randn(1, 4, 9, 13), randn(2, 64), ranges=[*SIDES, {1: (32, 200)}], others=others, **PLAIN)
+
+
+def test_an_inverse_short_time_transform_of_a_given_length():
+    def model(spectrum):
+        full = torch.cat([spectrum, spectrum[2:]])
+        return [torch.istft(spectrum, 8, 3, length=n) for n in (9, 23)], torch.istft(full, 8, 2, return_complex=True)
+
+    check(model, randn(5, 6, dtype=torch.complex64), **PLAIN)
+
+
+@pytest.mark.parametrize("steps", [2, 11])
+def test_recurrent_layers(steps):
+    layers = [
+        nn.RNN(3, 4, nonlinearity="relu", bias=False),
+        nn.RNN(3, 4, bidirectional=True),
+        nn.GRU(3, 4, 2),
+        nn.LSTM(3, 4, 2, bidirectional=True, batch_first=True),
+        nn.LSTM(3, 4, proj_size=2),
+    ]
+    check(Each(layers), randn(steps, 2, 3), **PLAIN)
+
+
+def test_cells_and_small_layers():
+    normed = [nn.utils.parametrizations.weight_norm(nn.Linear(3, 4), dim=dim) for dim in (0, 1, None)]
+    cells = [nn.RNNCell(3, 4), nn.GRUCell(3, 4), nn.LSTMCell(3, 4, bias=False)]
+    check(Each([*cells, *normed, nn.RReLU(), nn.Hardshrink(), nn.Softshrink(0.3)]).eval(), randn(2, 3))
+
+
+def test_fused_attention_follows_the_masks_of_each_type():
+    layer = nn.MultiheadAttention(8, 2).requires_grad_(False)
+    weights = [layer.in_proj_weight, randn(24), layer.out_proj.weight, randn(8)]
+
+    def model(x, pairs, padding):
+        return [
+            torch._native_multi_head_attention(x, x, x, 8, 2, *weights, mask, True, kind == 0, kind)
+            for kind, mask in enumerate((pairs, padding))
+        ]
+
+    padding = torch.tensor([[False, False, True], [False, True, True], [False, False, False]])
+    check(model, randn(3, 3, 8), torch.ones(3, 3, dtype=torch.bool).triu(1), padding, **PLAIN)
+
+
+def test_losses():
+    def model(x, y, classes, weight):
+        signs, chances = y.sign(), y.sigmoid()
+        results = [
+            F.l1_loss(x, y),
+            F.mse_loss(x, y, reduction="sum"),
+            F.smooth_l1_loss(x, y, beta=0.5),
+            F.huber_loss(x, y, delta=0.5),
+            F.soft_margin_loss(x, signs),
+            F.binary_cross_entropy(x.clamp(0, 1), chances, weight),
+            F.binary_cross_entropy_with_logits(30 * x, chances, weight, pos_weight=weight),
+            F.kl_div(x, y.relu(), reduction="batchmean"),
+            F.poisson_nll_loss(x, 3 * chances, full=True),
+            F.hinge_embedding_loss(x, signs),
+            F.margin_ranking_loss(x, y, signs, margin=0.3),
+            F.cosine_embedding_loss(x, y, signs[:, 0], margin=-0.5),
+            F.triplet_margin_loss(x, y, x * y, p=3, swap=True),
+            F.cross_entropy(x, chances, weight, label_smoothing=0.2),
+            F.multi_margin_loss(x, classes, p=2, weight=weight),
+            F.multilabel_margin_loss(x, (y * 2).long().clamp(-1, 3)),
+        ]
+        for reduction in ("none", "mean"):
+            results.append(F.nll_loss(x, classes, ignore_index=2, reduction=reduction))
+            results.append(
+                F.cross_entropy(x, classes, weight, ignore_index=1, reduction=reduction, label_smoothing=0.2)
+            )
+        return results
+
+    def sample(batch):
+        return randn(batch, 4), randn(batch, 4), torch.arange(batch) % 4, rand(4)
+
+    check(model, *sample(5), ranges=[{0: (2, 16)}] * 3, others=[sample(9)], **PLAIN)
+
+
+def test_distances_and_bags():
+    def model(x, y, forms, indices, offsets):
+        bags = [F.embedding_bag(indices, y, offsets, mode=mode, padding_idx=1) for mode in ("sum", "mean", "max")]
+        weighted = F.embedding_bag(
+            indices, y, offsets, mode="sum", per_sample_weights=indices.cos(), include_last_offset=True
+        )
+        distances = [
+            F.pdist(x, 1),
+            torch.cdist(x, y),
+            torch.cdist(x, y, 3.0),
+            F.pairwise_distance(x, y[0], keepdim=True),
+        ]
+        return (
+            bags,
+            weighted,
+            distances,
+            F.cosine_similarity(x[:, None], y, -1),
+            F.bilinear(x, x.sin(), forms, y[:2, 0]),
+        )
+
+    def sample(rows):
+        return randn(rows, 3), randn(4, 3), randn(2, 3, 3), randint(4, (7,)), torch.tensor([0, 2, 2, 7])
+
+    check(model, *sample(5), ranges=[{0: (3, 25)}], others=[sample(12)], **PLAIN)
+
+
+def test_the_ops_of_torchvision():
+    vision = pytest.importorskip("torchvision.ops")
+    weight = randn(6, 2, 3, 2)
+
+    def model(x, regions, scores, offsets):
+        aligned = [vision.roi_align(x, regions, (2, 3), 0.5, *options) for options in ((-1, True), (2, False))]
+        options = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "mask": offsets[:, :12].sigmoid()}
+        deformed = vision.deform_conv2d(x, offsets, weight, **options)
+        return aligned, vision.roi_pool(x, regions, (2, 3), 0.5), vision.nms(regions[:, 1:], scores, 0.2), deformed
+
+    def sample(count):
+        corners = 16 * rand(count, 2) - 2
+        regions = torch.cat([randint(2, (count, 1)), corners, corners + 10 * rand(count, 2)], 1)
+        return randn(2, 4, 7, 8), regions, randn(count), 2 * randn(2, 24, 4, 6)
+
+    check(model, *sample(9), ranges=[{}, {0: (1, 64)}, {0: (1, 64)}], others=[sample(40)], **PLAIN)
+
+
+def test_slices_keep_their_fixed_sizes_in_apples_type_inference():
+    def model(x):
+        return x[:, 0, :3], x[:, -2, ::2], x[:, 1:6:2, -1]
+
+    check(model, randn(2, 7, 5), ranges=[{1: (7, 16), 2: (4, 16)}], others=[(randn(2, 9, 4),)], **PLAIN)
+
+
+def test_random_layers_are_refused():
+    for model, reason in ((nn.RReLU(), "the slope is random"), (nn.GRU(3, 4, 2, dropout=0.5), "dropout is random")):
+        with pytest.raises(transom.Error, match=reason):
+            transom.convert(export(model, randn(2, 1, 3)), convert_to="onnx")
