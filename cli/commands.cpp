@@ -59,7 +59,7 @@ ConvertOptions convert_options(const Flags& flags) {
 ExitStatus convert_command(const Flags& flags) {
   const std::filesystem::path extension = without_trailing_slash(flags.output).extension();
   if (extension != ".mlpackage" && extension != ".onnx" && extension != ".mlmodel")
-    throw UsageError("the output's name must end in .mlpackage or .onnx");
+    throw UsageError("the output's name must end in .mlpackage, .mlmodel or .onnx");
   ConvertOptions options = convert_options(flags);
   Report report;
   {

@@ -70,7 +70,7 @@ class CommandLine {
   }
 
   void add_model(CLI::App& command) {
-    command.add_option("model", flags_.model, "A .pt2, .onnx or .mlpackage.")->required();
+    command.add_option("model", flags_.model, "A .pt2, .onnx, .mlpackage or .mlmodel.")->required();
   }
 
   /// Each use takes one value, so that a model's name may follow.
@@ -88,14 +88,14 @@ class CommandLine {
         add("convert", "Convert a model, and verify the written file.",
             "model.pt2 -o model.mlpackage --input image:1x3xHxW --dim H=64..1024 --dim W=64..1024", convert_command);
     add_model(convert);
-    convert.add_option("-o,--output", flags_.output, "The .mlpackage or .onnx to write.")->required();
+    convert.add_option("-o,--output", flags_.output, "The .mlpackage, .mlmodel or .onnx to write.")->required();
     add_list(convert, "--input", flags_.inputs, "NAME:SHAPE[:DTYPE]", "Renames and reshapes the inputs, in order.");
     add_list(convert, "--dim", flags_.sizes, "NAME=LOW..HIGH[:DEFAULT]", "The range of a flexible size.");
     add_samples(convert);
     convert.add_option("--precision", flags_.precision, "By default fp16 for Core ML, and the model's own for ONNX.")
         ->check(CLI::IsMember({"fp16", "fp32"}));
     convert.add_option("--target", flags_.target, "By default the oldest that can hold the model.")
-        ->transform(CLI::IsMember({"ios15", "ios16", "ios17", "ios18", "ios26"}, CLI::ignore_case));
+        ->transform(CLI::IsMember({"ios13", "ios14", "ios15", "ios16", "ios17", "ios18", "ios26"}, CLI::ignore_case));
     convert.add_option("--opset", flags_.opset, "The ONNX opset; 18 by default.");
     convert.add_flag("--no-verify", flags_.no_verify, "Do not run the written file.");
   }

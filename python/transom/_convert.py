@@ -20,7 +20,7 @@ from transom._model import Model
 from transom._options import precision, target
 from transom._report import parse_report
 
-_SUFFIXES = {"mlprogram": ".mlpackage", "onnx": ".onnx"}
+_SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "onnx": ".onnx"}
 
 
 def convert(
@@ -42,7 +42,7 @@ def convert(
         source: "auto" or "pytorch". The format is always told from the content.
         inputs: Renames and reshapes the model's inputs, by position.
         minimum_deployment_target: For Core ML. By default, the oldest that can hold the model.
-        convert_to: "mlprogram", the default, or "onnx".
+        convert_to: "mlprogram", "neuralnetwork" or "onnx". By default the first, unless the target is before iOS 15.
         compute_precision: By default float16 for Core ML, and the model's own types for ONNX.
         example_inputs: Arrays or tensors to verify with: a tuple by position, or a dict by name.
         verify: Whether to run the written file.
@@ -54,12 +54,12 @@ def convert(
     """
     if source not in ("auto", "pytorch"):
         raise Error(f"source must be 'auto' or 'pytorch', not {source!r}")
-    suffix = _SUFFIXES.get(convert_to or "mlprogram")
+    half, ios = _is_half(compute_precision), _ios_version(minimum_deployment_target)
+    suffix = _SUFFIXES.get(convert_to or ("neuralnetwork" if ios in (13, 14) else "mlprogram"))
     if suffix is None:
         raise Error(f"convert_to must be one of {list(_SUFFIXES)}, not {convert_to!r}")
     if opset is not None and not (isinstance(opset, int) and 0 < opset < 1000):
         raise Error(f"opset must be a version number, not {opset!r}")
-    half, ios = _is_half(compute_precision), _ios_version(minimum_deployment_target)
     input_requests, size_requests = to_requests([] if inputs is None else inputs)
     samples = _samples(example_inputs)
 
@@ -108,7 +108,7 @@ def _ios_version(value: Any) -> int | None:
     try:
         return None if value is None else int(target(value).name.removeprefix("iOS"))
     except ValueError:
-        raise Error(f"minimum_deployment_target must be target.iOS15 or later, not {value!r}") from None
+        raise Error(f"minimum_deployment_target must be target.iOS13 or later, not {value!r}") from None
 
 
 def _samples(examples: Any) -> list[Packed]:

@@ -11,6 +11,8 @@ class precision(Enum):  # noqa: N801
 class target(IntEnum):  # noqa: N801
     """The oldest system that a Core ML model must run on. The values are specification versions."""
 
+    iOS13 = macOS10_15 = watchOS6 = tvOS13 = 4  # noqa: N815
+    iOS14 = macOS11 = macOS10_16 = watchOS7 = tvOS14 = 5  # noqa: N815
     iOS15 = macOS12 = watchOS8 = tvOS15 = 6  # noqa: N815
     iOS16 = macOS13 = watchOS9 = tvOS16 = 7  # noqa: N815
     iOS17 = macOS14 = watchOS10 = tvOS17 = 8  # noqa: N815

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/output.h"
 #include "base/text.h"
+#include "formats/coreml/nn/writer.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/writer.h"
 #include "formats/onnx/writer.h"
@@ -22,7 +23,9 @@ void append(std::vector<std::string>& to, const std::vector<std::string>& more) 
 }
 
 void check_options(const ConvertOptions& options, Format format) {
-  check(!options.ios || format == Format::coreml, "a deployment target only applies to Core ML");
+  check(!options.ios || is_coreml(format), "a deployment target only applies to Core ML");
+  check(options.precision != Precision::fp16 || format != Format::neural_network,
+        "a NeuralNetwork has no choice of precision; for fp16, use ML Program: write an .mlpackage");
   check(!options.opset || format == Format::onnx, "an opset only applies to ONNX");
   check(options.verify || options.samples.empty(), "samples are only used by verification, which is turned off");
   for (const InputSpec& input : options.inputs) {
@@ -75,6 +78,13 @@ void write_coreml(const Program& program, const fs::path& path, const ConvertOpt
   append(report.warnings, translation.warnings);
 }
 
+void write_neural_network(const Program& program, const fs::path& path, const ConvertOptions& options, Report& report) {
+  const coreml::nn::Written written = coreml::nn::write(program, path, options.ios);
+  report.target = fmt::format("Core ML NeuralNetwork for iOS {}", written.ios);
+  report.chose_oldest_target = !options.ios && written.ios == 13;
+  append(report.warnings, written.warnings);
+}
+
 void write_onnx(const Program& program, const fs::path& path, const ConvertOptions& options, Report& report) {
   onnx::WriteOptions settings{.precision = options.precision};
   settings.opset = options.opset.value_or(settings.opset);
@@ -83,9 +93,17 @@ void write_onnx(const Program& program, const fs::path& path, const ConvertOptio
                               options.precision ? fmt::format(", {}", precision_name(*options.precision)) : "");
 }
 
-void expect_device_rules(const fs::path& path, Report& report) {
+ModelFile read_back(const fs::path& path) {
+  try {
+    return with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(path); });
+  } catch (const Error& error) {
+    throw VerificationError(error.what());
+  }
+}
+
+void expect_device_rules(const ModelFile& written, Report& report) {
   std::vector<coreml::Violation> broken;
-  for (const coreml::Violation& violation : coreml::check_rules(coreml::read_package(path))) {
+  for (const coreml::Violation& violation : written.violations) {
     if (violation.advisory) {
       report.warnings.push_back(violation.str() + ".");
     } else {
@@ -129,13 +147,15 @@ Report convert(const fs::path& source, const fs::path& destination, const Conver
     note_interface(program.graph, report);
 
     announce("Writing");
-    (format == Format::coreml ? write_coreml : write_onnx)(program, output.path(), options, report);
-    if (format == Format::coreml) expect_device_rules(output.path(), report);
-    if (!options.verify) return;
+    (format == Format::onnx     ? write_onnx
+     : format == Format::coreml ? write_coreml
+                                : write_neural_network)(program, output.path(), options, report);
+    if (!options.verify && !is_coreml(format)) return;
 
-    const ModelFile written =
-        with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(output.path()); });
-    compare_programs(program, written.program, {options.samples, options.progress, format == Format::coreml}, report);
+    const ModelFile written = read_back(output.path());
+    if (is_coreml(format)) expect_device_rules(written, report);
+    if (!options.verify) return;
+    compare_programs(program, written.program, {options.samples, options.progress, is_coreml(format)}, report);
     expect_verified(source, report);
   });
   in_file(destination, [&] { output.commit(); });
@@ -145,11 +165,11 @@ Report convert(const fs::path& source, const fs::path& destination, const Conver
 Report verify(const fs::path& source, const fs::path& converted, const NamedTensors& samples) {
   const ModelFile second = open_model(converted);
   const ModelFile first = open_model(source);
-  Report report{.device_rules_checked = second.format == Format::coreml};
+  Report report{.device_rules_checked = is_coreml(second.format)};
   for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
   in_file(source, [&] {
     const CompareOptions options{
-        samples, {}, second.format == Format::coreml, conditions_to_fit(first.program.graph, second.program.graph)};
+        samples, {}, is_coreml(second.format), conditions_to_fit(first.program.graph, second.program.graph)};
     compare_programs(first.program, second.program, options, report);
   });
   return report;

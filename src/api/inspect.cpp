@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "formats/coreml/nn/writer.h"
+#include "formats/coreml/reader.h"
 #include "formats/coreml/writer.h"
 #include "formats/onnx/writer.h"
 #include "ir/print.h"
@@ -52,16 +54,25 @@ std::vector<JsonObject> json_of(const std::vector<Inspection::Port>& ports) {
   return list;
 }
 
-}  // namespace
+/// The rules that such a model breaks are what the user most needs to see.
+Inspection inspect_broken(const coreml::BrokenModel& broken) {
+  const Lines blockers{"the model cannot be read: " + broken.cause};
+  Inspection found{.format = std::string(format_name(broken.is_program ? Format::coreml : Format::neural_network)),
+                   .coreml_blockers = blockers,
+                   .neural_network_blockers = blockers,
+                   .onnx_blockers = blockers};
+  for (const coreml::Violation& violation : broken.violations) found.broken_rules.push_back(violation.str());
+  return found;
+}
 
-Inspection inspect(const std::filesystem::path& path, bool with_graph) {
-  const ModelFile file = open_model(path);
+Inspection inspect_file(const ModelFile& file, bool with_graph) {
   const Program& program = file.program;
   Inspection found{.format = std::string(format_name(file.format)),
                    .inputs = ports(program.signature.inputs, program.graph.inputs()),
                    .outputs = ports(program.signature.outputs, program.graph.outputs()),
                    .weight_bytes = weight_bytes(program.graph),
                    .coreml_blockers = blockers_or_error([&] { return coreml::blockers(program); }),
+                   .neural_network_blockers = blockers_or_error([&] { return coreml::nn::blockers(program); }),
                    .onnx_blockers = blockers_or_error([&] { return onnx::blockers(program); }),
                    .warnings = program.warnings,
                    .graph = with_graph ? print(program.graph) : ""};
@@ -71,6 +82,20 @@ Inspection inspect(const std::filesystem::path& path, bool with_graph) {
   for (const coreml::Violation& violation : file.violations) found.broken_rules.push_back(violation.str());
   for_each_node(program.graph.body(), [&](const Node& node) {
     if (node.op.as<Constant>() == nullptr) ++found.op_counts[node.op.name()];
+  });
+  return found;
+}
+
+}  // namespace
+
+Inspection inspect(const std::filesystem::path& path, bool with_graph) {
+  Inspection found;
+  in_file(path, [&] {
+    try {
+      found = inspect_file(read_model(path), with_graph);
+    } catch (const coreml::BrokenModel& broken) {
+      found = inspect_broken(broken);
+    }
   });
   return found;
 }
@@ -90,8 +115,9 @@ std::string Inspection::str() const {
                          section("Outputs", lines_of(outputs)) + section("Sizes", size_lines) +
                          section("Guards", guards) + section("Ops", op_lines) +
                          fmt::format("Weights: {:.2f} MB\n", static_cast<double>(weight_bytes) / 1e6) +
-                         verdict("Core ML", coreml_blockers) + verdict("ONNX", onnx_blockers) +
-                         section("Broken device rules", broken_rules) + section("Notes", warnings) + graph);
+                         verdict("Core ML", coreml_blockers) + verdict("NeuralNetwork", neural_network_blockers) +
+                         verdict("ONNX", onnx_blockers) + section("Broken device rules", broken_rules) +
+                         section("Notes", warnings) + graph);
 }
 
 std::string Inspection::json() const {
@@ -112,7 +138,11 @@ std::string Inspection::json() const {
       .objects("outputs", json_of(outputs))
       .objects("sizes", size_list);
   all.texts("guards", guards).raw("ops", ops.str()).value("weight_bytes", weight_bytes);
-  all.raw("blockers", JsonObject().texts("coreml", coreml_blockers).texts("onnx", onnx_blockers).str());
+  all.raw("blockers", JsonObject()
+                          .texts("coreml", coreml_blockers)
+                          .texts("neuralnetwork", neural_network_blockers)
+                          .texts("onnx", onnx_blockers)
+                          .str());
   all.texts("broken_rules", broken_rules).texts("warnings", warnings);
   return (graph.empty() ? all : all.text("graph", graph)).str();
 }

@@ -28,6 +28,7 @@ struct Inspection {
   std::map<std::string, int> op_counts;
   uint64_t weight_bytes = 0;
   std::vector<std::string> coreml_blockers;
+  std::vector<std::string> neural_network_blockers;
   std::vector<std::string> onnx_blockers;
   std::vector<std::string> broken_rules;
   std::vector<std::string> warnings;

@@ -34,7 +34,7 @@ const std::vector<std::string>& Model::output_names() const { return state_->fil
 
 void Model::save(const fs::path& path) const {
   const Format format = format_to_write(path);
-  if (format != state_->file.format || (format == Format::coreml && !fs::is_directory(state_->path))) {
+  if (format != state_->file.format || (format == Format::coreml) != fs::is_directory(state_->path)) {
     convert(state_->path, path);
     return;
   }

@@ -3,7 +3,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/zip.h"
-#include "formats/coreml/package.h"
+#include "formats/coreml/container.h"
+#include "formats/coreml/mil/reader.h"
 #include "formats/coreml/reader.h"
 #include "formats/onnx/reader.h"
 #include "formats/torch/aten/table.h"
@@ -15,28 +16,24 @@ namespace {
 namespace fs = std::filesystem;
 
 ModelFile read_coreml(const fs::path& path, const InputRequests& requests) {
-  const coreml::MilModel model = coreml::read_package(path);
-  std::vector<coreml::Violation> violations = coreml::check_rules(model);
-  try {
-    return {Format::coreml, coreml::read(model, requests), violations};
-  } catch (const Error& error) {
-    if (violations.empty()) throw;
-    fail("{}\nThe file also breaks these rules:\n  {}", error.what(), join(violations, "\n  "));
-  }
+  coreml::Contents contents = coreml::read(path, requests);
+  return {contents.is_program ? Format::coreml : Format::neural_network, std::move(contents.program),
+          contents.violations};
 }
 
 }  // namespace
 
 std::string_view format_name(Format format) {
-  constexpr std::string_view kNames[] = {"PyTorch exported program", "ONNX", "Core ML (ML Program)"};
+  constexpr std::string_view kNames[] = {"PyTorch exported program", "ONNX", "Core ML (ML Program)",
+                                         "Core ML (NeuralNetwork)"};
   return kNames[static_cast<size_t>(format)];
 }
 
 Format format_to_write(const fs::path& path) {
   const fs::path extension = without_trailing_slash(path).extension();
-  check(extension != ".mlmodel", "{}: the NeuralNetwork format is not supported; write an .mlpackage", path.string());
-  check(extension == ".onnx" || extension == ".mlpackage", "{}: the output's name must end in .mlpackage or .onnx",
-        path.string());
+  if (extension == ".mlmodel") return Format::neural_network;
+  check(extension == ".onnx" || extension == ".mlpackage",
+        "{}: the output's name must end in .mlpackage, .mlmodel or .onnx", path.string());
   return extension == ".onnx" ? Format::onnx : Format::coreml;
 }
 
@@ -50,7 +47,9 @@ ModelFile read_model(const fs::path& path, const InputRequests& requests) {
   if (coreml::looks_like_model(file)) return read_coreml(path, requests);
   check(!file.view().starts_with("version https://git-lfs"),
         "this is a Git LFS pointer and not the model; run `git lfs pull`");
-  fail("this is not a model that Transom reads: a .pt2 from torch.export.save, an ONNX file or an .mlpackage");
+  fail(
+      "this is not a model that Transom reads: a .pt2 from torch.export.save, an ONNX file, an .mlpackage or an "
+      ".mlmodel");
 }
 
 void in_file(const fs::path& path, FunctionRef<void()> work) {
@@ -76,7 +75,7 @@ ModelFile open_model(const fs::path& path, const InputRequests& requests) {
 std::vector<std::string> supported_ops(Format format) {
   return format == Format::torch  ? torch::supported_ops()
          : format == Format::onnx ? onnx::supported_ops()
-                                  : coreml::supported_ops();
+                                  : coreml::mil::supported_ops();
 }
 
 }  // namespace transom

@@ -3,13 +3,16 @@
 #include <filesystem>
 #include <optional>
 
-#include "formats/coreml/rules.h"
+#include "formats/coreml/violation.h"
 #include "ir/inputs.h"
 #include "ir/program.h"
 
 namespace transom {
 
-enum class Format : uint8_t { torch, onnx, coreml };
+/// `coreml` is an ML Program.
+enum class Format : uint8_t { torch, onnx, coreml, neural_network };
+
+inline bool is_coreml(Format format) { return format == Format::coreml || format == Format::neural_network; }
 
 std::string_view format_name(Format format);
 

@@ -1,6 +1,7 @@
 #include "api/model_file.h"
 #include "base/bytes.h"
 #include "base/output.h"
+#include "formats/coreml/nn/writer.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/writer.h"
 #include "formats/onnx/writer.h"
@@ -33,12 +34,16 @@ void expect_file_matches(const Program& source, const fs::path& path, double tol
   }
 }
 
-void expect_round_trips(Graph graph, int ios, int opset, double tolerance) {
+void expect_round_trips(Graph graph, int ios, int opset, double tolerance, bool as_network) {
   const Program program = program_of(std::move(graph));
   const TemporaryFolder folder;
   EXPECT_EQ(error_of([&] {
               coreml::write_package(coreml::translate(program, {ios, Precision::fp32}).model, folder / "m.mlpackage");
               expect_file_matches(program, folder / "m.mlpackage", tolerance);
+              if (as_network) {
+                coreml::nn::write(program, folder / "m.mlmodel");
+                expect_file_matches(program, folder / "m.mlmodel", tolerance);
+              }
               onnx::write(program, folder / "m.onnx", {.opset = opset});
               expect_file_matches(program, folder / "m.onnx", tolerance);
             }),
@@ -49,8 +54,9 @@ TEST(RoundTrip, EveryOp) {
   for (const OpSample& sample : op_samples()) {
     SCOPED_TRACE(sample.text);
     if (sample.text.find("conv_transpose") == std::string::npos)
-      expect_round_trips(parse_graph(sample.text), 15, 18, 2e-5);
-    expect_round_trips(parse_graph(sample.text), 26, 23, 2e-5);
+      expect_round_trips(parse_graph(sample.text), 15, 18, 2e-5, false);
+    // A NeuralNetwork has few convolutions with computed weights.
+    expect_round_trips(parse_graph(sample.text), 26, 23, 2e-5, sample.text.find("conv") == std::string::npos);
   }
 }
 
@@ -58,7 +64,7 @@ TEST(RoundTrip, RandomGraphs) {
   for (uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     expect_round_trips(random_graph(seed, {7, true}), 15 + static_cast<int>(seed % 4), 18 + static_cast<int>(seed % 6),
-                       1e-4);
+                       1e-4, seed % 2 == 0);
   }
 }
 
@@ -131,6 +137,8 @@ TEST(DamagedFiles, AreErrors) {
   const Program program = program_of(random_graph(3));
   onnx::write(program, folder / "m.onnx", {});
   expect_survives_damage(folder / "m.onnx", folder / "m.onnx");
+  coreml::nn::write(program, folder / "m.mlmodel");
+  expect_survives_damage(folder / "m.mlmodel", folder / "m.mlmodel");
   coreml::write_package(coreml::translate(program, {}).model, folder / "m.mlpackage");
   expect_survives_damage(folder / "m.mlpackage", folder / "m.mlpackage/Data/com.apple.CoreML/model.mlmodel");
 }

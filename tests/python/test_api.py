@@ -74,7 +74,7 @@ def test_core_ml_needs_an_upper_bound():
     assert ct.convert(exported, inputs=[ct.TensorType(shape=[ct.RangeDim(1, 9)])]).report.verified
 
 
-@pytest.mark.parametrize("target", list(ct.target))
+@pytest.mark.parametrize("target", [target for target in ct.target if target >= ct.target.iOS15])
 def test_every_deployment_target(target, tmp_path):
     model = ct.convert(EXAMPLE, minimum_deployment_target=target)
     model.save(tmp_path / "m.mlpackage")
@@ -136,7 +136,7 @@ def test_load_and_save_any_format(tmp_path):
         ({"source": "tensorflow"}, "source must be"),
         ({"opset": 18}, "only applies to ONNX"),
         ({"compute_precision": "int8"}, "compute_precision must be"),
-        ({"minimum_deployment_target": 4}, "iOS15 or later"),
+        ({"minimum_deployment_target": 3}, "iOS13 or later"),
         ({"inputs": [(2, 3)]}, "list of TensorType"),
         ({"inputs": [ct.TensorType(shape=(2, ct.RangeDim(1, 5)))]}, "export the model again"),
         ({"example_inputs": {"nope": 1}}, 'no input "nope"'),

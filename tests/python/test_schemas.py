@@ -1,15 +1,17 @@
 """Our own tables of the formats, against the packages that define them."""
 
+import collections
 import re
 
 import onnx
 import pytest
 from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
-from coremltools.proto import FeatureTypes_pb2, MIL_pb2, Model_pb2
+from coremltools.proto import FeatureTypes_pb2, MIL_pb2, Model_pb2, NeuralNetwork_pb2
 
 from support import ROOT, cli
 
 ARRAY = FeatureTypes_pb2.ArrayFeatureType
+IMAGE = FeatureTypes_pb2.ImageFeatureType
 MESSAGES = {
     "onnx": {
         "model": [onnx.ModelProto],
@@ -36,6 +38,8 @@ MESSAGES = {
             ARRAY.ShapeRange,
             FeatureTypes_pb2.SizeRange,
         ],
+        "signature": [Model_pb2.FunctionDescription],
+        "image": [IMAGE, IMAGE.ImageSizeRange, IMAGE.EnumeratedImageSizes],
         "program": [MIL_pb2.Program],
         "function": [MIL_pb2.Function],
         "block": [MIL_pb2.Block],
@@ -63,17 +67,45 @@ def test_field_numbers(name):
 def test_the_rule_checker_knows_the_parameters_that_apple_defines():
     table = (ROOT / "src" / "formats" / "coreml" / "signatures.cpp").read_text()
     rows = re.findall(r'\{"([a-z_0-9 ]+)",\s*"([^"]+)"\}', table)
-    signatures = {op: parameters.split() for ops, parameters in rows for op in ops.split()}
+    signatures = collections.defaultdict(list)
+    for ops, parameters in rows:
+        for op in ops.split():
+            signatures[op] += parameters.split()
     assert set(signatures) == set(cli("ops", "--format", "coreml").stdout.split()) - {"const"}
+    del signatures["write_state"]  # Apple's builder has another op in its place.
     for op, parameters in signatures.items():
-        for version in range(6, 11):
+        for version in range(max(6, min(SSAOpRegistry.core_ops[op])), 11):
             definition = [entry for since, entry in sorted(SSAOpRegistry.core_ops[op].items()) if since <= version][-1]
             theirs = {name: spec.const for name, spec in definition.input_spec.input_types.items() if name[0] != "_"}
             ours = {}
             for parameter in parameters:
-                name, const, until, since = re.fullmatch(
-                    r"(\w+)(?::\w)?\??(!)?(?:<(\d))?~?(?:@(\d))?", parameter
+                name, const, until, since, end = re.fullmatch(
+                    r"(\w+)(?::\w)?\??(!)?(?:<(\d))?~?(?:@(\d))?(?:#(\d))?", parameter
                 ).groups()
-                if version >= int(since or 0):
+                if int(since or 0) <= version < int(end or 99):
                     ours[name] = bool(const) and version < int(until or 99)
             assert ours == theirs, f"{op} at version {version}"
+
+
+def test_the_fields_of_a_neural_network():
+    table = re.sub(r'"\s+"', "", (ROOT / "src" / "formats" / "coreml" / "nn" / "schema.cpp").read_text())
+    ours = collections.defaultdict(dict)
+    for messages, fields in re.findall(r'\{"([\w ]+)",\s*"([^"]+)"\}', table):
+        for message in messages.split():
+            ours[message] |= {name: int(number) for name, number in re.findall(r"(\w+)=(\d+)", fields)}
+
+    compared = set()
+
+    def compare(name, descriptor):
+        if (name, descriptor.name) in compared:
+            return
+        compared.add((name, descriptor.name))
+        for field, number in ours.get(name, {}).items():
+            theirs = descriptor.fields_by_name[field]
+            assert theirs.number == number, f"{name}.{field}"
+            if inner := theirs.message_type:
+                compare("weights" if inner.name == "WeightParams" else field, inner)
+
+    compare("network", NeuralNetwork_pb2.NeuralNetworkClassifier.DESCRIPTOR)
+    assert set(ours) <= {name for name, _ in compared}
+    assert set(ours["layers"]) == set(NeuralNetwork_pb2.NeuralNetworkLayer.DESCRIPTOR.fields_by_name)

@@ -2,26 +2,14 @@
 
 #include "base/cast.h"
 #include "base/error.h"
-#include "base/json.h"
-#include "base/proto.h"
+#include "formats/coreml/common/bits.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/schema.h"
 
 namespace transom::coreml {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int kDeepestBlock = 64;
-
-fs::path model_file_in(const fs::path& package) {
-  check(fs::exists(package / "Manifest.json"), "this folder is not an .mlpackage: it has no Manifest.json");
-  const Json manifest = Json::parse(Bytes::map(package / "Manifest.json").view());
-  const std::string& version = manifest["fileFormatVersion"].string();
-  check(version == "1.0.0", "the package has format version {}, and only 1.0.0 is supported", version);
-  return path_inside(package / "Data",
-                     manifest["itemInfoEntries"][manifest["rootModelIdentifier"].string()]["path"].string());
-}
 
 std::optional<ProtoReader> find_entry(const ProtoReader& message, uint32_t field, std::string_view key) {
   for (const auto& [name, encoded] : message.map(field)) {
@@ -30,11 +18,11 @@ std::optional<ProtoReader> find_entry(const ProtoReader& message, uint32_t field
   return std::nullopt;
 }
 
-MilType decode_type(const ProtoReader& type) {
+MilType decode_tensor_type(const ProtoReader& type, MilKind kind) {
   using namespace variable;
-  check(type.has(kTensorType), "values that are not tensors (lists, states) are not supported");
+  check(type.has(kTensorType), "tuples, and lists of anything but tensors, are not supported");
   const ProtoReader tensor = type.message(kTensorType);
-  MilType decoded{static_cast<MilDType>(std::clamp<int64_t>(tensor.integer(kDataType), 0, 255)), {}};
+  MilType decoded{static_cast<MilDType>(std::clamp<int64_t>(tensor.integer(kDataType), 0, 255)), {}, kind};
   for (const ProtoReader& size : tensor.messages(kDimensions)) {
     check(size.message(kUnknownSize).integer(kVariadic) == 0, "tensors of unknown rank are not supported");
     check(size.message(kConstant).integer(kSize) >= 0, "a size is negative");
@@ -45,6 +33,14 @@ MilType decode_type(const ProtoReader& type) {
   return decoded;
 }
 
+MilType decode_type(const ProtoReader& type) {
+  using namespace variable;
+  if (type.has(kListType)) return decode_tensor_type(type.message(kListType).message(kElementType), MilKind::list);
+  if (type.has(kStateType)) return decode_tensor_type(type.message(kStateType).message(kWrappedType), MilKind::state);
+  if (type.has(kDictionaryType)) return {.kind = MilKind::dictionary};
+  return decode_tensor_type(type, MilKind::tensor);
+}
+
 std::vector<Variable> decode_variables(const ProtoReader& message, uint32_t field) {
   std::vector<Variable> variables;
   for (const ProtoReader& entry : message.messages(field)) {
@@ -53,24 +49,28 @@ std::vector<Variable> decode_variables(const ProtoReader& message, uint32_t fiel
   return variables;
 }
 
-Feature decode_feature(const ProtoReader& entry) {
-  using namespace feature;
-  const std::string name(entry.bytes(kName));
-  const ProtoReader array = entry.message(kType).message(kMultiArrayType);
-  const auto* dtype = std::ranges::find(kDataTypes, array.integer(kDataType), &std::pair<int64_t, DType>::first);
-  check(dtype != std::end(kDataTypes), "the feature \"{}\" is not an array; images and classifiers are not supported",
-        name);
-  check(!array.has(kEnumeratedShapes), "the feature \"{}\" has enumerated shapes, which are not supported", name);
-  Feature decoded{name, dtype->second, array.integers(kShape), {}};
-  for (const ProtoReader& range : array.message(kShapeRange).messages(kSizeRanges)) {
-    decoded.ranges.push_back({range.integer(kLowerBound), range.integer(kUpperBound)});
+Tensor from_bytes(const MilType& type, std::string_view bytes, const std::shared_ptr<const void>& owner) {
+  const DType dtype = dtype_of(type.dtype);
+  const int bits = bit_width(type.dtype);
+  if (bits == 8 * static_cast<int>(byte_width(dtype))) return tensor_from_bytes(dtype, type.shape, bytes, owner);
+  const bool is_signed = type.dtype == MilDType::int4 || type.dtype == MilDType::int16;
+  return unpack_bits(bytes, {bits, BitOrder::lowest_first, is_signed}, dtype, type.shape);
+}
+
+/// A classifier's labels, the one list that is written as a value. A string stands for its position.
+Tensor decode_labels(const ProtoReader& list, MilDType dtype) {
+  using namespace value;
+  Ints labels;
+  for (const ProtoReader& entry : list.messages(kValues)) {
+    const ProtoReader label = entry.message(kImmediateValue).message(kTensor);
+    labels.push_back(dtype == MilDType::string ? std::ssize(labels) : label.message(kLongInts).integer(kValues));
   }
-  return decoded;
+  return integer_tensor(DType::i64, {std::ssize(labels)}, labels);
 }
 
 class BlockDecoder {
  public:
-  BlockDecoder(Bytes file, fs::path folder) : file_(std::move(file)), folder_(std::move(folder)) {}
+  explicit BlockDecoder(const Container& container) : container_(container) {}
 
   Block decode_block(const ProtoReader& encoded, int depth) {
     check(depth < kDeepestBlock, "blocks are nested too deeply");
@@ -87,101 +87,87 @@ class BlockDecoder {
   }
 
  private:
-  /// A value that is written inline becomes a `const` of its own, before the op.
   void decode_operation(const ProtoReader& encoded, int depth, std::vector<Operation>& list) {
     using namespace operation;
     Operation op{.type = std::string(encoded.bytes(kType)), .outputs = decode_variables(encoded, kOutputs)};
     for (const auto& [parameter, argument] : encoded.map(kInputs)) {
       std::vector<std::string>& names = op.inputs[std::string(parameter)];
       for (const ProtoReader& binding : ProtoReader(argument).messages(kArguments)) {
-        names.emplace_back(binding.bytes(kBoundName));
-        if (!binding.has(kBoundValue)) continue;
-        const ProtoReader inlined = binding.message(kBoundValue);
-        names.back() = fmt::format("inline@{}", inlined_count_++);
-        decode_value(inlined,
-                     list.emplace_back(Operation{
-                         .type = "const", .outputs = {{names.back(), decode_type(inlined.message(value::kType))}}}));
+        names.push_back(binding.has(kBoundValue) ? add_inlined(binding.message(kBoundValue), list)
+                                                 : std::string(binding.bytes(kBoundName)));
       }
+    }
+    // The ops of iOS 16 that decompress weights take their parameters as attributes.
+    for (const auto& [parameter, attribute] : encoded.map(kAttributes)) {
+      if (op.type.starts_with("constexpr_") && parameter != "name")
+        op.inputs[std::string(parameter)] = {add_inlined(ProtoReader(attribute), list)};
     }
     for (const ProtoReader& inner : encoded.messages(kBlocks)) op.blocks.push_back(decode_block(inner, depth + 1));
     if (op.type == "const") decode_value(find_entry(encoded, kAttributes, "val").value_or(ProtoReader()), op);
     list.push_back(std::move(op));
   }
 
+  /// A value that is written inside an op becomes a `const` of its own. Returns its name.
+  std::string add_inlined(const ProtoReader& encoded, std::vector<Operation>& list) {
+    const Variable variable{fmt::format("inline@{}", inlined_count_++), decode_type(encoded.message(value::kType))};
+    decode_value(encoded, list.emplace_back(Operation{.type = "const", .outputs = {variable}}));
+    return variable.name;
+  }
+
   void decode_value(const ProtoReader& encoded, Operation& op) {
     using namespace value;
     const MilType type = decode_type(encoded.message(kType));
     check(op.outputs.size() == 1 && op.outputs[0].type == type, "it holds a value of another type than it declares");
-    const ProtoReader tensor = encoded.message(kImmediateValue).message(kTensor);
-    if (type.dtype == MilDType::string) {
-      op.text = tensor.message(kStrings).bytes(kValues);
-      return;
-    }
-    const DType dtype = dtype_of(type.dtype);
-    if (encoded.has(kBlobFileValue)) {
+    const ProtoReader immediate = encoded.message(kImmediateValue);
+    if (type.kind == MilKind::list) {
+      op.value = decode_labels(immediate.message(kList), type.dtype);
+    } else if (type.dtype == MilDType::string) {
+      op.text = immediate.message(kTensor).message(kStrings).bytes(kValues);
+    } else if (encoded.has(kBlobFileValue)) {
       const Bytes data = blob_data(encoded.message(kBlobFileValue));
-      op.value = tensor_from_bytes(dtype, type.shape, data.view(), data.owner());
-    } else if (tensor.has(kBytes)) {
-      op.value = tensor_from_bytes(dtype, type.shape, tensor.message(kBytes).bytes(kValues), file_.owner());
-    } else if (dtype == DType::f32) {
-      op.value = tensor_from(dtype, type.shape, tensor.message(kFloats).floats(kValues));
-    } else if (dtype == DType::f64) {
-      op.value = tensor_from(dtype, type.shape, tensor.message(kDoubles).doubles(kValues));
+      op.value = from_bytes(type, data.view(), data.owner());
     } else {
-      const uint32_t field = dtype == DType::boolean ? kBools : dtype == DType::i64 ? kLongInts : kInts;
-      op.value = integer_tensor(dtype, type.shape, tensor.message(field).integers(kValues));
+      op.value = decode_tensor(immediate.message(kTensor), type);
     }
+  }
+
+  Tensor decode_tensor(const ProtoReader& tensor, const MilType& type) const {
+    using namespace value;
+    const DType dtype = dtype_of(type.dtype);
+    if (tensor.has(kBytes)) return from_bytes(type, tensor.message(kBytes).bytes(kValues), container_.file.owner());
+    if (dtype == DType::f32) return tensor_from(dtype, type.shape, tensor.message(kFloats).floats(kValues));
+    if (dtype == DType::f64) return tensor_from(dtype, type.shape, tensor.message(kDoubles).doubles(kValues));
+    const uint32_t field = dtype == DType::boolean ? kBools : tensor.has(kLongInts) ? kLongInts : kInts;
+    return integer_tensor(dtype, type.shape, tensor.message(field).integers(kValues));
   }
 
   Bytes blob_data(const ProtoReader& place) {
     const std::string name(place.bytes(value::kFileName));
     check(name.starts_with(blob::kModelFolder), "the weight file \"{}\" is not inside the model", name);
     if (!weight_files_.contains(name))
-      weight_files_[name] = Bytes::map(path_inside(folder_, name.substr(blob::kModelFolder.size())));
+      weight_files_[name] = Bytes::map(path_inside(container_.folder, name.substr(blob::kModelFolder.size())));
     const Bytes& weights = weight_files_[name];
     const Bytes metadata = weights.slice(place.integer(value::kOffset), blob::kRecordSize);
     check(metadata.load<uint32_t>(0) == blob::kSentinel, "the weight file is damaged, or belongs to another model");
     return weights.slice(metadata.load<uint64_t>(16), metadata.load<uint64_t>(8));
   }
 
-  Bytes file_;
-  fs::path folder_;
+  const Container& container_;
   std::map<std::string, Bytes> weight_files_;
   int inlined_count_ = 0;
 };
 
 }  // namespace
 
-bool looks_like_model(const Bytes& file) {
-  if (!file.view().starts_with('\x08')) return false;
-  return std::ranges::any_of(ProtoReader(file.view()).numbers(), [](uint32_t number) { return number >= 200; });
-}
-
-MilModel read_package(const fs::path& path) {
-  const fs::path model_path = fs::is_directory(path) ? model_file_in(path) : path;
-  const Bytes file = Bytes::map(model_path);
-  const ProtoReader encoded(file.view());
-  check(encoded.has(model::kMlProgram), "this Core ML model is {}; only ML Programs can be read",
-        encoded.has(model::kNeuralNetwork) ? "a NeuralNetwork" : "of another kind");
-  const int64_t version = encoded.integer(model::kSpecificationVersion);
-  check(version >= kIos15 && version <= kIos26, "specification version {} is not supported", version);
-
-  MilModel mil{.version = static_cast<int>(version)};
-  const ProtoReader interface = encoded.message(model::kDescription);
-  check(!interface.has(description::kState) && !interface.has(description::kFunctions),
-        "models with state or several functions are not supported");
-  for (const ProtoReader& input : interface.messages(description::kInput)) mil.inputs.push_back(decode_feature(input));
-  for (const ProtoReader& output : interface.messages(description::kOutput))
-    mil.outputs.push_back(decode_feature(output));
-  for (const auto& [key, text] : interface.message(description::kMetadata).map(description::kUserDefined))
-    mil.metadata.emplace(key, text);
-
-  const std::optional<ProtoReader> main = find_entry(encoded.message(model::kMlProgram), program::kFunctions, "main");
-  if (!main) fail("the program has no function \"main\"");
+MilModel decode_program(const Container& container) {
+  MilModel mil{decode_description(container.model)};
+  check(mil.version >= kIos15, "an ML Program cannot have specification version {}", mil.version);
+  const std::optional<ProtoReader> main = find_entry(container.network(), program::kFunctions, mil.function);
+  if (!main) fail("the program has no function \"{}\"", mil.function);
   mil.opset = main->bytes(function::kOpset);
   const std::optional<ProtoReader> body = find_entry(*main, function::kBlockSpecializations, mil.opset);
   if (!body) fail("the program has no block for its opset \"{}\"", mil.opset);
-  mil.main = BlockDecoder(file, model_path.parent_path()).decode_block(*body, 0);
+  mil.main = BlockDecoder(container).decode_block(*body, 0);
   mil.main.inputs = decode_variables(*main, function::kInputs);
   return mil;
 }

@@ -138,34 +138,12 @@ ProtoWriter encode(const Block& body, bool with_inputs, Blobs& blobs) {
   return encoded;
 }
 
-ProtoWriter encode(const Feature& entry) {
-  using namespace feature;
-  ProtoWriter array;
-  array.packed(kShape, entry.shape)
-      .integer(kDataType, std::ranges::find(kDataTypes, entry.dtype, &std::pair<int64_t, DType>::second)->first);
-  ProtoWriter ranges;
-  for (const auto& [lowest, highest] : entry.ranges)
-    ranges.message(kSizeRanges, ProtoWriter().integer(kLowerBound, lowest).integer(kUpperBound, highest));
-  if (!entry.ranges.empty()) array.message(kShapeRange, ranges);
-  return ProtoWriter().bytes(kName, entry.name).message(kType, holding(kMultiArrayType, array));
-}
-
 ProtoWriter encode(const MilModel& mil, Blobs& blobs) {
-  ProtoWriter interface;
-  for (const Feature& input : mil.inputs) interface.message(description::kInput, encode(input));
-  for (const Feature& output : mil.outputs) interface.message(description::kOutput, encode(output));
-  ProtoWriter metadata;
-  for (const auto& [key, text] : mil.metadata) metadata.map_entry(description::kUserDefined, key, text);
-  interface.message(description::kMetadata, metadata);
-
   ProtoWriter main;
   for (const Variable& input : mil.main.inputs) main.message(function::kInputs, encode(input));
   main.bytes(function::kOpset, mil.opset)
       .map_entry(function::kBlockSpecializations, mil.opset, encode(mil.main, false, blobs));
-  return ProtoWriter()
-      .integer(model::kSpecificationVersion, mil.version)
-      .message(model::kDescription, interface)
-      .message(model::kMlProgram,
+  return encode_description(mil).message(model::kMlProgram,
                ProtoWriter().integer(program::kVersion, 1).map_entry(program::kFunctions, "main", main));
 }
 

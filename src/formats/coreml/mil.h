@@ -6,15 +6,11 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "formats/coreml/description.h"
 
 // An ML Program as plain data. The writer builds it, the reader and the rule checker consume it, and package.h
 // moves it to and from files.
 namespace transom::coreml {
-
-/// Specification versions.
-constexpr int kIos15 = 6, kIos16 = 7, kIos17 = 8, kIos18 = 9, kIos26 = 10;
-constexpr int kMostRank = 5;
-constexpr int64_t kUnknown = -1;
 
 /// The element types of MIL.proto that occur in networks.
 enum class MilDType : uint8_t {
@@ -28,13 +24,25 @@ enum class MilDType : uint8_t {
   int16 = 22,
   int32 = 23,
   int64 = 24,
+  int4 = 25,
   uint8 = 31,
+  uint16 = 32,
+  uint32 = 33,
+  uint4 = 35,
+  uint2 = 36,
+  uint1 = 37,
+  uint6 = 38,
+  uint3 = 39,
 };
 
+enum class MilKind : uint8_t { tensor, list, state, dictionary };
+
+/// For a list or a state, the dtype and shape are those of the tensors in it.
 struct MilType {
   MilDType dtype = MilDType::fp32;
   /// `kUnknown` where a size varies.
   Ints shape;
+  MilKind kind = MilKind::tensor;
 
   int rank() const { return static_cast<int>(shape.size()); }
   bool operator==(const MilType&) const = default;
@@ -64,36 +72,18 @@ struct Operation {
   std::string text;
 };
 
-struct SizeRange {
-  int64_t lowest;
-  /// `kUnknown` for no limit.
-  int64_t highest;
-};
-
-/// An input or output in the model's description.
-struct Feature {
-  std::string name;
-  DType dtype = DType::f32;
-  /// The default for an input. Empty for an output that varies.
-  Ints shape;
-  /// One for each axis, or none.
-  std::vector<SizeRange> ranges;
-};
-
-struct MilModel {
-  int version = kIos15;
+struct MilModel : Description {
   std::string opset;
-  std::vector<Feature> inputs;
-  std::vector<Feature> outputs;
-  std::map<std::string, std::string> metadata;
-  /// The function `main`.
+  /// The default function.
   Block main;
 };
 
 /// The type that holds `dtype` in a program: every integer is int32, and float64 and bfloat16 are fp32.
 MilDType storage_of(DType dtype);
-/// Exactly; fails for a string.
+/// The type that holds `dtype` in a graph. Fails for a string.
 DType dtype_of(MilDType dtype);
+/// Of one element in a file.
+int bit_width(MilDType dtype);
 
 inline std::string opset_name(int version) { return "CoreML" + std::to_string(version - 1); }
 int version_of_ios(int ios);

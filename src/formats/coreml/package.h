@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "base/bytes.h"
+#include "formats/coreml/container.h"
 #include "formats/coreml/mil.h"
 
 namespace transom::coreml {
@@ -10,9 +10,7 @@ namespace transom::coreml {
 /// Writes the folder `path`, which must not exist. The same model gives the same bytes.
 void write_package(const MilModel& model, const std::filesystem::path& path);
 
-/// Reads a package, or a bare model file. Weights stay mapped.
-MilModel read_package(const std::filesystem::path& path);
-
-bool looks_like_model(const Bytes& file);
+/// Weights stay mapped, unless their type has to be widened.
+MilModel decode_program(const Container& container);
 
 }  // namespace transom::coreml

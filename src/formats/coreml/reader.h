@@ -1,13 +1,31 @@
 #pragma once
 
-#include "formats/coreml/mil.h"
+#include <filesystem>
+
+#include "base/error.h"
+#include "formats/coreml/violation.h"
 #include "ir/inputs.h"
 #include "ir/program.h"
 
 namespace transom::coreml {
 
-Program read(const MilModel& model, const InputRequests& requests);
+struct Contents {
+  bool is_program;
+  Program program;
+  std::vector<Violation> violations;
+};
 
-std::vector<std::string> supported_ops();
+/// A model that cannot be read, and that breaks rules, which is often why.
+class BrokenModel : public Error {
+ public:
+  BrokenModel(const Error& error, bool is_ml_program, std::vector<Violation> broken);
+
+  std::string cause;
+  bool is_program;
+  std::vector<Violation> violations;
+};
+
+/// Reads an ML Program or a NeuralNetwork, from a package or a bare file, and checks the device rules on it.
+Contents read(const std::filesystem::path& path, const InputRequests& requests = {});
 
 }  // namespace transom::coreml

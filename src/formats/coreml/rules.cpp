@@ -39,18 +39,25 @@ class Checker {
     if (!is_legal_name(name) || !scope_.emplace(name, Definition{&type, producer}).second)
       report(0, "the name \"{}\" is illegal or taken", name);
     const bool is_constant = producer != nullptr && producer->type == "const";
+    // Compressed weights are exempt from the rules on ranks and types.
+    if (compressed_.contains(name)) return;
     if (type.rank() > kMostRank) report(1, "\"{}\" has rank {}", name, type.rank());
     // A constant without elements is also how an empty list of axes is written.
     if (std::ranges::count(type.shape, 0) > 0 && !is_constant) report(4, "\"{}\" is empty", name);
     const bool is_narrow =
-        type.dtype == MilDType::int8 || type.dtype == MilDType::uint8 || type.dtype == MilDType::int16;
+        type.dtype == MilDType::int8 || type.dtype == MilDType::uint8 || type.dtype == MilDType::int16 || type.dtype == MilDType::uint16;
     const bool is_wide = type.dtype == MilDType::int64 || type.dtype == MilDType::fp64 || type.dtype == MilDType::bf16;
-    if (is_wide || (is_narrow && !is_constant && model_.version < kIos17))
+    const bool is_label = type.kind == MilKind::list || (producer != nullptr && producer->type == "classify");
+    if ((is_wide && !is_label) || (is_narrow && !is_constant && model_.version < kIos17))
       report(6, "\"{}\" is {}", name, dtype_of(type.dtype));
     if (is_constant && producer->value.byte_size() >= size_t{1} << 31) report(16, "\"{}\" has 2 GB or more", name);
   }
 
   void check_block(const Block& block) {
+    for (const Operation& op : block.operations) {
+      if (!op.type.starts_with("constexpr_")) continue;
+      for (const auto& entry : op.inputs) compressed_.insert(entry.second.begin(), entry.second.end());
+    }
     for (const Variable& input : block.inputs) define(input, nullptr);
     for (const Operation& op : block.operations) {
       Operands operands;
@@ -88,7 +95,9 @@ class Checker {
 
   void check_interface() {
     std::multiset<std::string> inputs;
-    for (const Variable& input : model_.main.inputs) inputs.insert(input.name);
+    for (const Variable& input : model_.main.inputs) {
+      if (input.type.kind != MilKind::state) inputs.insert(input.name);
+    }
     const std::multiset<std::string> outputs(model_.main.outputs.begin(), model_.main.outputs.end());
     const auto names_of = [](const std::vector<Feature>& features) {
       std::multiset<std::string> names;
@@ -104,10 +113,21 @@ class Checker {
       if (!used_.contains(input.name)) report(8, "nothing reads the input \"{}\"", input.name);
       if (scope_.contains(input.name)) check_input(input, *scope_.at(input.name).type);
     }
+    check_enumerations();
     for (const Feature& output : model_.outputs) {
       if (inputs.contains(output.name)) report(9, "\"{}\" is both an input and an output", output.name);
-      if (scope_.contains(output.name)) check_output(output, scope_.at(output.name), outputs.count(output.name));
+      if (scope_.contains(output.name) && output.kind == FeatureKind::array) check_output(output, scope_.at(output.name), outputs.count(output.name));
     }
+  }
+
+  void check_enumerations() {
+    std::multiset<size_t> lengths;
+    for (const Feature& input : model_.inputs) {
+      if (input.enumerated_shapes > kMostEnumeratedShapes) report(13, "\"{}\" has too many enumerated shapes", input.name);
+      if (input.enumerated_shapes > 1) lengths.insert(input.enumerated_shapes);
+    }
+    if (lengths.size() > 1 && (model_.version < kIos18 || *lengths.begin() != *lengths.rbegin()))
+      report(14, "several inputs can only have enumerated shapes from iOS 18, and then as many each");
   }
 
   void check_boundary_dtype(const Feature& feature, MilDType held) {
@@ -150,14 +170,11 @@ class Checker {
   const MilModel& model_;
   std::unordered_map<std::string, Definition> scope_;
   std::set<std::string> used_;
+  std::set<std::string> compressed_;
   std::vector<Violation> found_;
 };
 
 }  // namespace
-
-std::string Violation::str() const {
-  return printable(rule == 0 ? message : fmt::format("device rule {}: {}", rule, message));
-}
 
 std::vector<Violation> check_rules(const MilModel& model) { return Checker(model).run(); }
 

@@ -4,19 +4,9 @@
 #include <vector>
 
 #include "formats/coreml/mil.h"
+#include "formats/coreml/violation.h"
 
 namespace transom::coreml {
-
-/// A way in which a model may load on Linux and fail on a device. docs/coreml.md lists the rules by number.
-struct Violation {
-  /// 0 for the structure of the file itself.
-  int rule;
-  std::string message;
-  /// Seen to fail on some devices only, and not something that a writer can avoid.
-  bool advisory = false;
-
-  std::string str() const;
-};
 
 /// Looks only at what the file declares, so it shares no reasoning with the writer.
 std::vector<Violation> check_rules(const MilModel& model);

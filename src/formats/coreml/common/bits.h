@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/tensor.h"
+
+namespace transom::coreml {
+
+/// Within a byte. ML Programs pack the lowest bit first, and NeuralNetworks the highest.
+enum class BitOrder : uint8_t { lowest_first, highest_first };
+
+struct Packing {
+  /// At most 32.
+  int bits;
+  BitOrder order;
+  bool is_signed = false;
+};
+
+/// Integers that lie in `bytes` without gaps, as a tensor of `dtype`. Only the last byte may have unused bits.
+Tensor unpack_bits(std::string_view bytes, const Packing& packing, DType dtype, const Ints& shape);
+
+}  // namespace transom::coreml

@@ -1,0 +1,86 @@
+#include "formats/coreml/container.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "formats/coreml/schema.h"
+
+namespace transom::coreml {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The fields from this one on each hold a kind of model.
+constexpr uint32_t kFirstKind = 200;
+
+constexpr std::pair<uint32_t, std::string_view> kOtherKinds[] = {
+    {200, "a pipeline classifier"},
+    {201, "a pipeline regressor"},
+    {202, "a pipeline"},
+    {300, "a GLM regressor"},
+    {301, "a support vector regressor"},
+    {302, "a tree ensemble regressor"},
+    {304, "a Bayesian probit regressor"},
+    {400, "a GLM classifier"},
+    {401, "a support vector classifier"},
+    {402, "a tree ensemble classifier"},
+    {404, "a k nearest neighbors classifier"},
+    {501, "an item similarity recommender"},
+    {555, "a custom model"},
+    {556, "a linked model"},
+    {560, "a class confidence thresholding"},
+    {600, "a one-hot encoder"},
+    {601, "an imputer"},
+    {602, "a feature vectorizer"},
+    {603, "a dict vectorizer"},
+    {604, "a scaler"},
+    {606, "a categorical mapping"},
+    {607, "a normalizer"},
+    {609, "an array feature extractor"},
+    {610, "a non-maximum suppression"},
+    {900, "an identity"},
+    {2000, "a text classifier"},
+    {2001, "a word tagger"},
+    {2002, "a vision feature print"},
+    {2003, "a sound analysis preprocessing"},
+    {2004, "a gazetteer"},
+    {2005, "a word embedding"},
+    {2006, "an audio feature print"},
+    {3000, "a serialized model"},
+};
+
+fs::path model_file_in(const fs::path& package) {
+  check(!fs::exists(package / "coremldata.bin"),
+        "this is a compiled .mlmodelc, which cannot be read; use the .mlpackage or .mlmodel that it was made from");
+  check(fs::exists(package / "Manifest.json"), "this folder is not an .mlpackage: it has no Manifest.json");
+  const Json manifest = Json::parse(Bytes::map(package / "Manifest.json").view());
+  const std::string& version = manifest["fileFormatVersion"].string();
+  check(version == "1.0.0", "the package has format version {}, and only 1.0.0 is supported", version);
+  return path_inside(package / "Data",
+                     manifest["itemInfoEntries"][manifest["rootModelIdentifier"].string()]["path"].string());
+}
+
+}  // namespace
+
+bool Container::is_program() const { return network_field == model::kMlProgram; }
+
+Container open_container(const fs::path& path) {
+  using namespace model;
+  const fs::path model_path = fs::is_directory(path) ? model_file_in(path) : path;
+  const Bytes file = Bytes::map(model_path);
+  const ProtoReader encoded(file.view());
+  for (const uint32_t field : {kMlProgram, kNeuralNetwork, kNeuralNetworkClassifier, kNeuralNetworkRegressor}) {
+    if (encoded.has(field)) return {file, model_path.parent_path(), encoded, field};
+  }
+  const auto* kind = std::ranges::find_if(kOtherKinds, [&](const auto& entry) { return encoded.has(entry.first); });
+  fail("this Core ML model is {}; only ML Programs and NeuralNetworks can be read",
+       kind == std::end(kOtherKinds) ? "of an unknown kind" : kind->second);
+}
+
+bool looks_like_model(const Bytes& file) {
+  if (!file.view().starts_with('\x08')) return false;
+  return std::ranges::any_of(ProtoReader(file.view()).numbers(), [](uint32_t number) { return number >= kFirstKind; });
+}
+
+}  // namespace transom::coreml

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/bytes.h"
+#include "base/proto.h"
+
+namespace transom::coreml {
+
+/// The `Model` message of a package or of a bare file.
+struct Container {
+  Bytes file;
+  /// Where its weight files are looked for.
+  std::filesystem::path folder;
+  ProtoReader model;
+  /// The field of `model` that holds the network.
+  uint32_t network_field;
+
+  bool is_program() const;
+  ProtoReader network() const { return model.message(network_field); }
+};
+
+/// Refuses, by name, the kinds of model that are not networks.
+Container open_container(const std::filesystem::path& path);
+
+bool looks_like_model(const Bytes& file);
+
+}  // namespace transom::coreml

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "formats/coreml/common/reader_table.h"
+#include "formats/coreml/mil/call.h"
+
+// The readers of MIL's ops, a file for each family.
+namespace transom::coreml::mil {
+
+using OpReader = Reader<MilCall>;
+using OpFamily = Family<MilCall>;
+
+OpFamily compression_ops();
+OpFamily control_ops();
+OpFamily elementwise_ops();
+OpFamily image_ops();
+OpFamily indexing_ops();
+OpFamily layout_ops();
+OpFamily network_ops();
+
+}  // namespace transom::coreml::mil

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "formats/coreml/mil.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
+
+namespace transom::coreml::mil {
+
+Program read(const MilModel& model, const InputRequests& requests);
+
+std::vector<std::string> supported_ops();
+
+}  // namespace transom::coreml::mil

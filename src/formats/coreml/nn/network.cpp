@@ -1,0 +1,28 @@
+#include "formats/coreml/nn/network.h"
+
+#include "base/error.h"
+
+namespace transom::coreml::nn {
+namespace {
+
+constexpr int kDeepestNetwork = 64;
+
+void visit_layers(const Message& network, FunctionRef<void(const Message&)> visit, int depth) {
+  check(depth < kDeepestNetwork, "networks are nested too deeply");
+  for (const Message& layer : network.messages("layers")) {
+    visit(layer);
+    for (const Message& inner : inner_networks(layer)) visit_layers(inner, visit, depth + 1);
+  }
+}
+
+}  // namespace
+
+std::vector<Message> inner_networks(const Message& layer) {
+  if (layer.has("branch")) return {layer.message("branch").message("ifBranch"), layer.message("branch").message("elseBranch")};
+  if (!layer.has("loop")) return {};
+  return {layer.message("loop").message("conditionNetwork"), layer.message("loop").message("bodyNetwork")};
+}
+
+void for_each_layer(const Message& network, FunctionRef<void(const Message&)> visit) { visit_layers(network, visit, 0); }
+
+}  // namespace transom::coreml::nn

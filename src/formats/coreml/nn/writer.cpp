@@ -1,0 +1,79 @@
+#include "formats/coreml/nn/writer.h"
+
+#include "base/error.h"
+#include "formats/coreml/boundary.h"
+#include "formats/coreml/nn/write_layers.h"
+#include "formats/coreml/schema.h"
+#include "ops/sources.h"
+#include "passes/fuse.h"
+#include "passes/interface.h"
+#include "passes/precision.h"
+
+namespace transom::coreml::nn {
+namespace {
+
+constexpr uint64_t kLargestMessage = (uint64_t{1} << 31) - 1;
+
+Target target(int version) {
+  return {.name = "A NeuralNetwork",
+          .supports = [version](const Node& node) { return supports_layer(node, version); },
+          .most_rank = kMostRank,
+          .largest_integer = kLargestInteger};
+}
+
+Graph lower(const Graph& source, int version) {
+  const Graph graph = adapt_interface(source, [&](const Type& type) { return boundary_type(type, version); });
+  return legalize(fuse(to_single_precision(graph)), target(version));
+}
+
+std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
+  std::vector<std::string> found = interface_blockers(graph, signature, version);
+  if (found.empty()) found = find_blockers(graph, target(version));
+  if (weight_bytes(graph) > kLargestMessage) found.emplace_back("the weights take 2 GB or more, which is the limit of the file");
+  return found;
+}
+
+void refuse_unless_empty(const std::vector<std::string>& blockers) {
+  check(blockers.empty(), "a NeuralNetwork cannot hold this model exactly:\n  {}\n"
+        "Use ML Program instead: write an .mlpackage, or pass convert_to=\"mlprogram\".", join(blockers, "\n  "));
+}
+
+bool computes_integers(const Graph& graph) {
+  bool found = false;
+  for_each_node(graph.body(), [&](const Node& node) {
+    for (const Type& type : node.types) found = found || (is_integer(type.dtype) && node.op.as<Constant>() == nullptr);
+  });
+  return found;
+}
+
+}  // namespace
+
+Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios) {
+  check(ios.value_or(14) == 14 || ios == 13,
+        "a NeuralNetwork is for iOS 13 or 14; for iOS {}, use ML Program: write an .mlpackage", ios.value_or(0));
+  const int newest = ios == 13 ? kIos13 : kIos14;
+  std::vector<std::string> warnings;
+  const Program program{lower(source.graph, newest), adapted_signature(source, warnings)};
+  refuse_unless_empty(all_blockers(program.graph, program.signature, newest));
+  if (computes_integers(program.graph)) {
+    warnings.emplace_back("A NeuralNetwork computes sizes and other integers as floats. They are exact up to 2^24 on the "
+                          "CPU, and only up to 2048 on the GPU and the Neural Engine.");
+  }
+
+  Emitter emitter(program);
+  const Record network = emitter.emit_network();
+  const int version = ios ? newest : emitter.version();
+  ProtoWriter encoded = encode_description(describe(program, source.graph, version));
+  encoded.message(model::kNeuralNetwork, network.fields());
+  if (encoded.size() > kLargestMessage) refuse_unless_empty({"the file would take 2 GB or more"});
+  OutputFile file(path);
+  encoded.write_to(file);
+  file.close();
+  return {version == kIos13 ? 13 : 14, warnings};
+}
+
+std::vector<std::string> blockers(const Program& source) {
+  return all_blockers(lower(source.graph, kIos14), source.signature, kIos14);
+}
+
+}  // namespace transom::coreml::nn
