@@ -1,7 +1,6 @@
 #include "api/fallback.h"
 
 #include "base/error.h"
-#include "formats/onnx/reader.h"
 
 namespace transom {
 namespace {
@@ -19,13 +18,13 @@ bool takes(const Graph& graph, const Tensors& inputs) {
 
 }  // namespace
 
-std::shared_ptr<const Executor> OnnxFallback::executor_for(const Program& program, const Tensors& inputs) {
+std::shared_ptr<const Executor> Fallback::executor_for(const Program& program, const Tensors& inputs) {
   if (takes(program.graph, inputs)) return nullptr;
   std::vector<Ints> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
   const std::lock_guard lock(mutex_);
   if (shapes != shapes_) {
-    const std::optional<Program> fitted = onnx::read_for_shapes(file_, folder_, shapes);
+    const std::optional<Program> fitted = read_for_(shapes);
     if (!fitted) return nullptr;
     executor_ = std::make_shared<const Executor>(fitted->graph, fitted->signature.inputs);
     shapes_ = shapes;

@@ -1,24 +1,26 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 
-#include "base/bytes.h"
 #include "runtime/executor.h"
 
 namespace transom {
 
-/// Runs an ONNX model on inputs that the format allows but its graph does not, by reading it again for their shapes.
-class OnnxFallback {
+/// Runs a model on inputs that its format allows but its graph does not, by reading it again for their shapes.
+class Fallback {
  public:
-  explicit OnnxFallback(const std::filesystem::path& path) : file_(Bytes::map(path)), folder_(path.parent_path()) {}
+  /// Gives nothing if the file rules the shapes out.
+  using Reader = std::function<std::optional<Program>(const std::vector<Ints>& shapes)>;
+
+  explicit Fallback(Reader read_for) : read_for_(std::move(read_for)) {}
 
   /// Null if `program` itself takes these inputs, or if the file rules them out. The last one is kept.
   std::shared_ptr<const Executor> executor_for(const Program& program, const Tensors& inputs);
 
  private:
-  Bytes file_;
-  std::filesystem::path folder_;
+  Reader read_for_;
   std::mutex mutex_;
   std::vector<Ints> shapes_;
   std::shared_ptr<const Executor> executor_;

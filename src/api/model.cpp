@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 struct Model::State {
   fs::path path;
   ModelFile file;
-  std::unique_ptr<OnnxFallback> fallback;
+  std::unique_ptr<Fallback> fallback;
 };
 
 struct Session::State {
@@ -24,7 +24,7 @@ struct Session::State {
 
 Model load(const fs::path& path) {
   Model::State state{fs::absolute(path), open_model(path)};
-  if (state.file.format == Format::onnx) state.fallback = std::make_unique<OnnxFallback>(state.path);
+  if (state.file.read_for_shapes) state.fallback = std::make_unique<Fallback>(state.file.read_for_shapes);
   return Model(std::make_shared<const Model::State>(std::move(state)));
 }
 
@@ -67,7 +67,7 @@ NamedTensors Session::run(const NamedTensors& inputs) const {
              program.graph.inputs()[arguments.size()].type());
       arguments.push_back(*tensor);
     }
-    OnnxFallback* fallback = state_->model->fallback.get();
+    Fallback* fallback = state_->model->fallback.get();
     const auto fitted = fallback != nullptr ? fallback->executor_for(program, arguments) : nullptr;
     for (Tensor& result : (fitted ? *fitted : state_->executor).run(arguments))
       outputs.emplace_back(program.signature.outputs[outputs.size()], std::move(result));

@@ -15,10 +15,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
+ModelFile read_onnx(const Bytes& file, const fs::path& folder, const InputRequests& requests) {
+  const auto read_for_shapes = [=](const std::vector<Ints>& shapes) {
+    return onnx::read_for_shapes(file, folder, shapes);
+  };
+  return {Format::onnx, onnx::read(file, folder, requests), {}, read_for_shapes};
+}
+
 ModelFile read_coreml(const fs::path& path, const InputRequests& requests) {
   coreml::Contents contents = coreml::read(path, requests);
   return {contents.is_program ? Format::coreml : Format::neural_network, std::move(contents.program),
-          contents.violations};
+          contents.violations, contents.read_for_shapes};
 }
 
 }  // namespace
@@ -43,7 +50,7 @@ ModelFile read_model(const fs::path& path, const InputRequests& requests) {
   const Bytes file = Bytes::map(path);
   check(file.size() > 0, "the file is empty");
   if (ZipReader::looks_like_zip(file)) return {Format::torch, torch::read_pt2(file, requests)};
-  if (onnx::looks_like_onnx(file)) return {Format::onnx, onnx::read(file, path.parent_path(), requests)};
+  if (onnx::looks_like_onnx(file)) return read_onnx(file, fs::absolute(path).parent_path(), requests);
   if (coreml::looks_like_model(file)) return read_coreml(path, requests);
   check(!file.view().starts_with("version https://git-lfs"),
         "this is a Git LFS pointer and not the model; run `git lfs pull`");

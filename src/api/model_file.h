@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "formats/coreml/violation.h"
@@ -24,6 +25,8 @@ struct ModelFile {
   Program program;
   /// For Core ML.
   std::vector<coreml::Violation> violations;
+  /// For formats in which a size may turn out to be 1 and broadcast: see `Fallback`.
+  std::function<std::optional<Program>(const std::vector<Ints>& shapes)> read_for_shapes;
 };
 
 /// Reads a model of any format, told from its content. Errors do not name the file: see `in_file`.

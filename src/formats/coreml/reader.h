@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "base/error.h"
 #include "formats/coreml/violation.h"
@@ -13,6 +14,8 @@ struct Contents {
   bool is_program;
   Program program;
   std::vector<Violation> violations;
+  /// The same model for inputs of exactly these shapes, or nothing if it does not take them.
+  std::function<std::optional<Program>(const std::vector<Ints>& shapes)> read_for_shapes;
 };
 
 /// A model that cannot be read, and that breaks rules, which is often why.
