@@ -76,7 +76,7 @@ def systems(a, b):
     factor = linalg.cholesky(positive, upper=True)
     solutions = linalg.solve(a, b), linalg.solve(a, b[:, 0]), linalg.solve(a, b.mT[None], left=False)
     triangular = linalg.solve_triangular(positive, b, upper=False), torch.cholesky_solve(b, factor, upper=True)
-    return linalg.inv(a), a.det(), *linalg.slogdet(a), *solutions, factor, *triangular
+    return linalg.inv(a), a.det(), *linalg.slogdet(a), *solutions, factor, *triangular, *linalg.lu_factor(a)
 
 
 def test_linear_systems_of_a_fixed_size():
@@ -136,3 +136,19 @@ def test_products_and_diagonals():
         )
 
     check(model, randn(5, 3), randn(3), dialects=DEFAULT)
+
+
+def test_rounding_to_an_integer_grid():
+    def model(x, scales, zeros):
+        whole = torch.fake_quantize_per_tensor_affine(x, 0.25, 3, 0, 7)
+        return whole, torch.fake_quantize_per_channel_affine(x, scales, zeros, 0, -4, 3)
+
+    check(model, torch.arange(-12, 12).reshape(2, 12) / 8, tensor([0.25, 0.3]), tensor([1, -2]).int(), dialects=DEFAULT)
+
+
+def test_a_product_by_groups_of_rows():
+    def model(x, matrices, ends):
+        return torch._grouped_mm(x.bfloat16(), matrices.bfloat16(), ends).float()
+
+    x, matrices = (torch.randint(-3, 4, shape).float() for shape in ((7, 8), (4, 8, 8)))
+    check(model, x, matrices, tensor([2, 2, 6, 7]).int(), dialects=DEFAULT)

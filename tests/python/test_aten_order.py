@@ -8,7 +8,7 @@ import torch
 from torch import randint, randn, tensor
 
 import transom
-from support import check, export
+from support import check, export, mil_ops
 
 DEFAULT = ("default",)
 
@@ -102,6 +102,30 @@ def test_scattering_with_reductions():
         return *results, x.masked_scatter(x[0] > 0, x * 2), (x > 0).nonzero_static(size=9, fill_value=-5)
 
     check(model, with_ties(6), dialects=DEFAULT)
+
+
+def test_updates_under_a_mask_need_no_size_that_depends_on_data(tmp_path):
+    def model(x):
+        y, rows, columns = x.clone(), x[:, 0] > 0, x[0] < 1
+        y[rows] += x[0]
+        y[:, columns] = y[:, columns].sin() * x[:, columns] + x[:, :1]
+        y[x > 9] *= 2
+        return y
+
+    check_lines(model, with_ties)
+    transom.convert(export(model, with_ties(5))).save(tmp_path / "model.mlpackage")
+    assert "non_zero" not in {op.op_type for op in mil_ops(tmp_path / "model.mlpackage")}
+
+
+def test_updates_under_a_mask_that_depend_on_the_order():
+    def model(x):
+        y, mask = x.clone(), x > 0
+        y[mask] = x[mask].cumsum(0)
+        z = x.long()
+        z[mask] = 12 // z[mask]
+        return y, z
+
+    check_lines(model, with_ties)
 
 
 def test_stacks_and_splits():

@@ -118,10 +118,11 @@ Argument overwritten(Call& c) {
 
 constexpr AtenOp kOps[] = {
     // What `empty` holds is unspecified, so zeros are as right as anything.
-    {"zeros|empty(size, dtype=None)", filled_with<0>},
+    {"zeros|empty|_efficientzerotensor(size, dtype=None)", filled_with<0>},
     {"new_zeros|new_empty(self, size, dtype=None)", filled_with<0>},
     {"zeros_like|empty_like|zero(self, dtype=None)", filled_with<0>},
     {"empty_strided(size, ~stride, dtype=None)", filled_with<0>},
+    {"new_empty_strided(self, size, ~stride, dtype=None)", filled_with<0>},
     {"empty_permuted(size, ~physical_layout, dtype=None)", filled_with<0>},
     {"ones(size, dtype=None)", filled_with<1>},
     {"new_ones(self, size, dtype=None)", filled_with<1>},
@@ -165,7 +166,7 @@ constexpr AtenOp kOps[] = {
     {"_cast_Half(self, ~non_blocking=False)", cast_to<DType::f16>},
     {"_cast_Float(self, ~non_blocking=False)", cast_to<DType::f32>},
     {"_cast_Double(self, ~non_blocking=False)", cast_to<DType::f64>},
-    {"_to_copy|clone(self, dtype=None)",
+    {"_to_copy|clone|_lazy_clone(self, dtype=None)",
      [](Call& c) -> Argument { return c.b.cast(c.self(), c.dtype_or(c.self().dtype())); }},
     {"copy(self, src, ~non_blocking=False)", overwritten},
     {"fill(self, value)", overwritten},

@@ -67,17 +67,51 @@ class AdvancedIndex {
   Value places_;
 };
 
-/// `x[mask] = value`, where every chosen place gets the same value, needs no data-dependent size.
+/// Turns what was computed for the places that a mask chooses into the same for all places.
+struct Unmasking {
+  /// The value with the mask's axes in place of the axis that counts the chosen places. It is absent unless the value
+  /// is the same for each, or follows elementwise from tensors that were indexed by this mask.
+  Value operator()(Value chosen, int depth = 4) const {
+    const int64_t axis = chosen.rank() - 1 - trailing;
+    if (axis < 0) return chosen;
+    if (chosen.dim(axis) == 1) return b.reshape(chosen, chosen.shape().spliced(axis, 1, Shape::filled(mask.rank(), 1)));
+    const Node& node = chosen.node();
+    if (node.op == Gather{axis} && lists_mask(node.inputs[1]))
+      return b.reshape(node.inputs[0], chosen.shape().spliced(axis, 1, mask.shape()));
+    if (depth == 0 || !is_elementwise(node.op) || may_divide_by_zero(node)) return {};
+    Values inputs = node.inputs;
+    for (Value& input : inputs) input = (*this)(input, depth - 1);
+    return std::ranges::count(inputs, Value()) == 0 ? b.build(node.op, inputs) : Value();
+  }
+
+  bool lists_mask(Value places) const {
+    if (places.rank() != 1 || places.produced_by<Reshape>() == nullptr) return false;
+    const Node& source = places.node().inputs[0].node();
+    return source.op.as<NonZero>() != nullptr && source.inputs[0] == b.flatten(mask);
+  }
+
+  static bool may_divide_by_zero(const Node& node) {
+    const auto* op = node.op.as<Binary>();
+    return op != nullptr && is_integer(node.types[0].dtype) &&
+           (op->fn == BinaryFn::floor_div || op->fn == BinaryFn::mod || op->fn == BinaryFn::fmod ||
+            op->fn == BinaryFn::pow);
+  }
+
+  Builder& b;
+  Value mask;
+  int64_t trailing;  ///< the number of axes after those that the mask covers
+};
+
+/// `x[mask] = 0` and `x[mask] += y` as a `select`. That spares a size which depends on data and may be zero.
 Value put_under_mask(Builder& b, Value x, const Argument::List& indices, Value values, bool accumulate) {
   const auto given = std::ranges::find_if_not(indices, &Argument::is_none);
   if (std::ranges::count_if(indices, &Argument::is_tensor) != 1 || given->dtype() != DType::boolean) return {};
   const Value mask = given->tensor().read(b);
   const int64_t trailing = x.rank() - (given - indices.begin()) - mask.rank();
-  const int64_t leading = std::max<int64_t>(values.rank() - trailing, 0);
-  if (trailing < 0 || values.shape().first(leading).product() != 1) return {};
-  const Value value = b.reshape(values, values.shape().from(leading));
-  return b.select(b.reshape(mask, mask.shape().followed_by(Shape::filled(trailing, 1))),
-                  accumulate ? b.add(x, value) : value, x);
+  const Value everywhere = trailing < 0 ? Value() : Unmasking{b, mask, trailing}(values);
+  if (!everywhere) return {};
+  const Value chosen = b.reshape(mask, mask.shape().followed_by(Shape::filled(trailing, 1)));
+  return b.reshape(b.select(chosen, accumulate ? b.add(x, everywhere) : everywhere, x), x.shape());
 }
 
 Argument index_put(Call& c) {

@@ -25,13 +25,22 @@ Value first_failure(Builder& b, Value failed) {
   return b.mod(over_last_axis(b, ReduceFn::min, b.select(failed, steps, none)), none);
 }
 
-Value singularity_info(Builder& b, Value a) { return first_failure(b, b.equal(compose::pivots(b, a), 0)); }
+/// The results, followed by the `info` of eliminating the call's matrix.
+Values with_info(Call& c, Values results) {
+  results.push_back(first_failure(c.b, c.b.equal(compose::pivots(c.b, c.self()), 0)));
+  return results;
+}
 
 /// The results, followed by the factors and the row exchanges of `a` as LAPACK gives them.
 Values with_factorization(Builder& b, Values results, Value a) {
   const compose::Factorization lu = compose::factorize(b, a);
   results.insert(results.end(), {lu.factors, b.cast(b.add(lu.exchanges, 1), DType::i32)});
   return results;
+}
+
+Values lu_factors(Call& c) {
+  check(c.flag("pivot"), "is only supported with pivoting");
+  return with_factorization(c.b, {}, c.self());
 }
 
 Values sign_and_log_determinant(Builder& b, Value a) {
@@ -67,12 +76,6 @@ Value solve(Call& c) {
   const Value rhs = c.tensor("B");
   if (!c.flag("left")) return transposed(b, compose::solve(b, transposed(b, a), transposed(b, rhs)).x);
   return holds_vectors(b, a, rhs) ? solve_for_vectors(b, a, rhs) : compose::solve(b, a, rhs).x;
-}
-
-Argument solve_with_factorization(Call& c) {
-  Values results = with_factorization(c.b, {solve(c)}, c.self());
-  results.push_back(singularity_info(c.b, c.self()));
-  return results;
 }
 
 Argument solve_triangular(Call& c) {
@@ -182,15 +185,12 @@ constexpr AtenOp kOps[] = {
     {"inverse(self)", inverse},
     {"linalg_inv(A)", inverse},
     {"linalg_inv_ex(A, ~check_errors=False)",
-     [](Call& c) -> Argument {
-       return Values{compose::invert(c.b, c.self()).x, singularity_info(c.b, c.self())};
-     }},
+     [](Call& c) -> Argument { return with_info(c, {compose::invert(c.b, c.self()).x}); }},
     {"linalg_solve(A, B, left=True)", [](Call& c) -> Argument { return solve(c); }},
     {"linalg_solve_ex(A, B, left=True, ~check_errors=False)",
-     [](Call& c) -> Argument {
-       return Values{solve(c), singularity_info(c.b, c.self())};
-     }},
-    {"_linalg_solve_ex(A, B, left=True, ~check_errors=False)", solve_with_factorization},
+     [](Call& c) -> Argument { return with_info(c, {solve(c)}); }},
+    {"_linalg_solve_ex(A, B, left=True, ~check_errors=False)",
+     [](Call& c) -> Argument { return with_info(c, with_factorization(c.b, {solve(c)}, c.self())); }},
     {"linalg_solve_triangular(self, B, upper, left=True, unitriangular=False)", solve_triangular},
     {"triangular_solve(self, A, upper=True, transpose=False, unitriangular=False)", triangular_solve},
     {"linalg_tensorinv(self, ind=2)", tensor_inverse},
@@ -203,6 +203,9 @@ constexpr AtenOp kOps[] = {
      [](Call& c) -> Argument { return solve_factored(c, c.tensor("input2"), c.self()); }},
     {"cholesky_inverse(self, upper=False)", cholesky_inverse},
 
+    {"linalg_lu_factor(A, pivot=True)", [](Call& c) -> Argument { return lu_factors(c); }},
+    {"linalg_lu_factor_ex(A, pivot=True, ~check_errors=False)",
+     [](Call& c) -> Argument { return with_info(c, lu_factors(c)); }},
     {"det(self)", determinant},
     {"linalg_det(A)", determinant},
     {"_linalg_det(A)",

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compose/einsum.h"
+#include "compose/search.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
 
@@ -52,6 +53,19 @@ Argument chain(Call& c) {
   Value product = factors[0].tensor().read(c.b);
   for (size_t i = 1; i < factors.size(); ++i) product = c.b.matmul(product, factors[i].tensor().read(c.b));
   return product;
+}
+
+/// Each run of rows has a matrix of its own, as in a mixture of experts. All products are computed, and one is kept.
+Argument grouped_product(Call& c) {
+  Builder& b = c.b;
+  const Value x = c.self();
+  const Value matrices = c.tensor("mat2");
+  check(x.rank() == 2 && matrices.rank() == 3, "only the rows of {} can be grouped, with one matrix for each group",
+        x.type());
+  const Value groups = compose::search_sorted(b, c.operand("offs", DType::i64), b.iota(x.dim(0)), true);
+  const Value places = b.add(b.mul(b.min(groups, matrices.dim(0) - 1), x.dim(0)), b.iota(x.dim(0)));
+  const Value all = b.reshape(b.matmul(x, matrices), {matrices.dim(0) * x.dim(0), matrices.dim(2)});
+  return b.cast(b.gather(all, places, 0), c.has("out_dtype") ? c["out_dtype"].named_dtype() : x.dtype());
 }
 
 Argument kronecker(Call& c) {
@@ -119,6 +133,7 @@ constexpr AtenOp kOps[] = {
     {"linalg_cross(self, other, dim=-1)", cross},
     {"linalg_multi_dot(tensors)", chain},
     {"chain_matmul(matrices)", chain},
+    {"_grouped_mm(self, mat2, offs=None, bias=None, out_dtype=None)", grouped_product},
     {"_int_mm(self, mat2)",
      [](Call& c) -> Argument { return c.b.matmul(c.operand("self", DType::i32), c.operand("mat2", DType::i32)); }},
     {"linear(input, weight, bias=None)", linear},
