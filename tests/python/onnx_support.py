@@ -1,5 +1,6 @@
 """Builds small ONNX models from ONNX's text form, and has ONNX Runtime judge what is made of them."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -26,6 +27,15 @@ def parse(text, opset=18, **initializers):
         tensor = value if isinstance(value, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(value))
         tensor.name = name
         model.graph.initializer.append(tensor)
+    return model
+
+
+def model_of(inputs, nodes, opset, **initializers):
+    """Every name before `=` that starts with y is an output."""
+    names = re.findall(r"\b(y\d*)(?=(?:, \w+)* =)", nodes)
+    model = parse(f"({inputs}) => (float[] y) {{ {nodes} }}", opset, **initializers)
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return model
 
 

@@ -81,23 +81,29 @@ def test_loops_count_test_and_collect():
         forever=np.iinfo(np.int64).max,
         hundred=np.float32(100),
     )
-    agree(model, *ROWS, targets=["onnx"])
+    agree(model, *ROWS)
 
 
 GROWING = """(float[n, 3] x) => (float[?, 3] y) {{
     shape = Shape<end = 1>(x)
     count = Squeeze(shape)
     y = Loop({limit}, yes, x) <body = a(int64 i, bool c, float[?, 3] v) => (bool c2, float[?, 3] v2) {{
-        c2 = Identity(c)
-        more = ReduceSum(v, axes)
-        less = Sin(more)
-        v2 = Concat<axis = 0>(v, less)
+        sums = ReduceSum(v, axes)
+        row = Tanh(sums)
+        v2 = Concat<axis = 0>(v, {more})
+        top = ReduceMax<keepdims = 0>(sums)
+        c2 = {condition}
     }}>
 }}"""
 
 
-def test_a_loop_of_fixed_length_may_change_shapes():
-    agree(parse(GROWING.format(limit="twelve"), twelve=12, yes=True, axes=[0]), *ROWS, tolerance=1e-3)
+@pytest.mark.parametrize(
+    ("limit", "more", "condition"),
+    [("count", "row", "Identity(c)"), ("nine", "x", "Less(top, five)"), ("nine", "v", "Identity(c)")],
+)
+def test_what_a_loop_carries_may_grow(limit, more, condition):
+    text = GROWING.format(limit=limit, more=more, condition=condition)
+    agree(parse(text, nine=9, five=np.float32(5), yes=True, axes=[0]), *ROWS)
 
 
 def test_scan_takes_axes_and_directions():
@@ -115,7 +121,7 @@ def test_scan_takes_axes_and_directions():
         }""",
         zeros=np.zeros(3, np.float32),
     )
-    agree(model, *ROWS, targets=["onnx"])
+    agree(model, *ROWS)
 
 
 def test_sequences_and_optionals_are_resolved():
@@ -138,12 +144,7 @@ def test_sequences_and_optionals_are_resolved():
         zero=0,
         last=-1,
     )
-    agree(
-        model,
-        *ROWS,
-        targets=["onnx"],
-        expected=lambda x: [np.c_[x, x[:, :2]], np.exp(x[-1]), len(x), np.exp(x).T, True, x],
-    )
+    agree(model, *ROWS, expected=lambda x: [np.c_[x, x[:, :2]], np.exp(x[-1]), len(x), np.exp(x).T, True, x])
 
 
 def reshaping(x):
@@ -254,14 +255,14 @@ RECURSIVE = """{ y = local.f(x) } <domain: "local", opset_import: ["local" : 1]>
         ("{ y = Neg<fast = 1>(x) }", "the attribute fast is not supported"),
         ("{ z = Bernoulli(x) y = local.missing(z) }", r"Bernoulli\n.*local.missing"),
         ("{ y = SequenceConstruct(x) }", 'output "y": expected a tensor, got a sequence'),
-        ("{ axes = Cast<to = 7>(x) y = Unsqueeze(x, axes) }", "Unsqueeze: input 1 must be a constant"),
+        ("{ whole = Cast<to = 7>(x) y = Unsqueeze(x, whole) }", "Unsqueeze: input 1 must be a constant"),
         (RECURSIVE, "call each other too deeply"),
-        (GROWING.format(limit="count").split("y)", 1)[1], "must keep the shapes"),
+        (GROWING.format(limit="count", more="v", condition="Identity(c)").split("y)", 1)[1], "must grow evenly"),
+        (GROWING.format(limit='""', more="x", condition="IsNaN(top)").split("y)", 1)[1], "without a limit cannot"),
     ],
 )
 def test_refusals(body, message, tmp_path):
-    model = parse(f"(float[n, 3] x) => (float[] y) {body}", yes=True, axes_=[0])
-    model.graph.initializer[1].name = "axes" if "Loop" in body else "unused"
+    model = parse(f"(float[n, 3] x) => (float[] y) {body}", yes=True, axes=[0])
     with pytest.raises(transom.Error, match=message):
         transom.load(saved(model, tmp_path))
 

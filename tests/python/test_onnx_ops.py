@@ -1,26 +1,14 @@
 """ONNX's ops in the forms that its own cases leave out: older opsets, flexible sizes and rare attributes."""
 
-import re
-
 import numpy as np
-import onnx
 import pytest
-from onnx_support import agree, floats, parse, saved
+from onnx_support import RANDOM, agree, floats, model_of, run_onnxruntime, saved
 
 import transom
-from support import transom_runner
+from support import assert_close, transom_runner
 
 IMAGE = "float[n, 4, h, w] x"
 IMAGES = [(floats(2, 4, 9, 12),), (floats(1, 4, 10, 7),)]
-
-
-def model_of(inputs, nodes, opset, **initializers):
-    """Every name before `=` that starts with y is an output."""
-    names = re.findall(r"\b(y\d*)(?=(?:, \w+)* =)", nodes)
-    model = parse(f"({inputs}) => (float[] y) {{ {nodes} }}", opset, **initializers)
-    del model.graph.output[:]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    return model
 
 
 @pytest.mark.parametrize("opset", [7, 9])
@@ -175,3 +163,44 @@ def test_batch_norm_refuses_statistics_of_the_wrong_shape(tmp_path):
     model = model_of("float[n, 4, 5] x", "y = BatchNormalization<spatial = 0>(x, s, b, m, v)", 7, **given)
     with pytest.raises(transom.Error, match="BatchNormalization"):
         transom.load(saved(model, tmp_path))
+
+
+def test_the_fused_ops_of_an_optimized_encoder():
+    nodes = """
+        y0, y1 = com.microsoft.EmbedLayerNormalization(ids, mask, words, places, words, g, h, mask)
+        y2 = com.microsoft.Attention<num_heads = 2>(y0, w, b, y1)
+        y3, y4 = com.microsoft.Attention<num_heads = 2, unidirectional = 1, scale = 0.3>(y0, w, b, mask)
+        y5 = com.microsoft.MultiHeadAttention<num_heads = 2>(y0, y2, y3, b, mask)
+        y6 = com.microsoft.SkipLayerNormalization(y2, y0, g, h, g)
+        y7 = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 0.1>(y2, y0, g)
+        y8 = com.microsoft.BiasGelu(y0, g)
+        y9 = com.microsoft.FastGelu(y0)
+        y10 = com.microsoft.QuickGelu(y0)
+        y11 = com.microsoft.FusedMatMul<transB = 1, alpha = 0.5>(y0, y2)"""
+    weights = {"words": floats(9, 8), "places": floats(64, 8), "g": floats(8), "h": floats(8)}
+    model = model_of("int32[n, t] ids, int32[n, t] mask", nodes, 18, w=floats(8, 24) / 3, b=floats(24), **weights)
+    masks = [np.int32([[1, 1, 1, 1], [1, 1, 0, 0]]), np.int32([[1, 1, 0]])]
+    agree(model, *((RANDOM.integers(0, 9, mask.shape, np.int32), mask) for mask in masks))
+
+
+def test_the_fused_ops_of_a_decoder_with_a_cache(tmp_path):
+    nodes = """
+        sizes = Shape<start = 1>(mask)
+        size = Squeeze(sizes)
+        total = Cast<to = 6>(size)
+        counts = ReduceSum<keepdims = 0>(mask, one)
+        wide = Sub(counts, one)
+        last = Cast<to = 6>(wide)
+        y0, y1, y2 = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, do_rotary = 1,
+            local_window_size = 3>(q, k, k, past, past, last, total, cos, sin)
+        y3 = com.microsoft.RotaryEmbedding<interleaved = 1>(q, one, cos, sin)
+        y4, y5, y6 = com.microsoft.MultiHeadAttention<num_heads = 1, unidirectional = 1>(
+            k, k, k, "", "", "", past, past)"""
+    inputs = "float[1, t, 32] q, float[1, t, 16] k, float[1, 1, p, 16] past, int64[1, all] mask"
+    model = model_of(inputs, nodes, 18, one=[1], cos=floats(200, 8), sin=floats(200, 8))
+    first, *later = [
+        (floats(1, t, 32), floats(1, t, 16), floats(1, 1, p, 16), np.ones((1, p + t), int))
+        for t, p in [(5, 0), (1, 5), (3, 2)]
+    ]
+    agree(model, *later)
+    assert_close(transom_runner(saved(model, tmp_path))(first), run_onnxruntime(model, first))

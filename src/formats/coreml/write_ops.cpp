@@ -340,10 +340,11 @@ Support supports_op(const Node& node, int version) {
 void emit_op(Emitter& out, const Node& node) { table_for(node).emit(out, node); }
 
 bool fits_int32(const Tensor& tensor) {
-  if (tensor.dtype() != DType::i64) return true;
-  const IntegerLimits limits = integer_limits(DType::i32);
-  return std::all_of(tensor.data<int64_t>(), tensor.data<int64_t>() + tensor.size(),
-                     [&](int64_t x) { return limits.contains(x); });
+  const DType dtype = tensor.dtype();
+  if (dtype != DType::i64 && dtype != DType::u32 && dtype != DType::u64) return true;
+  const IntegerLimits limits{is_unsigned(dtype) ? 0 : integer_limits(DType::i32).lowest,
+                             integer_limits(DType::i32).highest};
+  return std::ranges::all_of(to_ints(tensor), [&](int64_t x) { return limits.contains(x); });
 }
 
 }  // namespace transom::coreml

@@ -201,7 +201,8 @@ struct Rules {
 
   static Support supports(const Node& node, const ScatterAlong& op, int opset) {
     const int first = op.mode >= ScatterMode::max ? kScatterExtremesSince : kScatterSumsSince;
-    if (op.mode != ScatterMode::update && opset < first) return since(first, opset);
+    if (op.mode != ScatterMode::update && opset < first && data_dtype(node) != DType::boolean)
+      return since(first, opset);
     return data_dtype(node) == DType::f16 && op.mode != ScatterMode::update ? Support::via(DType::f32)
                                                                             : except_bool(node);
   }

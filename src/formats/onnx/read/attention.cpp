@@ -67,21 +67,11 @@ Results rotary_embedding(OnnxNode& n) {
   Builder& b = n.b;
   const Value x = with_heads(n, 0, "num_heads");
   const int64_t given = n.integer("rotary_embedding_dim", 0);
-  const Dim width = given == 0 ? x.dim(3) : given;
-  const Dim half = floor_div(width, 2);
   const auto table = [&](size_t index) {
-    const Value rows =
-        n.optional_input(3) ? b.gather(n.input(index), b.cast(n.input(3), DType::i64), 0) : n.input(index);
-    check(rows.rank() == 3, "input {} gives {}, not [batch, positions, angles]", index, rows.type());
-    return b.unsqueeze(rows, 1);
+    return n.optional_input(3) ? b.gather(n.input(index), b.cast(n.input(3), DType::i64), 0) : n.input(index);
   };
-  const bool interleaved = n.flag("interleaved");
-  const Value first = b.slice(x, 3, 0, half, interleaved ? 2 : 1);
-  const Value second = b.slice(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
-  const Values turned{b.sub(b.mul(first, table(1)), b.mul(second, table(2))),
-                      b.add(b.mul(first, table(2)), b.mul(second, table(1)))};
-  const Value rotated = interleaved ? b.reshape(b.stack(turned, 4), x.shape().with(3, width)) : b.concat(turned, 3);
-  const Value y = b.concat({rotated, b.slice(x, 3, width, x.dim(3) - width)}, 3);
+  const Value y = rotated(b, x, table(1), table(2), n.flag("interleaved"));
+  b.unify(table(1).dim(2), floor_div(given == 0 ? x.dim(3) : given, 2));
   return n.input(0).rank() == 3 ? compose::merge_heads(b, y) : y;
 }
 
@@ -126,6 +116,18 @@ constexpr OnnxOp kOps[] = {
 };
 
 }  // namespace
+
+Value rotated(Builder& b, Value x, Value cosines, Value sines, bool interleaved) {
+  check(cosines.rank() == 3 && sines.rank() == 3, "the angles are {}, not [batch, positions, pairs]", cosines.type());
+  const Dim pairs = cosines.dim(2);
+  const Value first = b.slice(x, 3, 0, pairs, interleaved ? 2 : 1);
+  const Value second = b.slice(x, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
+  const auto times = [&](Value part, Value factors) { return b.mul(part, b.unsqueeze(factors, 1)); };
+  const Values turned{b.sub(times(first, cosines), times(second, sines)),
+                      b.add(times(first, sines), times(second, cosines))};
+  const Value joined = interleaved ? b.reshape(b.stack(turned, 4), x.shape().with(3, 2 * pairs)) : b.concat(turned, 3);
+  return b.concat({joined, b.slice(x, 3, 2 * pairs, x.dim(3) - 2 * pairs)}, 3);
+}
 
 Family attention_ops() { return kOps; }
 

@@ -93,11 +93,9 @@ Results layer_norm(OnnxNode& n) {
 }
 
 Results rms_norm(OnnxNode& n) {
-  Builder& b = n.b;
-  const Value x = precise(b, stashed(n));
-  const Value power = b.reduce(ReduceFn::mean, b.mul(x, x), axis_range(n.axis(-1, x.rank()), x.rank()));
-  const Value unit = b.cast(b.div(x, b.sqrt(b.add(power, epsilon(n)))), n.input(0).dtype());
-  return b.mul(b.cast(unit, n.input(1).dtype()), n.input(1));
+  const Value x = stashed(n);
+  const Value unit = n.b.cast(with_unit_power(n.b, x, n.axis(-1, x.rank()), epsilon(n)), n.input(0).dtype());
+  return n.b.mul(n.b.cast(unit, n.input(1).dtype()), n.input(1));
 }
 
 Results group_norm(OnnxNode& n) {
@@ -175,6 +173,12 @@ constexpr OnnxOp kOps[] = {
 };
 
 }  // namespace
+
+Value with_unit_power(Builder& b, Value x, int64_t axis, double epsilon) {
+  const Value wide = precise(b, x);
+  const Value power = b.reduce(ReduceFn::mean, b.mul(wide, wide), axis_range(axis, x.rank()));
+  return b.cast(b.div(wide, b.sqrt(b.add(power, epsilon))), x.dtype());
+}
 
 Family norm_ops() { return kOps; }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compose/indexing.h"
+
 namespace transom::onnx {
 namespace {
 
@@ -28,91 +30,152 @@ std::optional<Round> write_out(Builder& b, const LoopStart& start, RoundBody bod
   return state;
 }
 
-/// A loop as a `while`. It carries the round's index, the condition, the loop's own tensors, and a buffer with a row
-/// for each round for every value that is emitted or appended to a sequence.
+/// The shape of a carried tensor, each of whose sizes grows by a fixed amount in every round.
+struct Growth {
+  Shape start;
+  Shape step;
+
+  bool is_none() const { return step == Shape::filled(step.rank(), 0); }
+  Shape after(const Dim& rounds) const {
+    Shape shape = start;
+    for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] = start[axis] + step[axis] * rounds;
+    return shape;
+  }
+};
+
+/// A loop as a `while`, whose values keep their shapes. It carries the round's index, the condition, the loop's own
+/// tensors padded to the largest they get, and a buffer with a row for each round for every value that is emitted or
+/// appended to a sequence.
 class WhileLoop {
  public:
-  WhileLoop(Builder& b, const LoopStart& start, RoundBody body) : b_(b), start_(start), body_(body) {
-    initial_ = {b.scalar(DType::i64, 0), start.begins ? b.reshape(start.begins, {}) : b.scalar(DType::boolean, 1)};
+  WhileLoop(Builder& b, const LoopStart& start, RoundBody body)
+      : b_(b), start_(start), body_(body), first_inner_symbol_(Dim::symbol("", {}).as_symbol()->id) {
+    initial_ = {b.scalar(DType::i64, 0), as_condition(start.begins)};
     for (const Datum& datum : start.carried) {
       if (!std::holds_alternative<Sequence>(datum)) initial_.push_back(tensor_in(datum));
     }
+    for (const Value value : initial_) growths_.push_back({value.shape(), Shape::filled(value.rank(), 0)});
   }
 
   Round build() {
-    const Step sample = probe();
+    Step sample = probe();
+    if (find_growth(sample)) sample = probe();
     check(start_.limit || !is_always(sample.state[1]), "the loop never ends");
-    if (sample.rows.empty()) return results(sample, run(initial_));
+    for (const Value row : sample.rows) {
+      check(std::ranges::all_of(row.shape(), [&](const Dim& size) { return is_invariant(size); }),
+            "the rounds of a loop of unknown length must give the same shapes, but one gives {}", row.type());
+    }
 
     // The buffers need the number of rounds. If that depends on data, a first run of the loop counts them.
     const bool is_counted = is_always(start_.begins) && is_always(sample.state[1]);
-    const Dim count = is_counted ? max(*start_.limit, 0) : b_.to_sizes(run(initial_)[0], {0, Range::kUnbounded})[0];
-    Values state = initial_;
+    Values state = is_counted ? initial_ : run(initial_);
+    const Dim count = is_counted ? max(*start_.limit, 0) : b_.to_sizes(state[0], {0, Range::kUnbounded})[0];
+    if (!is_counted && sample.rows.empty()) return results(sample, state, count);
+    state = initial_;
     for (const Value row : sample.rows) state.push_back(b_.full(row.dtype(), row.shape().spliced(0, 0, {count}), 0));
-    return results(sample, count == 0 ? state : run(state));
+    return results(sample, count == 0 ? state : run(state), count);
   }
 
  private:
   struct Step {
-    /// As `initial_`.
-    Values state;
-    /// First what was appended to each sequence that grew, then what was emitted.
-    Values rows;
-    std::vector<bool> grew;
     Dim index;
+    /// As `initial_`, but without padding.
+    Values state;
+    /// First what was appended to each sequence, then what was emitted.
+    Values rows;
+    /// For each sequence.
+    std::vector<bool> appended;
   };
 
-  Step step(const Values& state) {
-    const int64_t last = start_.limit ? start_.limit->range().highest : Range::kUnbounded;
-    Step next{.index =
-                  b_.to_sizes(state[0], {0, last == Range::kUnbounded ? last : std::max<int64_t>(last - 1, 1)})[0]};
-    if (start_.limit && last > 0) {
-      // Both hold in every round. Stating them spares a slice at the index its clamping.
-      b_.require(less(next.index, *start_.limit), "the round is within the limit");
-      b_.require(less_equal(next.index, *start_.limit), "the round is within the limit");
+  Value as_condition(Value optional) const {
+    return optional ? b_.reshape(optional, {}) : b_.scalar(DType::boolean, 1);
+  }
+
+  bool is_invariant(const Dim& size) const {
+    return size.is_constant() || size.symbols().back().as_symbol()->id < first_inner_symbol_;
+  }
+
+  Value unpadded(const Values& state, size_t index, const Dim& rounds) const {
+    return compose::leading_corner(b_, state[index], growths_[index].after(rounds));
+  }
+
+  /// A tensor as it is carried after this many rounds.
+  Value padded(Value x, size_t index, const Dim& rounds) const {
+    const Growth& growth = growths_[index];
+    const Shape expected = growth.after(rounds);
+    check(x.rank() == expected.rank(), "a loop of unknown length turns {} into {}", expected, x.shape());
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      // Sizes that differ by an amount that depends on the round cannot be equal in every round.
+      const std::vector<Dim> symbols = (x.dim(axis) - expected[axis]).symbols();
+      const std::vector<Dim> counters = rounds.symbols();
+      check(std::ranges::find_first_of(symbols, counters) == symbols.end(),
+            "what a loop of unknown length carries must grow evenly, if at all, but {} becomes {}", growth.start,
+            x.shape());
+      b_.unify(x.dim(axis), expected[axis]);
     }
+    x = b_.reshape(x, expected);
+    if (growth.is_none()) return x;
+    const Shape none = Shape::filled(x.rank(), 0);
+    const Shape room = Growth{none, growth.step}.after(max(*start_.limit, 0) - rounds);
+    return b_.build(Pad{PadMode::constant, none, room}, {x});
+  }
+
+  /// Takes the growth from the first round, and says whether there is any.
+  bool find_growth(const Step& first) {
+    for (size_t i = 0; i < initial_.size(); ++i) {
+      for (int axis = 0; axis < std::min(initial_[i].rank(), first.state[i].rank()); ++axis) {
+        const Dim step = first.state[i].dim(axis) - initial_[i].dim(axis);
+        if (is_invariant(step) && b_.proves(less(0, step))) growths_[i].step[axis] = step;
+      }
+      check(start_.limit || growths_[i].is_none(), "a loop without a limit cannot turn {} into {}", initial_[i].type(),
+            first.state[i].type());
+      initial_[i] = padded(initial_[i], i, 0);
+    }
+    return !std::ranges::all_of(growths_, &Growth::is_none);
+  }
+
+  Dim index_in(const Values& state) const {
+    const int64_t most = start_.limit ? start_.limit->range().highest : Range::kUnbounded;
+    const Dim index = b_.to_sizes(state[0], {0, most == Range::kUnbounded ? most : std::max<int64_t>(most - 1, 1)})[0];
+    if (start_.limit && most > 0) {
+      // Both hold in every round. Stating them spares a slice at the index its clamping.
+      b_.require(less(index, *start_.limit), "the round is within the limit");
+      b_.require(less_equal(index, *start_.limit), "the round is within the limit");
+    }
+    return index;
+  }
+
+  Step step(const Values& state) {
+    Step next{index_in(state)};
     Data carried = start_.carried;
     size_t used = 2;
-    for (Datum& datum : carried)
-      datum = std::holds_alternative<Sequence>(datum) ? Datum(Sequence{.continued = true}) : state[used++];
+    for (Datum& datum : carried) {
+      datum = std::holds_alternative<Sequence>(datum) ? Datum(Sequence{.continued = true})
+                                                      : unpadded(state, used++, next.index);
+    }
 
     const Round round = body_(next.index, carried);
-    next.state = {b_.add(state[0], 1), round.goes_on ? b_.reshape(round.goes_on, {}) : b_.scalar(DType::boolean, 1)};
+    next.state = {b_.add(state[0], 1), as_condition(round.goes_on)};
     for (size_t i = 0; i < carried.size(); ++i) {
-      if (const auto* before = std::get_if<Value>(&carried[i])) {
-        next.state.push_back(keeping_type(*before, tensor_in(round.carried[i])));
+      if (std::holds_alternative<Value>(carried[i])) {
+        next.state.push_back(tensor_in(round.carried[i]));
         continue;
       }
       const auto* sequence = std::get_if<Sequence>(&round.carried[i]);
       check(sequence != nullptr && sequence->continued, "a loop of unknown length can only append to a sequence");
-      next.grew.push_back(!sequence->items.empty());
-      if (next.grew.back()) next.rows.push_back(b_.stack(sequence->items, 0));
+      next.appended.push_back(!sequence->items.empty());
+      if (next.appended.back()) next.rows.push_back(b_.stack(sequence->items, 0));
     }
     next.rows.insert(next.rows.end(), round.emitted.begin(), round.emitted.end());
     return next;
   }
 
-  Value keeping_type(Value before, Value after) const {
-    const auto may_be_equal = [&](const Dim& x, const Dim& y) { return b_.prove(equal(x, y)) != Truth::no; };
-    check(std::ranges::equal(before.shape(), after.shape(), may_be_equal),
-          "a loop of unknown length must keep the shapes of what it carries, but turns {} into {}", before.type(),
-          after.type());
-    return b_.reshape(after, before.shape());
-  }
-
-  /// Builds one round in a region that nothing uses, to learn the types of its rows.
+  /// Builds one round in a region that nothing uses, to learn its types.
   Step probe() {
     Types types;
     for (const Value value : initial_) types.push_back(value.type());
-    const uint64_t first_inner_symbol = Dim::symbol("", {}).as_symbol()->id;
     Step sample;
     b_.region(types, [&](const Values& state) { return (sample = step(state)).state; });
-    for (const Value row : sample.rows) {
-      for (const Dim& size : row.shape()) {
-        check(size.is_constant() || size.symbols().back().as_symbol()->id < first_inner_symbol,
-              "the rounds of a loop of unknown length must give the same shapes, but one gives {}", row.type());
-      }
-    }
     return sample;
   }
 
@@ -122,6 +185,7 @@ class WhileLoop {
     };
     return b_.while_loop(initial, test, [&](const Values& state) {
       Step next = step(state);
+      for (size_t i = 0; i < initial_.size(); ++i) next.state[i] = padded(next.state[i], i, next.index + 1);
       for (size_t i = 0; initial_.size() + i < state.size(); ++i) {
         const Value buffer = state[initial_.size() + i];
         next.state.push_back(b_.build(SliceUpdate{0, next.index}, {buffer, b_.unsqueeze(next.rows[i], 0)}));
@@ -130,16 +194,16 @@ class WhileLoop {
     });
   }
 
-  Round results(const Step& sample, const Values& state) {
+  Round results(const Step& sample, const Values& state, const Dim& count) {
     Round whole{start_.carried};
-    auto tensor = state.begin() + 2;
+    size_t used = 2;
     auto buffer = state.begin() + std::ssize(initial_);
-    auto grew = sample.grew.begin();
+    auto appended = sample.appended.begin();
     for (Datum& datum : whole.carried) {
       auto* sequence = std::get_if<Sequence>(&datum);
       if (sequence == nullptr) {
-        datum = *tensor++;
-      } else if (*grew++) {
+        datum = unpadded(state, used++, count);
+      } else if (*appended++) {
         const Shape& shape = buffer->shape();
         Value rows = b_.reshape(*buffer++, shape.spliced(0, 2, {shape[0] * shape[1]}));
         if (sequence->rows || !sequence->listed().empty()) rows = b_.concat({sequence->stacked(b_), rows}, 0);
@@ -153,7 +217,10 @@ class WhileLoop {
   Builder& b_;
   const LoopStart& start_;
   RoundBody body_;
+  /// Symbols are numbered as they are made, so those from here on belong to a round.
+  uint64_t first_inner_symbol_;
   Values initial_;
+  std::vector<Growth> growths_;
 };
 
 }  // namespace

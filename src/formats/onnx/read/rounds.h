@@ -24,7 +24,7 @@ struct LoopStart {
 
 using RoundBody = FunctionRef<Round(const Dim& index, const Data& carried)>;
 
-/// Builds a loop. It is written out if it is short, or if its rounds differ in their shapes and their number is fixed.
+/// Builds a loop. It is written out if it is short, or if it has a fixed length and no `while` can hold it.
 Round run_rounds(Builder& b, const LoopStart& start, RoundBody body);
 
 }  // namespace transom::onnx

@@ -43,6 +43,7 @@ Family resampling_ops();
 Family sequence_ops();
 Family signal_ops();
 Family source_ops();
+Family transformer_ops();
 Family window_ops();
 
 /// Null if the op is not supported.
@@ -57,6 +58,13 @@ Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes);
 // These two take the window from the node's attributes. The bias may be absent.
 Value convolve(OnnxNode& n, Value x, Value weight, Value bias);
 Value average_pool(OnnxNode& n, Value x);
+
+/// Divides by the root of the mean square over the axes from `axis` on.
+Value with_unit_power(Builder& b, Value x, int64_t axis, double epsilon);
+
+/// Turns pairs of elements of [batch, heads, positions, width] by angles that are [batch, positions, pairs]. A pair is
+/// two neighbours, or else an element of each half. Elements beyond the pairs stay.
+Value rotated(Builder& b, Value x, Value cosines, Value sines, bool interleaved);
 
 /// `x` in float32, unless it is in float64: the precision in which the specification has statistics computed.
 inline Value precise(Builder& b, Value x) { return b.cast(x, x.dtype() == DType::f64 ? DType::f64 : DType::f32); }
