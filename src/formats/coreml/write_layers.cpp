@@ -12,11 +12,12 @@ namespace {
 
 using Call = Emitter::Call;
 
-/// Rule 20.
-bool has_constant_parameters(const Node& node) {
-  return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
-                     [](Value input) { return constant_of(input) != nullptr; });
+bool are_constants(std::span<const Value> values) {
+  return std::ranges::all_of(values, [](Value value) { return constant_of(value) != nullptr; });
 }
+
+/// Rule 20.
+bool has_constant_parameters(const Node& node) { return are_constants(std::span(node.inputs).subspan(1)); }
 
 bool all_ones(const Ints& values) { return std::ranges::count(values, 1) == std::ssize(values); }
 
@@ -31,6 +32,23 @@ Call& with_window(Call& call, const Windowed& op) {
   return call.integers("strides", op.strides)
       .text("pad_type", "custom")
       .integers("pad", in_pairs(op.pad_before, op.pad_after));
+}
+
+/// A recurrent layer's weight or bias with its gates in Apple's order, which for an LSTM is input, forget, output,
+/// candidate (rule 60).
+Emitter::Name gates_of(Emitter& out, Cell cell, const Tensor& stacked, DType dtype) {
+  std::vector<double> values = to_doubles(stacked);
+  const auto gate = [&](int64_t index) { return values.begin() + index * (stacked.size() / gate_count(cell)); };
+  if (cell == Cell::lstm) std::swap_ranges(gate(1), gate(2), gate(2));
+  Emitter::Name name = out.names().temporary("gates");
+  out.add_constant(name, tensor_of(dtype, stacked.shape(), std::move(values)));
+  return name;
+}
+
+Tensor sum_of(const Tensor& first, const Tensor& second) {
+  std::vector<double> sums = to_doubles(first);
+  std::ranges::transform(sums, to_doubles(second), sums.begin(), std::plus());
+  return tensor_of(DType::f64, first.shape(), std::move(sums));
 }
 
 struct Rules {
@@ -105,6 +123,52 @@ struct Rules {
         .finish(node);
   }
 
+  /// Rules 20 and 54.
+  static Support supports(const Node& /*node*/, const ResizeLinear& op, int /*version*/) {
+    return Support::only_if(op.sizes.is_constant(), "the new sizes must be fixed");
+  }
+  static void emit(Emitter& out, const Node& node, const ResizeLinear& op) {
+    Call call = out.call("resize_bilinear");
+    call.integer("target_size_height", op.sizes[0].value()).integer("target_size_width", op.sizes[1].value());
+    call.text("sampling_mode", op.align_corners ? "STRICT_ALIGN_CORNERS" : "UNALIGN_CORNERS");
+    call.operands(node, {"x"}).finish(node);
+  }
+
+  /// Rule 58. The nearest pixel at a tie is not specified.
+  static Support supports(const Node& node, const GridSample& op, int /*version*/) {
+    return Support::only_if(node.types[0].rank() == 4 && op.filter == Filter::linear, "only images sample linearly");
+  }
+  static void emit(Emitter& out, const Node& node, const GridSample& op) {
+    constexpr std::string_view kPaddings[] = {"constant", "border", "reflection", "symmetric"};
+    Call call = out.call("resample");
+    call.text("sampling_mode", "bilinear").text("padding_mode", kPaddings[static_cast<size_t>(op.outside)]);
+    call.number("padding_value", data_dtype(node), 0).text("coordinates_mode", "normalized_minus_one_to_one");
+    call.flag("align_corners", op.align_corners).operands(node, {"x", "coordinates"}).finish(node);
+  }
+
+  /// Rules 20, 23 and 60.
+  static Support supports(const Node& node, const Recurrent& op, int version) {
+    if (op.cell == Cell::gru) return Support::no("a GRU resets before the product");
+    if (!are_constants(std::span(node.inputs).subspan(1, 4))) return Support::no("it takes constant weights");
+    return data_dtype(node) == DType::f16 && version < kIos17 ? Support::via(DType::f32) : Support::yes();
+  }
+  static void emit(Emitter& out, const Node& node, const Recurrent& op) {
+    const auto weight = [&](size_t index) { return *constant_of(node.inputs[index]); };
+    const auto gates = [&](const Tensor& stacked) { return gates_of(out, op.cell, stacked, data_dtype(node)); };
+    Call call = out.call(op.cell == Cell::lstm ? "lstm" : "rnn");
+    call.bind("x", out.names()[node.inputs[0]]).bind("initial_h", out.names()[node.inputs[5]]);
+    call.bind("weight_ih", gates(weight(1)));
+    call.bind("weight_hh", gates(weight(2)));
+    call.bind("bias", gates(sum_of(weight(3), weight(4))));
+    call.text("direction", "forward").flag("output_sequence", true);
+    call.text("activation", op.cell == Cell::relu ? "relu" : "tanh");
+    if (op.cell == Cell::lstm) {
+      call.bind("initial_c", out.names()[node.inputs[6]]);
+      call.text("recurrent_activation", "sigmoid").text("cell_activation", "tanh");
+    }
+    call.finish(node);
+  }
+
   /// Rules 26 to 28.
   static Support per_channel_norm(const Node& node) {
     const int rank = node.inputs[0].rank();
@@ -145,8 +209,8 @@ struct Rules {
 }  // namespace
 
 const EmitTable<Emitter>& layer_rules() {
-  static const auto rows = EmitTable<Emitter>::of<Rules, Linear, Conv, ConvTranspose, Pool, Upsample, BatchNorm,
-                                                  LayerNorm, InstanceNorm, Softmax>();
+  static const auto rows = EmitTable<Emitter>::of<Rules, Linear, Conv, ConvTranspose, Pool, Upsample, ResizeLinear,
+                                                  GridSample, Recurrent, BatchNorm, LayerNorm, InstanceNorm, Softmax>();
   return rows;
 }
 

@@ -55,6 +55,12 @@ Attributes& Attributes::text(std::string_view name, std::string_view value) {
   return add(name, attribute::text, ProtoWriter().bytes(attribute::kS, value));
 }
 
+Attributes& Attributes::texts(std::string_view name, std::initializer_list<std::string_view> values) {
+  ProtoWriter list;
+  for (const std::string_view value : values) list.bytes(attribute::kStrings, value);
+  return add(name, attribute::texts, std::move(list));
+}
+
 Attributes& Attributes::graph(std::string_view name, const ProtoWriter& value) {
   return add(name, attribute::subgraph, ProtoWriter().message(attribute::kG, value));
 }

@@ -16,6 +16,7 @@ class Attributes {
   Attributes& integers(std::string_view name, const Ints& values);
   Attributes& real(std::string_view name, double value);
   Attributes& text(std::string_view name, std::string_view value);
+  Attributes& texts(std::string_view name, std::initializer_list<std::string_view> values);
   Attributes& graph(std::string_view name, const ProtoWriter& value);
   const ProtoWriter& fields() const { return fields_; }
 

@@ -35,7 +35,7 @@ constexpr uint32_t kName = 1, kInput = 4, kOutput = 5, kNode = 7, kOpsetImport =
 namespace attribute {
 constexpr uint32_t kName = 1, kF = 2, kI = 3, kS = 4, kT = 5, kG = 6, kFloats = 7, kInts = 8, kStrings = 9, kType = 20,
                    kRefAttrName = 21, kSparseTensor = 22;
-enum Type : int64_t { real = 1, integer = 2, text = 3, subgraph = 5, integers = 7 };
+enum Type : int64_t { real = 1, integer = 2, text = 3, subgraph = 5, integers = 7, texts = 8 };
 }  // namespace attribute
 namespace tensor {
 constexpr uint32_t kDims = 1, kDataType = 2, kFloatData = 4, kInt32Data = 5, kInt64Data = 7, kName = 8, kRawData = 9,

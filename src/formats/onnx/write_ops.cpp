@@ -4,6 +4,7 @@
 
 #include "base/cast.h"
 #include "formats/onnx/schema.h"
+#include "formats/onnx/write_layers.h"
 #include "formats/onnx/write_shapes.h"
 #include "ops/builder.h"
 #include "passes/emit_table.h"
@@ -16,7 +17,6 @@ using Names = Emitter::Names;
 using Ports = std::vector<Emitter::Port>;
 
 // The opsets in which these came.
-constexpr int kOptionalRegionSince = 13;
 constexpr int kSoftmaxOfOneAxisSince = 13;
 constexpr int kBFloat16Since = 13;
 constexpr int kScatterSumsSince = 16;
@@ -301,21 +301,6 @@ struct Rules {
                attributes.integer("count_include_pad", op.fn == PoolFn::average ? 1 : 0));
   }
 
-  static Support supports(const Node& node, const Upsample& /*op*/, int /*opset*/) {
-    return Support::only_if(data_dtype(node) != DType::f64, "it has no float64 form");
-  }
-  static void emit(Emitter& out, const Node& node, const Upsample& op) {
-    const Name scales = out.literal(integer_tensor(DType::f32, {4}, joined({1, 1}, op.factors)));
-    Attributes attributes;
-    attributes.text("mode", op.linear ? "linear" : "nearest");
-    attributes.text("coordinate_transformation_mode", !op.linear         ? "asymmetric"
-                                                      : op.align_corners ? "align_corners"
-                                                                         : "half_pixel");
-    if (!op.linear) attributes.text("nearest_mode", "floor");
-    const Name no_region = out.opset() >= kOptionalRegionSince ? "" : out.literal(Tensor(DType::f32, {0}));
-    out.finish(node, "Resize", with(out.operands(node), {no_region, scales}), attributes);
-  }
-
   static void emit(Emitter& out, const Node& node, const BatchNorm& op) {
     const Names in = out.operands(node);
     out.finish(node, "BatchNormalization", {in[0], in[3], in[4], in[1], in[2]},
@@ -397,13 +382,13 @@ struct Rules {
   }
 };
 
-const EmitTable<Emitter>& table() {
+const EmitTable<Emitter>& table_for(const Node& node) {
   static const auto rows =
       EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
                              Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
-                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample,
-                             BatchNorm, LayerNorm, InstanceNorm, Softmax, If, While>();
-  return rows;
+                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, BatchNorm,
+                             LayerNorm, InstanceNorm, Softmax, If, While>();
+  return layer_rules().has(node) ? layer_rules() : rows;
 }
 
 }  // namespace
@@ -418,9 +403,9 @@ Support supports_op(const Node& node, int opset) {
   if (!takes_any_type && dtype == DType::bf16) return Support::via(DType::f32);
   if (!takes_any_type && is_integer(dtype) && byte_width(dtype) < 4) return Support::via(DType::i32);
   if (!takes_any_type && is_unsigned(dtype)) return Support::via(DType::i64);
-  return table().supports(node, opset);
+  return table_for(node).supports(node, opset);
 }
 
-void emit_op(Emitter& out, const Node& node) { table().emit(out, node); }
+void emit_op(Emitter& out, const Node& node) { table_for(node).emit(out, node); }
 
 }  // namespace transom::onnx
