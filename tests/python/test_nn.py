@@ -2,13 +2,14 @@
 
 import itertools
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, rand, randint, randn
 
 import transom
-from support import check, export
+from support import check, export, mil_ops
 
 aten = torch.ops.aten
 PLAIN = {"dialects": ("default",)}
@@ -250,3 +251,26 @@ def test_random_layers_are_refused():
     for model, reason in ((nn.RReLU(), "the slope is random"), (nn.GRU(3, 4, 2, dropout=0.5), "dropout is random")):
         with pytest.raises(transom.Error, match=reason):
             transom.convert(export(model, randn(2, 1, 3)), convert_to="onnx")
+
+
+def test_a_random_draw_is_refused_only_if_it_is_read():
+    def drop_layer(x, training):
+        draw = torch.rand([])
+        return x * (draw < 0.5) if training else x.sin()
+
+    check(lambda x: drop_layer(x, False), randn(3), **PLAIN)
+    with pytest.raises(transom.Error, match=r"aten\.rand"):
+        transom.convert(export(lambda x: drop_layer(x, True), randn(3)), convert_to="onnx")
+
+
+def test_layers_are_written_with_the_targets_own_ops(tmp_path):
+    class Model(nn.LSTM):
+        def forward(self, x, grid):
+            image = F.grid_sample(F.interpolate(x, (5, 3), mode="bilinear"), grid, align_corners=False)
+            return super().forward(image[0])[0]
+
+    program = export(Model(3, 4), randn(1, 2, 4, 4), randn(1, 2, 3, 2))
+    transom.convert(program).save(tmp_path / "model.mlpackage")
+    assert {"resize_bilinear", "resample", "lstm"} <= {op.op_type for op in mil_ops(tmp_path / "model.mlpackage")}
+    transom.convert(program, convert_to="onnx").save(tmp_path / "model.onnx")
+    assert {"Resize", "GridSample", "LSTM"} <= {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}

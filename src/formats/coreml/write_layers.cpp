@@ -21,6 +21,10 @@ bool has_constant_parameters(const Node& node) { return are_constants(std::span(
 
 bool all_ones(const Ints& values) { return std::ranges::count(values, 1) == std::ssize(values); }
 
+Support half_since(int first, const Node& node, int version) {
+  return data_dtype(node) == DType::f16 && version < first ? Support::via(DType::f32) : Support::yes();
+}
+
 /// Rule 66.
 double epsilon_for(const Node& node, double epsilon) {
   return data_dtype(node) == DType::f16 && epsilon > 0 ? std::max(epsilon, Half::kSmallest) : epsilon;
@@ -135,8 +139,9 @@ struct Rules {
   }
 
   /// Rule 58. The nearest pixel at a tie is not specified.
-  static Support supports(const Node& node, const GridSample& op, int /*version*/) {
-    return Support::only_if(node.types[0].rank() == 4 && op.filter == Filter::linear, "only images sample linearly");
+  static Support supports(const Node& node, const GridSample& op, int version) {
+    if (node.types[0].rank() != 4 || op.filter != Filter::linear) return Support::no("it only samples images linearly");
+    return half_since(kIos16, node, version);
   }
   static void emit(Emitter& out, const Node& node, const GridSample& op) {
     constexpr std::string_view kPaddings[] = {"constant", "border", "reflection", "symmetric"};
@@ -150,7 +155,7 @@ struct Rules {
   static Support supports(const Node& node, const Recurrent& op, int version) {
     if (op.cell == Cell::gru) return Support::no("a GRU resets before the product");
     if (!are_constants(std::span(node.inputs).subspan(1, 4))) return Support::no("it takes constant weights");
-    return data_dtype(node) == DType::f16 && version < kIos17 ? Support::via(DType::f32) : Support::yes();
+    return half_since(kIos17, node, version);
   }
   static void emit(Emitter& out, const Node& node, const Recurrent& op) {
     const auto weight = [&](size_t index) { return *constant_of(node.inputs[index]); };

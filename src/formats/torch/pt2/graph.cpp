@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "base/text.h"
 #include "formats/torch/pt2/file.h"
@@ -55,9 +56,36 @@ bool is_ordered_check(const Json& node) {
   return inputs.size() > 1 && op_name(inputs[1]["arg"]["as_operator"].string()) == "aten._linalg_check_errors";
 }
 
+void collect_tensor_names(const Json& argument, std::set<std::string>& names) {
+  const auto [kind, value] = argument.only_member();
+  if (kind == "as_tensor") names.insert(value["name"].string());
+  if (kind != "as_tensors" && kind != "as_optional_tensors") return;
+  for (const Json& item : value.items()) {
+    if (const auto tensor = kind == "as_tensors" ? item : item.find("as_tensor"))
+      names.insert((*tensor)["name"].string());
+  }
+}
+
+/// Export keeps a random draw whose result nothing reads, such as the one that decides on dropping a layer in training.
+std::vector<Json> nodes_without_idle_draws(const Json& graph) {
+  std::vector<Json> nodes = graph["nodes"].items();
+  const auto is_draw = [](const Json& node) { return op_name(node["target"].string()).starts_with("aten.rand"); };
+  if (std::ranges::none_of(nodes, is_draw)) return nodes;
+  std::set<std::string> read;
+  for (const Json& output : graph["outputs"].items()) collect_tensor_names(output, read);
+  for (const Json& node : nodes) {
+    for (const Json& input : node["inputs"].items()) collect_tensor_names(input["arg"], read);
+  }
+  std::erase_if(nodes, [&](const Json& node) {
+    const bool in_place = op_name(node["target"].string()).ends_with('_');
+    return is_draw(node) && !in_place && !read.contains(node["outputs"][0]["as_tensor"]["name"].string());
+  });
+  return nodes;
+}
+
 void collect_unsupported(const Json& graph, int depth, UnsupportedOps& found) {
   check(depth < 64, "subgraphs are nested too deeply");
-  for (const Json& node : graph["nodes"].items()) {
+  for (const Json& node : nodes_without_idle_draws(graph)) {
     const std::string_view name = op_name(node["target"].string());
     if (is_ordered_check(node)) continue;
     if (name.starts_with(kHigherOrder) && std::ranges::count(kHigherOrderOps, name.substr(kHigherOrder.size())) > 0) {
@@ -126,7 +154,7 @@ Argument::List Pt2Graph::run(const Argument::List& arguments) {
   check(parameters.size() == arguments.size(), "a graph takes {} values, and is given {}", parameters.size(),
         arguments.size());
   for (size_t i = 0; i < parameters.size(); ++i) assign(parameters[i], arguments[i]);
-  for (const Json& node : graph_["nodes"].items()) {
+  for (const Json& node : nodes_without_idle_draws(graph_)) {
     const LocationPtr location = location_of(node);
     b_.set_location(location);
     with_context([&] { return location->str(); }, [&] { run_node(node); });
