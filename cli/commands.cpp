@@ -111,7 +111,8 @@ ExitStatus verify_command(const Flags& flags) {
 }
 
 ExitStatus inspect_command(const Flags& flags) {
-  const Inspection inspection = inspect(flags.model, flags.graph);
+  const ConvertOptions options = convert_options(flags);
+  const Inspection inspection = inspect(flags.model, {options.inputs, options.sizes}, flags.graph);
   show(flags, inspection.str(), inspection.json());
   return kDone;
 }
@@ -120,7 +121,11 @@ ExitStatus ops_command(const Flags& flags) {
   const std::vector<std::string> ops = supported_ops(flags.format == "torch"  ? Format::torch
                                                      : flags.format == "onnx" ? Format::onnx
                                                                               : Format::coreml);
-  show(flags, join(ops, "\n") + "\n", JsonObject().text("format", flags.format).texts("ops", ops).str());
+  std::vector<JsonObject> families;
+  for (const auto& [title, names] : flags.format == "torch" ? torch_op_families() : OpFamilies())
+    families.push_back(JsonObject().text("title", title).texts("ops", names));
+  show(flags, join(ops, "\n") + "\n",
+       JsonObject().text("format", flags.format).texts("ops", ops).objects("families", families).str());
   return kDone;
 }
 

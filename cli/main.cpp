@@ -32,6 +32,7 @@ class CommandLine {
     CLI::App& inspect = add("inspect", "Show a model's inputs, outputs and ops, and what blocks each target.",
                             "model.pt2", inspect_command);
     add_model(inspect);
+    add_shapes(inspect);
     inspect.add_flag("--graph", flags_.graph, "Also print the graph.");
 
     CLI::App& ops = add("ops", "List the ops that can be read.", "--format onnx", ops_command);
@@ -70,13 +71,18 @@ class CommandLine {
   }
 
   void add_model(CLI::App& command) {
-    command.add_option("model", flags_.model, "A .pt2, .onnx, .mlpackage or .mlmodel.")->required();
+    command.add_option("model", flags_.model, "A PyTorch (.pt2 or TorchScript), ONNX or Core ML model.")->required();
   }
 
   /// Each use takes one value, so that a model's name may follow.
   static void add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
                        const std::string& form, const std::string& help) {
     command.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
+  }
+
+  void add_shapes(CLI::App& command) {
+    add_list(command, "--input", flags_.inputs, "NAME:SHAPE[:DTYPE]", "Renames and reshapes the inputs, in order.");
+    add_list(command, "--dim", flags_.sizes, "NAME=LOW..HIGH[:DEFAULT]", "The range of a flexible size.");
   }
 
   void add_samples(CLI::App& command) {
@@ -89,8 +95,7 @@ class CommandLine {
             "model.pt2 -o model.mlpackage --input image:1x3xHxW --dim H=64..1024 --dim W=64..1024", convert_command);
     add_model(convert);
     convert.add_option("-o,--output", flags_.output, "The .mlpackage, .mlmodel or .onnx to write.")->required();
-    add_list(convert, "--input", flags_.inputs, "NAME:SHAPE[:DTYPE]", "Renames and reshapes the inputs, in order.");
-    add_list(convert, "--dim", flags_.sizes, "NAME=LOW..HIGH[:DEFAULT]", "The range of a flexible size.");
+    add_shapes(convert);
     add_samples(convert);
     convert.add_option("--precision", flags_.precision, "By default fp16 for Core ML, and the model's own for ONNX.")
         ->check(CLI::IsMember({"fp16", "fp32"}));

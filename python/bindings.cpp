@@ -10,6 +10,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/convert.h"
 #include "base/cast.h"
 #include "base/error.h"
 #include "transom/transom.h"
@@ -24,6 +25,7 @@ using Array =
     std::tuple<std::string, std::string, Ints, nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
 using Input = std::tuple<std::string, std::optional<std::vector<AxisSpec>>, std::optional<std::string>>;
 using Size = std::tuple<std::string, int64_t, std::optional<int64_t>, std::optional<int64_t>>;
+using Output = std::tuple<std::string, std::optional<std::string>>;
 
 DType dtype_named(const std::string& name) {
   const std::optional<DType> dtype = parse_dtype(name);
@@ -41,6 +43,16 @@ NamedTensors borrow(const std::vector<Array>& arrays) {
   return tensors;
 }
 
+nb::list to_python(const NamedTensors& tensors) {
+  nb::list arrays;
+  for (const auto& [name, original] : tensors) {
+    const Tensor tensor = original.dtype() == DType::bf16 ? cast(original, DType::f32) : original;
+    arrays.append(nb::make_tuple(name, std::string(long_name(tensor.dtype())), tensor.shape(),
+                                 nb::bytearray(tensor.data(), tensor.byte_size())));
+  }
+  return arrays;
+}
+
 nb::list run(const Session& session, const std::vector<Array>& inputs) {
   const NamedTensors arguments = borrow(inputs);
   NamedTensors outputs;
@@ -48,27 +60,42 @@ nb::list run(const Session& session, const std::vector<Array>& inputs) {
     const nb::gil_scoped_release unlocked;
     outputs = session.run(arguments);
   }
-  nb::list results;
-  for (const auto& [name, output] : outputs) {
-    const Tensor tensor = output.dtype() == DType::bf16 ? cast(output, DType::f32) : output;
-    results.append(nb::make_tuple(name, std::string(long_name(tensor.dtype())), tensor.shape(),
-                                  nb::bytearray(tensor.data(), tensor.byte_size())));
+  return to_python(outputs);
+}
+
+/// `function` takes and returns a list of arrays. It returns a string if the model refuses them.
+Tensors call_original(nb::handle function, const Tensors& inputs) {
+  NamedTensors unnamed;
+  for (const Tensor& input : inputs) unnamed.emplace_back("", input);
+  const nb::gil_scoped_acquire locked;
+  const nb::object result = function(to_python(unnamed));
+  if (nb::isinstance<nb::str>(result)) fail("{}", nb::cast<std::string>(result));
+  Tensors outputs;
+  for (const auto& [name, borrowed] : borrow(nb::cast<std::vector<Array>>(result))) {
+    Tensor& copy = outputs.emplace_back(borrowed.dtype(), borrowed.shape());
+    std::copy_n(borrowed.data(), borrowed.byte_size(), copy.mutable_data());
   }
-  return results;
+  return outputs;
+}
+
+std::optional<DType> dtype_if_named(const std::optional<std::string>& name) {
+  return name ? std::optional(dtype_named(*name)) : std::nullopt;
 }
 
 std::tuple<std::string, std::string> convert_file(const Path& source, const Path& destination,
                                                   const std::vector<Input>& inputs, const std::vector<Size>& sizes,
-                                                  std::optional<bool> half, std::optional<int> ios,
-                                                  std::optional<int> opset, bool verify,
-                                                  const std::vector<Array>& samples) {
+                                                  const std::vector<Output>& outputs, std::optional<bool> half,
+                                                  std::optional<int> ios, std::optional<int> opset, bool verify,
+                                                  const std::vector<Array>& samples, nb::handle original) {
   ConvertOptions options{.ios = ios, .opset = opset, .verify = verify, .samples = borrow(samples)};
-  for (const auto& [name, shape, dtype] : inputs)
-    options.inputs.push_back({name, shape, dtype ? std::optional(dtype_named(*dtype)) : std::nullopt});
+  for (const auto& [name, shape, dtype] : inputs) options.inputs.push_back({name, shape, dtype_if_named(dtype)});
+  for (const auto& [name, dtype] : outputs) options.outputs.push_back({name, dtype_if_named(dtype)});
   for (const auto& [name, lowest, highest, usual] : sizes) options.sizes.push_back({name, lowest, highest, usual});
   if (half) options.precision = *half ? Precision::fp16 : Precision::fp32;
+  Original run_original;
+  if (!original.is_none()) run_original = [&](const Tensors& tensors) { return call_original(original, tensors); };
   const nb::gil_scoped_release unlocked;
-  const Report report = convert(source, destination, options);
+  const Report report = convert_live(source, destination, options, run_original);
   return {report.json(), report.str()};
 }
 
@@ -84,8 +111,8 @@ void define(nb::module_& module) {
   nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
   module.def("load", load, Unlocked());
   module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("inputs"), nb::arg("sizes"),
-             nb::arg("half").none(), nb::arg("ios").none(), nb::arg("opset").none(), nb::arg("verify"),
-             nb::arg("samples"));
+             nb::arg("outputs"), nb::arg("half").none(), nb::arg("ios").none(), nb::arg("opset").none(),
+             nb::arg("verify"), nb::arg("samples"), nb::arg("original").none());
   module.attr("version") = version();
 }
 

@@ -16,6 +16,8 @@ struct Check {
   std::string sizes;
   /// Where the inputs came from.
   std::string samples;
+  /// What gave the expected results: "PyTorch" itself, or "the source" as Transom runs it.
+  std::string reference = "the source";
   Outcome outcome = Outcome::not_run;
   /// The worst output's relative error, and the limit. docs/verification.md defines them.
   double error = 0;

@@ -16,6 +16,7 @@ namespace transom {
 class Model {
  public:
   const std::vector<std::string>& input_names() const;
+  /// Empty for a scripted model, whose outputs are only known once it has inputs.
   const std::vector<std::string>& output_names() const;
 
   /// Copies the model's file, or converts it with the default options if `path` has another format's extension.
@@ -44,7 +45,7 @@ class Session {
   std::shared_ptr<const State> state_;
 };
 
-/// Reads a `.pt2`, ONNX or Core ML model. The format is told from the content.
+/// Reads a `.pt2`, TorchScript, ONNX or Core ML model. The format is told from the content.
 Model load(const std::filesystem::path& path);
 
 /// Writes `destination`, in the format that its extension names, then reads it back and compares it with the source.

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from transom._core import Error
 
 Packed = tuple[str, str, list[int], NDArray[np.uint8]]
+Unpacked = tuple[str, str, list[int], bytearray]
 
 
 def pack(name: str, value: Any) -> Packed:

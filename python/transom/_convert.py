@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from transom import _core
-from transom._arrays import Packed, pack
+from transom._arrays import pack
 from transom._core import Error
-from transom._inputs import TensorType, to_requests
+from transom._inputs import TensorType, to_output_requests, to_requests
 from transom._model import Model
 from transom._options import precision, target
-from transom._report import parse_report
+from transom._report import Report, parse_report
+from transom._source import Source
 
 _SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "onnx": ".onnx"}
 
@@ -27,6 +27,7 @@ def convert(
     model: Any,
     source: str = "auto",
     inputs: Sequence[TensorType] | None = None,
+    outputs: Sequence[TensorType] | None = None,
     *,
     minimum_deployment_target: target | None = None,
     convert_to: str | None = None,
@@ -38,13 +39,14 @@ def convert(
     """Converts a model, reads the result back, and checks it against the source by running both.
 
     Args:
-        model: An `ExportedProgram`, or the path of a .pt2, ONNX or Core ML model.
+        model: An `nn.Module`, `ExportedProgram`, `ScriptModule` or `ScriptFunction`, or the path of a model.
         source: "auto" or "pytorch". The format is always told from the content.
         inputs: Renames and reshapes the model's inputs, by position.
+        outputs: Renames and retypes its outputs, by position.
         minimum_deployment_target: For Core ML. By default, the oldest that can hold the model.
         convert_to: "mlprogram", "neuralnetwork" or "onnx". By default the first, unless the target is before iOS 15.
         compute_precision: By default float16 for Core ML, and the model's own types for ONNX.
-        example_inputs: Arrays or tensors to verify with: a tuple by position, or a dict by name.
+        example_inputs: What to capture a module with, and to verify with: a tuple by position, or a dict by name.
         verify: Whether to run the written file.
         opset: For ONNX; 18 by default.
 
@@ -60,20 +62,56 @@ def convert(
         raise Error(f"convert_to must be one of {list(_SUFFIXES)}, not {convert_to!r}")
     if opset is not None and not (isinstance(opset, int) and 0 < opset < 1000):
         raise Error(f"opset must be a version number, not {opset!r}")
-    input_requests, size_requests = to_requests([] if inputs is None else inputs)
-    samples = _samples(example_inputs)
-
+    inputs = [] if inputs is None else inputs
+    input_requests, size_requests = to_requests(inputs)
+    output_requests = to_output_requests([] if outputs is None else outputs)
     folder = _ScratchFolder()
     written = folder.path / f"model{suffix}"
-    with tempfile.TemporaryDirectory(prefix="transom-") as export_folder:
-        path = _source_file(model, Path(export_folder))
-        try:
-            report = _core.convert(
-                path, written, input_requests, size_requests, half, ios, opset, bool(verify), samples
-            )
-        except Error as error:
-            raise type(error)(str(error).removeprefix(f"{Path(export_folder, path.name)}: ")) from None
-    return _ConvertedModel(folder, written, report)
+
+    def convert_source(saved: Source) -> Report:
+        report = _core.convert(
+            saved.path,
+            written,
+            saved.named_inputs(input_requests),
+            size_requests,
+            saved.named_outputs(output_requests),
+            half,
+            ios,
+            opset,
+            bool(verify),
+            saved.samples if verify or saved.capture is None else [],
+            saved.original,
+        )
+        return parse_report(*report, saved.capture, saved.notes)
+
+    failures: list[Error] = []
+    with tempfile.TemporaryDirectory(prefix="transom-") as scratch:
+        for saved in _sources(model, inputs, example_inputs, Path(scratch), failures):
+            try:
+                return _ConvertedModel(folder, written, convert_source(saved))
+            except Error as error:
+                message = str(error) if saved.original is None else str(error).removeprefix(f"{saved.path}: ")
+                failures.append(type(error)(f"by {saved.capture}: {message}" if saved.capture else message))
+    raise type(failures[-1])("\n".join(map(str, failures)))
+
+
+def _sources(
+    model: Any, inputs: Sequence[TensorType], examples: Any, folder: Path, failures: list[Error]
+) -> Iterator[Source]:
+    """The ways to have the model as a file, best first. A way that fails is added to `failures`."""
+    if isinstance(model, (str, os.PathLike)):
+        if isinstance(examples, Mapping):
+            samples = [pack(str(name), value) for name, value in examples.items()]
+        else:
+            values = () if examples is None else examples if isinstance(examples, (tuple, list)) else [examples]
+            samples = [pack("", value) for value in values]
+        return iter([Source(Path(model), samples)])
+    # Whoever has a PyTorch object has imported PyTorch.
+    if "torch" not in sys.modules:
+        raise Error(f"cannot convert a {type(model).__name__}: pass a PyTorch model or a path")
+    from transom._torch.sources import torch_sources
+
+    return torch_sources(model, inputs, examples, folder, failures)
 
 
 class _ScratchFolder:
@@ -92,8 +130,8 @@ class _ScratchFolder:
 class _ConvertedModel(Model):
     """Keeps the written file, of which `save` makes a copy."""
 
-    def __init__(self, folder: _ScratchFolder, path: Path, report: tuple[str, str]) -> None:
-        super().__init__(_core.load(path), parse_report(*report))
+    def __init__(self, folder: _ScratchFolder, path: Path, report: Report) -> None:
+        super().__init__(_core.load(path), report)
         self._folder = folder
 
 
@@ -109,32 +147,3 @@ def _ios_version(value: Any) -> int | None:
         return None if value is None else int(target(value).name.removeprefix("iOS"))
     except ValueError:
         raise Error(f"minimum_deployment_target must be target.iOS13 or later, not {value!r}") from None
-
-
-def _samples(examples: Any) -> list[Packed]:
-    if examples is None:
-        return []
-    if isinstance(examples, Mapping):
-        return [pack(str(name), value) for name, value in examples.items()]
-    return [pack("", value) for value in (examples if isinstance(examples, (tuple, list)) else [examples])]
-
-
-def _source_file(model: Any, folder: Path) -> Path:
-    if isinstance(model, (str, os.PathLike)):
-        return Path(model)
-    # Whoever has a PyTorch object has imported PyTorch.
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(model, torch.export.ExportedProgram):
-        raise Error(
-            f"cannot convert a {type(model).__name__}: pass a path, or the ExportedProgram "
-            "that torch.export.export(model, example_inputs) returns"
-        )
-    path = folder / "model.pt2"
-    # The nesting of arguments and results is not needed, and PyTorch cannot save it for many container types.
-    flat = copy.copy(model)
-    flat._module_call_graph = []
-    try:
-        torch.export.save(flat, path)
-    except Exception as error:
-        raise Error(f"PyTorch cannot serialize this program: {error}") from error
-    return path

@@ -1,8 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 
-from transom._arrays import Packed
-from transom._inputs import InputRequest, SizeRequest
+from transom._arrays import Packed, Unpacked
+from transom._inputs import InputRequest, OutputRequest, SizeRequest
 
 version: str
 
@@ -18,7 +18,7 @@ class Model:
 
 class Session:
     def __init__(self, model: Model, /) -> None: ...
-    def run(self, inputs: Sequence[Packed], /) -> list[tuple[str, str, list[int], bytearray]]: ...
+    def run(self, inputs: Sequence[Packed], /) -> list[Unpacked]: ...
 
 def load(path: str | PathLike[str], /) -> Model: ...
 def convert(
@@ -26,9 +26,11 @@ def convert(
     destination: str | PathLike[str],
     inputs: Sequence[InputRequest],
     sizes: Sequence[SizeRequest],
+    outputs: Sequence[OutputRequest],
     half: bool | None,
     ios: int | None,
     opset: int | None,
     verify: bool,
     samples: Sequence[Packed],
+    original: Callable[[list[Unpacked]], list[Packed] | str] | None,
 ) -> tuple[str, str]: ...

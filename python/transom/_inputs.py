@@ -13,6 +13,7 @@ from transom._core import Error
 
 InputRequest = tuple[str, "list[int | str] | None", "str | None"]
 SizeRequest = tuple[str, int, "int | None", "int | None"]
+OutputRequest = tuple[str, "str | None"]
 
 
 def _size(value: Any, what: str) -> int:
@@ -83,3 +84,11 @@ def to_requests(inputs: Sequence[TensorType]) -> tuple[list[InputRequest], list[
         return entry.name or "", shape, None if entry.dtype is None else np.dtype(entry.dtype).name
 
     return [to_request(entry) for entry in inputs], list(sizes.values())
+
+
+def to_output_requests(outputs: Sequence[TensorType]) -> list[OutputRequest]:
+    if not isinstance(outputs, (list, tuple)) or not all(isinstance(entry, TensorType) for entry in outputs):
+        raise Error("outputs must be a list of TensorType")
+    if any(entry.shape is not None for entry in outputs):
+        raise Error("an output cannot be given a shape: it follows from the inputs")
+    return [(entry.name or "", None if entry.dtype is None else np.dtype(entry.dtype).name) for entry in outputs]

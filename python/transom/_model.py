@@ -50,5 +50,5 @@ class Model:
 
 
 def load(path: str | PathLike[str]) -> Model:
-    """Reads a .pt2, ONNX or Core ML model."""
+    """Reads a .pt2, TorchScript, ONNX or Core ML model."""
     return Model(_core.load(path))

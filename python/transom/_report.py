@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,6 +15,7 @@ class Check:
     kind: str
     sizes: str
     samples: str
+    reference: str
     outcome: Literal["passed", "failed", "not_run"]
     error: float | None
     tolerance: float
@@ -30,14 +32,17 @@ class Report:
     verified: bool
     checks: tuple[Check, ...]
     warnings: tuple[str, ...]
+    capture: Literal["export", "trace"] | None
+    """How an `nn.Module` was turned into a graph."""
     _text: str = field(repr=False)
 
     def __str__(self) -> str:
         return self._text
 
 
-def parse_report(encoded: str, text: str) -> Report:
+def parse_report(encoded: str, text: str, capture: Literal["export", "trace"] | None, notes: Sequence[str]) -> Report:
     fields = json.loads(encoded)
     fields["checks"] = tuple(Check(**check) for check in fields["checks"])
-    fields["warnings"] = tuple(fields["warnings"])
-    return Report(**fields, _text=text)
+    fields["warnings"] = (*fields["warnings"], *notes)
+    heading = {None: "", "export": "Captured with torch.export\n", "trace": "Captured with torch.jit.trace\n"}[capture]
+    return Report(**fields, capture=capture, _text=heading + text + "".join(f"Note: {note}\n" for note in notes))

@@ -1,4 +1,7 @@
+#include "api/convert.h"
+
 #include <algorithm>
+#include <set>
 
 #include "api/model_file.h"
 #include "base/error.h"
@@ -8,6 +11,7 @@
 #include "formats/coreml/package.h"
 #include "formats/coreml/writer.h"
 #include "formats/onnx/writer.h"
+#include "passes/rewrite.h"
 #include "passes/size_record.h"
 #include "transom/transom.h"
 #include "verify/compare.h"
@@ -27,7 +31,7 @@ void check_options(const ConvertOptions& options, Format format) {
   check(options.precision != Precision::fp16 || format != Format::neural_network,
         "a NeuralNetwork has no choice of precision; for fp16, use ML Program: write an .mlpackage");
   check(!options.opset || format == Format::onnx, "an opset only applies to ONNX");
-  check(options.verify || options.samples.empty(), "samples are only used by verification, which is turned off");
+
   for (const InputSpec& input : options.inputs) {
     for (const AxisSpec& axis : input.shape.value_or(std::vector<AxisSpec>())) {
       const auto* name = std::get_if<std::string>(&axis);
@@ -36,6 +40,47 @@ void check_options(const ConvertOptions& options, Format format) {
             "\"{}\" cannot name a size; use letters, digits and underscores", *name);
     }
   }
+}
+
+void apply_outputs(Program& program, const std::vector<OutputSpec>& specs) {
+  std::vector<std::string>& names = program.signature.outputs;
+  check(specs.size() <= names.size(), "{} outputs are described, but the model has {}: {}", specs.size(), names.size(),
+        join(names));
+  std::set<std::string> taken(program.signature.inputs.begin(), program.signature.inputs.end());
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (!specs[i].name.empty()) names[i] = specs[i].name;
+  }
+  for (const std::string& name : specs.empty() ? std::vector<std::string>() : names)
+    check(taken.insert(name).second, "two inputs or outputs are named \"{}\"", name);
+  if (std::ranges::none_of(specs, [](const OutputSpec& spec) { return spec.dtype.has_value(); })) return;
+
+  Builder b;
+  Values inputs;
+  for (const Value input : program.graph.inputs()) inputs.push_back(b.input(input.type()));
+  Values outputs = inline_graph(b, program.graph, inputs);
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const DType dtype = specs[i].dtype.value_or(outputs[i].dtype());
+    check(is_complex(dtype) == is_complex(outputs[i].dtype()), "the output \"{}\" is {}, and cannot be {}", names[i],
+          outputs[i].dtype(), dtype);
+    outputs[i] = b.cast(outputs[i], dtype);
+  }
+  program.graph = std::move(b).finish(std::move(outputs));
+}
+
+/// The inputs of a converted model, as a request to its source.
+InputRequests requests_like(const Program& program) {
+  InputRequests requests;
+  for (const Value input : program.graph.inputs()) {
+    std::vector<AxisSpec>& shape = requests.inputs.emplace_back(InputSpec{.dtype = input.dtype()}).shape.emplace();
+    for (const Dim& size : input.shape()) {
+      shape.push_back(size.is_constant() ? AxisSpec(size.value()) : AxisSpec(to_identifier(size.str())));
+      const auto* name = std::get_if<std::string>(&shape.back());
+      if (name == nullptr || std::ranges::count(requests.sizes, *name, &SizeSpec::name) > 0) continue;
+      requests.sizes.push_back({*name, std::max<int64_t>(size.range().lowest, 1), size.range().highest,
+                                program.signature.default_sizes.find(size)});
+    }
+  }
+  return requests;
 }
 
 /// A written file has to name default sizes at which it runs.
@@ -122,7 +167,7 @@ void expect_verified(const fs::path& source, const Report& report) {
   std::string_view advice =
       "Give inputs that the model accepts with --sample or example_inputs, or turn verification off.";
   if (ran)
-    advice = report.target.ends_with("fp16")
+    advice = report.target.ends_with("fp16") && report.str().find(kCaptureFault) == std::string::npos
                  ? "If half precision is not enough for this model, convert with fp32 precision."
                  : "";
   throw VerificationError(trim(
@@ -132,6 +177,11 @@ void expect_verified(const fs::path& source, const Report& report) {
 }  // namespace
 
 Report convert(const fs::path& source, const fs::path& destination, const ConvertOptions& options) {
+  return convert_live(source, destination, options, {});
+}
+
+Report convert_live(const fs::path& source, const fs::path& destination, const ConvertOptions& options,
+                    const Original& original) {
   const auto announce = [&](std::string_view step) {
     if (options.progress) options.progress(step);
   };
@@ -141,7 +191,11 @@ Report convert(const fs::path& source, const fs::path& destination, const Conver
   Report report;
   in_file(source, [&] {
     announce("Reading");
-    Program program = read_model(source, {options.inputs, options.sizes}).program;
+    ModelFile file = read_model(source, {options.inputs, options.sizes}, options.samples);
+    Program& program = file.program;
+    check(options.verify || options.samples.empty() || file.format == Format::torchscript,
+          "samples are only used by verification, which is turned off");
+    apply_outputs(program, options.outputs);
     report.warnings = program.warnings;
     settle_default_sizes(program, report);
     note_interface(program.graph, report);
@@ -155,7 +209,12 @@ Report convert(const fs::path& source, const fs::path& destination, const Conver
     const ModelFile written = read_back(output.path());
     if (is_coreml(format)) expect_device_rules(written, report);
     if (!options.verify) return;
-    compare_programs(program, written.program, {options.samples, options.progress, is_coreml(format)}, report);
+    const CompareOptions comparison{.samples = options.samples,
+                                    .progress = options.progress,
+                                    .warn_of_empty_tensors = is_coreml(format),
+                                    .original = original,
+                                    .may_have_frozen_sizes = file.format == Format::torchscript};
+    compare_programs(program, written.program, comparison, report);
     expect_verified(source, report);
   });
   in_file(destination, [&] { output.commit(); });
@@ -164,7 +223,9 @@ Report convert(const fs::path& source, const fs::path& destination, const Conver
 
 Report verify(const fs::path& source, const fs::path& converted, const NamedTensors& samples) {
   const ModelFile second = open_model(converted);
-  const ModelFile first = open_model(source);
+  const bool takes_any_shape = map_if_torchscript(source) && samples.empty();
+  const ModelFile first =
+      open_model(source, takes_any_shape ? requests_like(second.program) : InputRequests(), samples);
   Report report{.device_rules_checked = is_coreml(second.format)};
   for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
   in_file(source, [&] {

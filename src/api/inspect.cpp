@@ -88,11 +88,11 @@ Inspection inspect_file(const ModelFile& file, bool with_graph) {
 
 }  // namespace
 
-Inspection inspect(const std::filesystem::path& path, bool with_graph) {
+Inspection inspect(const std::filesystem::path& path, const InputRequests& requests, bool with_graph) {
   Inspection found;
   in_file(path, [&] {
     try {
-      found = inspect_file(read_model(path), with_graph);
+      found = inspect_file(read_model(path, requests), with_graph);
     } catch (const coreml::BrokenModel& broken) {
       found = inspect_broken(broken);
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/inputs.h"
 #include "ir/type.h"
 
 namespace transom {
@@ -39,6 +40,6 @@ struct Inspection {
   std::string json() const;
 };
 
-Inspection inspect(const std::filesystem::path& path, bool with_graph);
+Inspection inspect(const std::filesystem::path& path, const InputRequests& requests, bool with_graph);
 
 }  // namespace transom

@@ -9,6 +9,7 @@
 #include "formats/onnx/reader.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/pt2/reader.h"
+#include "formats/torch/script/reader.h"
 
 namespace transom {
 namespace {
@@ -32,7 +33,7 @@ ModelFile read_coreml(const fs::path& path, const InputRequests& requests) {
 
 std::string_view format_name(Format format) {
   constexpr std::string_view kNames[] = {"PyTorch exported program", "ONNX", "Core ML (ML Program)",
-                                         "Core ML (NeuralNetwork)"};
+                                         "Core ML (NeuralNetwork)", "TorchScript"};
   return kNames[static_cast<size_t>(format)];
 }
 
@@ -44,19 +45,20 @@ Format format_to_write(const fs::path& path) {
   return extension == ".onnx" ? Format::onnx : Format::coreml;
 }
 
-ModelFile read_model(const fs::path& path, const InputRequests& requests) {
+ModelFile read_model(const fs::path& path, const InputRequests& requests, const NamedTensors& samples) {
   check(fs::exists(path), "there is no such file");
   if (fs::is_directory(path)) return read_coreml(path, requests);
   const Bytes file = Bytes::map(path);
   check(file.size() > 0, "the file is empty");
+  if (torch::is_script(file)) return {Format::torchscript, torch::read_script(file, requests, samples)};
   if (ZipReader::looks_like_zip(file)) return {Format::torch, torch::read_pt2(file, requests)};
   if (onnx::looks_like_onnx(file)) return read_onnx(file, fs::absolute(path).parent_path(), requests);
   if (coreml::looks_like_model(file)) return read_coreml(path, requests);
   check(!file.view().starts_with("version https://git-lfs"),
         "this is a Git LFS pointer and not the model; run `git lfs pull`");
   fail(
-      "this is not a model that Transom reads: a .pt2 from torch.export.save, an ONNX file, an .mlpackage or an "
-      ".mlmodel");
+      "this is not a model that Transom reads: a .pt2 from torch.export.save, TorchScript from torch.jit.save, an ONNX "
+      "file, an .mlpackage or an .mlmodel");
 }
 
 void in_file(const fs::path& path, FunctionRef<void()> work) {
@@ -73,11 +75,22 @@ void in_file(const fs::path& path, FunctionRef<void()> work) {
   }
 }
 
-ModelFile open_model(const fs::path& path, const InputRequests& requests) {
+ModelFile open_model(const fs::path& path, const InputRequests& requests, const NamedTensors& samples) {
   ModelFile file{};
-  in_file(path, [&] { file = read_model(path, requests); });
+  in_file(path, [&] { file = read_model(path, requests, samples); });
   return file;
 }
+
+std::optional<Bytes> map_if_torchscript(const fs::path& path) {
+  std::optional<Bytes> contents;
+  in_file(path, [&] {
+    if (!fs::is_regular_file(path)) return;
+    if (const Bytes file = Bytes::map(path); torch::is_script(file)) contents = file;
+  });
+  return contents;
+}
+
+OpFamilies torch_op_families() { return torch::supported_ops_by_family(); }
 
 std::vector<std::string> supported_ops(Format format) {
   return format == Format::torch  ? torch::supported_ops()

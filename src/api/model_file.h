@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "base/bytes.h"
 #include "formats/coreml/violation.h"
 #include "ir/inputs.h"
 #include "ir/program.h"
@@ -11,7 +12,7 @@
 namespace transom {
 
 /// `coreml` is an ML Program.
-enum class Format : uint8_t { torch, onnx, coreml, neural_network };
+enum class Format : uint8_t { torch, onnx, coreml, neural_network, torchscript };
 
 inline bool is_coreml(Format format) { return format == Format::coreml || format == Format::neural_network; }
 
@@ -30,14 +31,22 @@ struct ModelFile {
 };
 
 /// Reads a model of any format, told from its content. Errors do not name the file: see `in_file`.
-ModelFile read_model(const std::filesystem::path& path, const InputRequests& requests = {});
+/// `samples` give shapes to a file that has none.
+ModelFile read_model(const std::filesystem::path& path, const InputRequests& requests = {},
+                     const NamedTensors& samples = {});
 
 /// Runs `work` so that whatever goes wrong is an `Error` that starts with the file's name.
 void in_file(const std::filesystem::path& path, FunctionRef<void()> work);
 
 /// `read_model`, in `in_file`.
-ModelFile open_model(const std::filesystem::path& path, const InputRequests& requests = {});
+ModelFile open_model(const std::filesystem::path& path, const InputRequests& requests = {},
+                     const NamedTensors& samples = {});
+
+/// The file's contents, if it is TorchScript, which takes inputs of any shape and is read anew for each.
+std::optional<Bytes> map_if_torchscript(const std::filesystem::path& path);
 
 std::vector<std::string> supported_ops(Format format);
+using OpFamilies = std::vector<std::pair<std::string, std::vector<std::string>>>;
+OpFamilies torch_op_families();
 
 }  // namespace transom

@@ -14,8 +14,8 @@ constexpr std::string_view kOutcomes[] = {"passed", "failed", "not_run"};
 std::string line_of(const Check& check) {
   const std::string where = check.sizes.empty() ? check.kind : fmt::format("{} ({})", check.kind, check.sizes);
   if (check.outcome == Check::Outcome::not_run) return fmt::format("  not run  {}: {}\n", where, check.detail);
-  const std::string figures =
-      fmt::format("{}: error {:.2g}, limit {:.2g}, on {}", where, check.error, check.tolerance, check.samples);
+  const std::string figures = fmt::format("{}: error {:.2g}, limit {:.2g}, on {}, against {}", where, check.error,
+                                          check.tolerance, check.samples, check.reference);
   if (check.outcome == Check::Outcome::passed) return fmt::format("  passed   {}\n", figures);
   return fmt::format("  FAILED   {}\n           {}\n", figures, check.detail);
 }
@@ -26,6 +26,7 @@ JsonObject json_of(const Check& check) {
       .text("kind", check.kind)
       .text("sizes", check.sizes)
       .text("samples", check.samples)
+      .text("reference", check.reference)
       .text("outcome", kOutcomes[static_cast<size_t>(check.outcome)])
       .raw("error", measured ? fmt::format("{}", check.error) : "null")
       .value("tolerance", check.tolerance)
@@ -45,7 +46,7 @@ std::string Report::str() const {
     text += fmt::format("Target: {}{}\n", target,
                         chose_oldest_target ? " (the oldest version that can hold this model)" : "");
   if (device_rules_checked) text += "Device rules: checked on the file; nothing ran on a device\n";
-  text += checks.empty() ? "Not verified\n" : "Checks, by running the file against the source:\n";
+  text += checks.empty() ? "Not verified\n" : "Checks, by running the file:\n";
   for (const Check& check : checks) text += line_of(check);
   for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", warning);
   return printable_lines(text);

@@ -16,6 +16,9 @@ namespace {
 
 /// At a degenerate size an output can vanish. It is then measured against this share of its size in the first check.
 constexpr double kInheritedScale = 0.01;
+constexpr std::string_view kFrozenAdvice =
+    "A trace freezes the sizes and branches that Python code looked at; use torch.export or torch.jit.script for such "
+    "code.";
 
 bool has_finite_values(const Tensors& outputs) {
   return std::ranges::any_of(outputs, [](const Tensor& output) {
@@ -55,6 +58,7 @@ class Comparison {
     check_at("default", choose_sizes(source_, SizeChoice::usual, further));
     check_at("smallest", choose_sizes(source_, SizeChoice::smallest, further));
     check_at("awkward", choose_sizes(source_, SizeChoice::awkward, further));
+    if (options_.original && options_.may_have_frozen_sizes) check_guards_are_the_originals();
   }
 
  private:
@@ -80,6 +84,61 @@ class Comparison {
       check.detail = "no input sizes were found that both models take";
     }
     report_.checks.push_back(std::move(check));
+  }
+
+  /// A trace that froze a size often shows it only by a guard, which keeps the other checks away from where it is
+  /// wrong.
+  void check_guards_are_the_originals() {
+    const std::optional<Bindings> sizes = choose_unguarded_sizes(source_, SizeChoice::awkward);
+    if (!sizes) return;
+    try {
+      check_guards(source_.graph.body(), *sizes);
+    } catch (const Error& broken) {
+      if (!run_original(sampler_.make(*sizes, Sampler::Style::positive))) return;
+      report_.checks.push_back({"awkward", sizes->describe(input_symbols(source_.graph)), sampler_.origin(), "PyTorch",
+                                Check::Outcome::failed, std::numeric_limits<double>::infinity(), measure_.tolerance(),
+                                fmt::format("{} does not take these sizes, though PyTorch does: {}. {}", kCaptureFault,
+                                            broken.what(), kFrozenAdvice)});
+    }
+  }
+
+  std::optional<Tensors> run_original(const Tensors& inputs) {
+    try {
+      return options_.original(inputs);
+    } catch (const Error& error) {
+      original_failure_ = error.what();
+      return std::nullopt;
+    }
+  }
+
+  /// Replaces the source's results by the original's, if that runs. False if they are not the same.
+  bool consult_original(const Tensors& inputs, Tensors& expected, Check& check) {
+    std::optional<Tensors> results = run_original(inputs);
+    if (!results) {
+      report_.warnings.push_back(
+          fmt::format("PyTorch fails in the {} check, which so compares with the captured graph: {}", check.kind,
+                      original_failure_));
+      return true;
+    }
+    check.reference = "PyTorch";
+    try {
+      transom::check(results->size() == expected.size(), "it has {} outputs, not {}", expected.size(), results->size());
+      for (size_t i = 0; i < expected.size(); ++i) {
+        if (is_complex((*results)[i].dtype()) == is_complex(expected[i].dtype()))
+          (*results)[i] = cast((*results)[i], expected[i].dtype());
+      }
+      const size_t worst = measure_outputs(*results, expected, check);
+      transom::check(check.error <= check.tolerance, "the output \"{}\" differs", source_.signature.outputs[worst]);
+    } catch (const Error& error) {
+      if (check.error <= check.tolerance) check.error = std::numeric_limits<double>::infinity();
+      check.detail = fmt::format("{} does not compute what PyTorch does: {}. {}", kCaptureFault, error.what(),
+                                 options_.may_have_frozen_sizes ? kFrozenAdvice : "");
+      check.outcome = Check::Outcome::failed;
+      return false;
+    }
+    check.error = 0;
+    expected = std::move(*results);
+    return true;
   }
 
   /// Inputs on which the source gives finite results, or else at least some.
@@ -108,6 +167,7 @@ class Comparison {
       check.detail = fmt::format("the source does not run on these inputs: {}", error.what());
       return;
     }
+    if (options_.original && !consult_original(inputs, expected, check)) return;
     try {
       Tensors fed;
       for (size_t i = 0; i < inputs.size(); ++i) fed.push_back(feed(inputs[i], converted_.graph.inputs()[i].type()));
@@ -176,6 +236,7 @@ class Comparison {
   std::vector<std::string> done_;
   std::vector<double> first_scales_;
   bool warned_of_empty_ = false;
+  std::string original_failure_;
 };
 
 }  // namespace

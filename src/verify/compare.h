@@ -7,6 +7,12 @@
 
 namespace transom {
 
+/// Runs the live model that a source file was saved from. It throws an `Error` if that refuses the inputs.
+using Original = std::function<Tensors(const Tensors& inputs)>;
+
+/// Starts the detail of a check that failed because the source file itself is not the original.
+constexpr std::string_view kCaptureFault = "the captured graph";
+
 struct CompareOptions {
   NamedTensors samples;
   std::function<void(std::string_view)> progress;
@@ -14,6 +20,10 @@ struct CompareOptions {
   bool warn_of_empty_tensors = false;
   /// Limits on the sizes to check at, beyond the source's own.
   std::vector<Condition> further_conditions;
+  /// Gives the expected results, in place of the source.
+  Original original;
+  /// Whether to see that the original does not take sizes which the source's guards rule out.
+  bool may_have_frozen_sizes = false;
 };
 
 /// Runs both programs at several sizes, and adds the checks and any warnings to `report`.

@@ -20,10 +20,8 @@ constexpr int kMostSteps = 200'000;
 
 class Search {
  public:
-  Search(const Program& program, SizeChoice choice, std::vector<Condition> further)
-      : program_(program), choice_(choice), symbols_(input_symbols(program.graph)), guards_(std::move(further)) {
-    guards_.insert(guards_.end(), program.graph.body().guards.begin(), program.graph.body().guards.end());
-  }
+  Search(const Program& program, SizeChoice choice, std::vector<Condition> guards)
+      : program_(program), choice_(choice), symbols_(input_symbols(program.graph)), guards_(std::move(guards)) {}
 
   std::optional<Bindings> extend(const Bindings& bound, size_t next) {
     if (--steps_left_ < 0 || !may_hold(bound)) return std::nullopt;
@@ -91,7 +89,13 @@ class Search {
 
 std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice, const std::vector<Condition>& further,
                                      const Bindings& given) {
-  return Search(program, choice, further).extend(given, 0);
+  std::vector<Condition> guards = further;
+  guards.insert(guards.end(), program.graph.body().guards.begin(), program.graph.body().guards.end());
+  return Search(program, choice, std::move(guards)).extend(given, 0);
+}
+
+std::optional<Bindings> choose_unguarded_sizes(const Program& program, SizeChoice choice) {
+  return Search(program, choice, {}).extend({}, 0);
 }
 
 std::vector<Condition> conditions_to_fit(const Graph& source, const Graph& other) {

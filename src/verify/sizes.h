@@ -17,6 +17,9 @@ enum class SizeChoice : uint8_t {
 std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice,
                                      const std::vector<Condition>& further = {}, const Bindings& given = {});
 
+/// The same, as if the graph had no guards.
+std::optional<Bindings> choose_unguarded_sizes(const Program& program, SizeChoice choice);
+
 /// What must hold of the sizes of `source`'s inputs for `other` to take them too.
 std::vector<Condition> conditions_to_fit(const Graph& source, const Graph& other);
 

@@ -113,17 +113,23 @@ def mil_ops(path):
     return [op for op in function.operations if op.op_type != "const"]
 
 
+def runners_for(source, inputs=None, ios=None):
+    """Converts a file to each target beside it, and gives a way to run each of the three."""
+    package, file = source.with_suffix(".mlpackage"), source.with_suffix(".onnx")
+    options = {"compute_precision": transom.precision.FLOAT32, "minimum_deployment_target": ios}
+    transom.convert(source, inputs=inputs, **options).save(package)
+    transom.convert(source, inputs=inputs, convert_to="onnx").save(file)
+    return [transom_runner(source), onnxruntime_runner(file), *coreml_runners(package)]
+
+
 def check(model, *inputs, ranges=(), others=(), dialects=("default", "core"), tolerance=2e-5, ios=None):
     """One file for each target must match PyTorch on `inputs` and on each of `others`, as must the source."""
     program = export(model, *inputs, ranges=ranges)
     for dialect in dialects:
         with tempfile.TemporaryDirectory() as name:
-            source, package, file = (Path(name, "model" + suffix) for suffix in (".pt2", ".mlpackage", ".onnx"))
+            source = Path(name, "model.pt2")
             torch.export.save(DIALECTS[dialect](program), source)
-            options = {"compute_precision": transom.precision.FLOAT32, "minimum_deployment_target": ios}
-            transom.convert(source, **options).save(package)
-            transom.convert(source, convert_to="onnx").save(file)
-            runners = [transom_runner(source), onnxruntime_runner(file), *coreml_runners(package)]
+            runners = runners_for(source, ios=ios)
             for sample in (inputs, *others):
                 expected = run_torch(model, sample)
                 for run in runners:

@@ -25,8 +25,8 @@ class Pickle::Machine {
       case 0x80: return skip(1);                                        // PROTO
       case '(': return marks_.push_back(stack_.size());                 // MARK
       case 'N': return push({});                                        // NONE
-      case 0x88: return push_integer(1);                                // NEWTRUE
-      case 0x89: return push_integer(0);                                // NEWFALSE
+      case 0x88: return push({.kind = Kind::boolean, .integer = 1});    // NEWTRUE
+      case 0x89: return push({.kind = Kind::boolean});                  // NEWFALSE
       case 'K': return push_integer(next<uint8_t>());                   // BININT1
       case 'M': return push_integer(next<uint16_t>());                  // BININT2
       case 'J': return push_integer(next<int32_t>());                   // BININT
@@ -34,25 +34,25 @@ class Pickle::Machine {
       case 'G': return push({.kind = Kind::real, .real = big_real()});  // BINFLOAT
       case 'X': return push({.kind = Kind::text, .text = std::string(take(next<uint32_t>()))});
       case 'c': return push_global();
-      case ')':                                     // EMPTY_TUPLE
-      case ']': return collect(Kind::sequence, 0);  // EMPTY_LIST
-      case '}': return collect(Kind::dict, 0);      // EMPTY_DICT
-      case 0x85:                                    // TUPLE1 to TUPLE3
+      case ')': return collect(Kind::tuple, 0);  // EMPTY_TUPLE
+      case ']': return collect(Kind::list, 0);   // EMPTY_LIST
+      case '}': return collect(Kind::dict, 0);   // EMPTY_DICT
+      case 0x85:                                 // TUPLE1 to TUPLE3
       case 0x86:
-      case 0x87: return collect(Kind::sequence, code - 0x84);
-      case 't': return collect(Kind::sequence, marked());  // TUPLE
-      case 'R':                                            // REDUCE
-      case 0x81: return collect(Kind::call, 2);            // NEWOBJ
-      case 'Q': return collect(Kind::persistent, 1);       // BINPERSID
-      case 'a':                                            // APPEND
-      case 'b': return extend(1);                          // BUILD
-      case 's': return extend(2);                          // SETITEM
-      case 'e':                                            // APPENDS
-      case 'u': return extend(marked());                   // SETITEMS
-      case 'q': return remember(next<uint8_t>());          // BINPUT
-      case 'r': return remember(next<uint32_t>());         // LONG_BINPUT
-      case 'h': return recall(next<uint8_t>());            // BINGET
-      case 'j': return recall(next<uint32_t>());           // LONG_BINGET
+      case 0x87: return collect(Kind::tuple, code - 0x84);
+      case 't': return collect(Kind::tuple, marked());  // TUPLE
+      case 'R':                                         // REDUCE
+      case 0x81: return collect(Kind::call, 2);         // NEWOBJ
+      case 'Q': return collect(Kind::persistent, 1);    // BINPERSID
+      case 'a':                                         // APPEND
+      case 'b': return extend(1);                       // BUILD
+      case 's': return extend(2);                       // SETITEM
+      case 'e':                                         // APPENDS
+      case 'u': return extend(marked());                // SETITEMS
+      case 'q': return remember(next<uint8_t>());       // BINPUT
+      case 'r': return remember(next<uint32_t>());      // LONG_BINPUT
+      case 'h': return recall(next<uint8_t>());         // BINGET
+      case 'j': return recall(next<uint32_t>());        // LONG_BINGET
       default: fail("the pickle opcode {:#04x} is not supported", code);
     }
   }
@@ -127,6 +127,14 @@ class Pickle::Machine {
 
 Pickle::Pickle(const Bytes& bytes) : root_(Machine(bytes, objects_).run()) {}
 
+std::vector<std::string> Pickle::globals() const {
+  std::vector<std::string> names;
+  for (const Object& object : objects_) {
+    if (object.kind == Kind::global) names.push_back(object.text);
+  }
+  return names;
+}
+
 const Object& Object::operator[](size_t index) const {
   check(index < items.size(), "a pickled object has too few parts");
   return *items[index];
@@ -155,14 +163,19 @@ Ints integers_of(const Object& sequence) {
   return values;
 }
 
-/// From the arguments of `_rebuild_tensor_v2`.
-Tensor rebuild_tensor(const Archive& archive, const Object& arguments) {
-  const Object& storage = arguments[0][0];
-  return tensor_in_storage(archive.read("data/" + storage[2].text), storage_dtype(storage[1].text),
-                           integers_of(arguments[2]), {arguments[1].integer, integers_of(arguments[3])});
+}  // namespace
+
+PickledTensor::PickledTensor(const Object& arguments)
+    : storage(arguments[0][0][2].text),
+      dtype(storage_dtype(arguments[0][0][1].text)),
+      shape(integers_of(arguments[2])),
+      layout{arguments[1].integer, integers_of(arguments[3])} {
+  check(arguments.items.size() <= 6 || arguments[6].items.empty(), "it is a lazily conjugated or negated tensor");
 }
 
-}  // namespace
+Tensor PickledTensor::read(const Archive& archive, const std::string& folder) const {
+  return tensor_in_storage(archive.read(folder + storage), dtype, shape, layout);
+}
 
 Tensors read_saved_tensors(const Bytes& file) {
   const Archive archive(file);
@@ -175,9 +188,9 @@ Tensors read_saved_tensors(const Bytes& file) {
     pending.pop_back();
     const std::string_view function = object.kind == Kind::call ? object[0].text : std::string_view();
     if (function == "torch._utils._rebuild_tensor_v2") {
-      tensors.push_back(rebuild_tensor(archive, object[1]));
+      tensors.push_back(PickledTensor(object[1]).read(archive, "data/"));
     } else if (function == "torch._tensor._rebuild_from_type_v2") {
-      tensors.push_back(rebuild_tensor(archive, object[1][2]));
+      tensors.push_back(PickledTensor(object[1][2]).read(archive, "data/"));
     } else {
       pending.insert(pending.end(), object.items.rbegin(), object.items.rend());
     }

@@ -13,7 +13,7 @@ namespace transom::torch {
 class Pickle {
  public:
   struct Object {
-    enum class Kind : uint8_t { none, integer, real, text, sequence, dict, global, call, persistent };
+    enum class Kind : uint8_t { none, boolean, integer, real, text, tuple, list, dict, global, call, persistent };
 
     Kind kind = Kind::none;
     int64_t integer = 0;
@@ -28,12 +28,26 @@ class Pickle {
 
   explicit Pickle(const Bytes& bytes);
   const Object& root() const { return *root_; }
+  /// The name of every global that it mentions.
+  std::vector<std::string> globals() const;
 
  private:
   class Machine;
 
   std::deque<Object> objects_;
   Object* root_ = nullptr;
+};
+
+struct PickledTensor {
+  /// From the arguments of `_rebuild_tensor_v2`.
+  explicit PickledTensor(const Pickle::Object& arguments);
+  /// `folder` holds the storages of that pickle.
+  Tensor read(const Archive& archive, const std::string& folder) const;
+
+  std::string storage;
+  DType dtype;
+  Ints shape;
+  Layout layout;
 };
 
 /// The tensors in a file from `torch.save`, in the order in which they are nested.

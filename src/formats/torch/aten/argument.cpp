@@ -34,12 +34,14 @@ Argument& Argument::operator=(const Argument&) = default;
 Argument& Argument::operator=(Argument&&) noexcept = default;
 Argument::~Argument() = default;
 
-void Argument::is_not(std::string_view wanted) const {
+std::string_view Argument::kind_name() const {
   constexpr std::string_view kKinds[] = {
       "None",     "a bool",  "a bool that varies", "an int", "a float", "a float that varies", "a complex number",
       "a string", "a dtype", "a tensor",           "a list"};
-  fail("expected {}, got {}", wanted, kKinds[held_.index()]);
+  return kKinds[held_.index()];
 }
+
+void Argument::is_not(std::string_view wanted) const { fail("expected {}, got {}", wanted, kind_name()); }
 
 const TensorRef& Argument::tensor() const {
   if (!is_tensor()) is_not("a tensor");

@@ -49,6 +49,9 @@ class Argument {
   /// A Python bool, int, float or complex.
   bool is_number() const { return !is_none() && !is_tensor() && !is_list() && !as<std::string>() && !as<DType>(); }
 
+  /// "a tensor", "an int", ...
+  std::string_view kind_name() const;
+
   // Each fails if the argument is of another kind.
   const TensorRef& tensor() const;
   const List& list() const;

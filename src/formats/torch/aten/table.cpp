@@ -75,6 +75,7 @@ std::vector<Family> all_families() {
   std::vector<Family> families = tensor_families();
   for (const Family& family : nn_families()) families.push_back(family);
   families.push_back(scalar_ops());
+  families.push_back(query_ops());
   return families;
 }
 
@@ -173,8 +174,19 @@ Argument call_op(Builder& b, std::string_view name, const std::vector<NamedArgum
   }
   std::vector<std::string_view> names;
   names.reserve(arguments.size());
-  for (const NamedArgument& argument : arguments) names.push_back(argument.name);
+  for (const auto& [keyword, value] : arguments) names.push_back(keyword.empty() ? value.kind_name() : keyword);
   fail("the overload with the arguments ({}) is not supported", join(names));
+}
+
+std::vector<std::pair<std::string, std::vector<std::string>>> supported_ops_by_family() {
+  std::vector<std::pair<std::string, std::vector<std::string>>> groups;
+  for (const Family& family : all_families()) {
+    Table forms;
+    for (const AtenOp& op : family.ops) add_to(forms, op);
+    std::vector<std::string>& names = groups.emplace_back(family.title, std::vector<std::string>()).second;
+    for (const auto& entry : forms) names.emplace_back(entry.first);
+  }
+  return groups;
 }
 
 std::vector<std::string> supported_ops() {

@@ -32,6 +32,7 @@ struct Family {
 std::vector<Family> tensor_families();
 std::vector<Family> nn_families();
 Family scalar_ops();
+Family query_ops();
 
 struct NamedArgument {
   std::string_view name;  ///< empty if it is given by position
@@ -45,5 +46,7 @@ Argument call_op(Builder& b, std::string_view name, const std::vector<NamedArgum
 
 /// The names of the plain ops, sorted.
 std::vector<std::string> supported_ops();
+/// The same, under the title of each family.
+std::vector<std::pair<std::string, std::vector<std::string>>> supported_ops_by_family();
 
 }  // namespace transom::torch

@@ -22,7 +22,6 @@ std::string program_name(const Archive& archive) {
   check(programs.empty(), "the archive holds several programs ({}); save the one to convert by itself", join(programs));
   check(!archive.contains("serialized_exported_program.json"),
         "this layout is from PyTorch 2.7 or older; export with 2.9 or newer");
-  check(!archive.contains("constants.pkl"), "this is TorchScript, which is not supported; {}", kHowToExport);
   check(!archive.contains("data.pkl"), "this file from torch.save holds weights or Python objects, but no graph; {}",
         kHowToExport);
   fail("the zip archive holds no exported PyTorch program; {}", kHowToExport);

@@ -4,14 +4,56 @@
 #include <set>
 
 #include "base/text.h"
+#include "formats/torch/output_names.h"
 #include "formats/torch/pt2/file.h"
 #include "formats/torch/pt2/graph.h"
+#include "formats/torch/state.h"
 #include "passes/size_record.h"
 
 namespace transom::torch {
 namespace {
 
 using Names = std::set<std::string>;
+using Path = std::vector<std::string>;
+
+/// The keys of a dict, or the fields of a dataclass or a named tuple. Empty for anything else.
+Path keys_of(const Json& module, const Json& tree) {
+  const std::optional<Json> context = tree.find("context");
+  if (!context || !context->is_string()) return {};
+  const std::optional<Json> tuples = module.find("treespec_namedtuple_fields");
+  const std::optional<Json> tuple = tuples ? tuples->find(context->string()) : std::nullopt;
+  if (!tuple && !context->string().starts_with('[')) return {};
+  Json names = tuple ? (*tuple)["field_names"] : Json::parse(context->string());
+  if (context->string().starts_with("[[")) names = names.items().at(0);
+  Path keys;
+  for (const Json& name : names.items())
+    keys.push_back(name.is_string() ? name.string() : name.is_integer() ? std::to_string(name.integer()) : "key");
+  return keys;
+}
+
+void collect_paths(const Json& module, const Json& tree, Path path, std::vector<Path>& paths) {
+  check(path.size() < 64, "the result is nested too deeply");
+  if (const std::optional<Json> type = tree.find("type"); !type || !type->is_string()) return paths.push_back(path);
+  const std::vector<Json> children = tree["children_spec"].items();
+  const Path keys = keys_of(module, tree);
+  path.emplace_back();
+  for (size_t i = 0; i < children.size(); ++i) {
+    path.back() = keys.size() == children.size() ? keys[i] : std::to_string(i);
+    collect_paths(module, children[i], path, paths);
+  }
+}
+
+/// The place of each of `count` results in what the model returned. Without a record of that, they are a tuple.
+std::vector<Path> result_paths(const Json& module, int64_t count) {
+  std::vector<Path> paths;
+  const std::optional<Json> calls = module.find("module_call_graph");
+  if (const auto signature = calls && !calls->items().empty() ? calls->items()[0].find("signature") : std::nullopt)
+    collect_paths(module, Json::parse((*signature)["out_spec"].string()).items().at(1), {}, paths);
+  if (std::ssize(paths) == count) return paths;
+  paths.clear();
+  for (int64_t i = 0; i < count; ++i) paths.push_back(count == 1 ? Path() : Path{std::to_string(i)});
+  return paths;
+}
 
 /// The resolved symbols' values in the export's example, unless the requests rule that example out.
 std::optional<Bindings> example_sizes(const DeclaredInputs& declared, const ResolvedInputs& resolved) {
@@ -92,7 +134,10 @@ class Reader {
     const std::vector<Json> specs = module_["signature"]["output_specs"].items();
     check(specs.size() == results.size(), "the signature lists {} outputs, and the graph {}", specs.size(),
           results.size());
-    Names taken(resolved_.names.begin(), resolved_.names.end());
+    OutputNamer namer(resolved_.names);
+    const std::vector<Path> paths = result_paths(
+        module_, std::ranges::count_if(specs, [](const Json& spec) { return spec.find("user_output").has_value(); }));
+    size_t next_path = 0;
     Values outputs;
     for (size_t i = 0; i < specs.size(); ++i) {
       const auto [kind, description] = specs[i].only_member();
@@ -103,12 +148,8 @@ class Reader {
         warn_of_changed_input(description["user_input_name"].string());
       } else if (kind != "user_output") {
         fail("an output of the kind {} is not supported", kind);
-      } else if (!results[i].is_none()) {
-        const std::optional<Json> tensor = description["arg"].find("as_tensor");
-        const std::string stem = tensor ? (*tensor)["name"].string() : "output";
-        std::string name = stem;
-        for (int copy = 1; !taken.insert(name).second; ++copy) name = fmt::format("{}_output{}", stem, copy);
-        program_.signature.outputs.push_back(name);
+      } else if (const Path& path = paths[next_path++]; !results[i].is_none()) {
+        program_.signature.outputs.push_back(namer.name(path));
         outputs.push_back(results[i].to_value(b_, results[i].dtype()));
       }
     }
@@ -117,10 +158,7 @@ class Reader {
   }
 
   void warn_of_changed_input(std::string_view name) {
-    program_.warnings.push_back(
-        fmt::format("The model changes its input \"{}\" in place. The outputs take that into account, but the caller's "
-                    "array is left alone.",
-                    printable(name)));
+    program_.warnings.push_back(changed_input_warning(fmt::format("its input \"{}\"", name)));
   }
 
   Pt2File& file_;
@@ -136,17 +174,6 @@ class Reader {
   Names changed_weights_;
 };
 
-/// A weight that one call changes and the next one reads is state, without which later calls would be wrong.
-void expect_no_state(Pt2File& file, const InputRequests& requests, const Names& changed) {
-  const Program probe = Reader(file, requests, changed).read();
-  const std::vector<int> uses = count_uses(probe.graph);
-  const Values& inputs = probe.graph.inputs();
-  check(std::none_of(inputs.begin() + std::ssize(probe.signature.inputs), inputs.end(),
-                     [&](Value x) { return uses[x.id()] > 0; }),
-        "the model keeps state between calls, in {}, which is not supported; pass it in and return it instead",
-        join(changed));
-}
-
 }  // namespace
 
 Program read_pt2(const Bytes& file, const InputRequests& requests) {
@@ -155,12 +182,9 @@ Program read_pt2(const Bytes& file, const InputRequests& requests) {
   Reader reader(archive, requests, {});
   Program program = reader.read();
   if (const Names& changed = reader.changed_weights(); !changed.empty()) {
-    expect_no_state(archive, requests, changed);
-    program.warnings.push_back(
-        fmt::format("The model updates {} of its buffers, such as \"{}\", and these updates are dropped. If it is in "
-                    "training mode by "
-                    "accident, its batch norms use each batch's own statistics: call model.eval() before exporting.",
-                    changed.size(), printable(*changed.begin())));
+    const Graph probe = Reader(archive, requests, changed).read().graph;
+    expect_no_state(probe, std::span(probe.inputs()).subspan(program.graph.inputs().size()), changed);
+    program.warnings.push_back(dropped_updates_warning(changed));
   }
   const auto fits = [](const Tensor& sample, Value input) { return sample.rank() == input.rank(); };
   if (Tensors samples = archive.samples(); std::ranges::equal(samples, program.graph.inputs(), fits))

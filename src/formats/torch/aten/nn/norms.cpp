@@ -29,7 +29,8 @@ Values updated_statistics(Call& c, const Moments& seen, const Dim& count) {
   const auto blend = [&](std::string_view name, Value current) {
     const Value old = c.tensor(name);
     const Value averaged = b.reshape(b.reduce(ReduceFn::mean, current, {0}), old.shape());
-    return b.add(b.mul(old, 1 - c.number("momentum")), b.mul(b.cast(averaged, old.dtype()), c.number("momentum")));
+    const Value momentum = c.operand("momentum", old.dtype());
+    return b.add(b.mul(old, b.sub(1, momentum)), b.mul(b.cast(averaged, old.dtype()), momentum));
   };
   return {blend("running_mean", seen.mean), blend("running_var", b.div(b.mul(seen.variance, count), count - 1))};
 }
@@ -170,7 +171,9 @@ constexpr AtenOp kOps[] = {
     {"_fused_rms_norm(input, normalized_shape, weight, eps)", [](Call& c) -> Argument { return rms_norm(c); }},
     {"_weight_norm(v, g, dim=0)", [](Call& c) -> Argument { return weight_norm(c); }},
     {"_weight_norm_interface(v, g, dim=0)",
-     [](Call& c) -> Argument { return Values{weight_norm(c), widened(c.b, norm_except_axis(c, 2))}; }},
+     [](Call& c) -> Argument {
+       return Values{weight_norm(c), widened(c.b, norm_except_axis(c, 2))};
+     }},
     {"norm_except_dim(v, pow=2, dim=0)", [](Call& c) -> Argument { return norm_except_axis(c, c.number("pow")); }},
 };
 

@@ -1,0 +1,1 @@
+"""Everything that imports PyTorch. It is only loaded when a live model is converted."""

@@ -1,0 +1,90 @@
+"""Turns an `nn.Module` into a graph, by export or by trace."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from transom._core import Error
+from transom._inputs import RangeDim, TensorType
+from transom._torch.nesting import Arguments, result_leaves
+
+
+class FlatModule(torch.nn.Module):
+    """Takes and returns plain tensors, which both ways of capturing can handle whatever the model's own types are."""
+
+    def __init__(self, model: torch.nn.Module, arguments: Arguments) -> None:
+        super().__init__()
+        self.model = model
+        self.training = False
+        self._arguments = arguments
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(tensor for _, tensor in result_leaves(self._arguments.call(self.model, inputs)))
+
+
+def invent_examples(model: torch.nn.Module, inputs: Sequence[TensorType]) -> tuple[torch.Tensor, ...]:
+    """Seeded floats in the model's own precision, and integers of 1, at the default sizes."""
+    if not inputs or any(entry.shape is None for entry in inputs):
+        raise Error("to convert an nn.Module, give example_inputs, or inputs with a shape for each")
+    usual_float = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+    generator = torch.Generator().manual_seed(0)
+
+    def invent(entry: TensorType) -> torch.Tensor:
+        shape = [size.default if isinstance(size, RangeDim) else size for size in entry.shape or ()]
+        dtype = torch.from_numpy(np.zeros((), entry.dtype or np.float32)).dtype
+        if dtype.is_floating_point or dtype.is_complex:
+            return torch.rand(shape, generator=generator, dtype=dtype if dtype.is_complex else usual_float)
+        return torch.ones(shape, dtype=torch.int64 if dtype == torch.int32 else dtype)
+
+    return tuple(map(invent, inputs))
+
+
+def fitted_examples(tensors: Sequence[torch.Tensor], inputs: Sequence[TensorType]) -> tuple[torch.Tensor, ...]:
+    """Copies at the sizes to capture with. PyTorch fixes any size of 1, so a flexible axis gets at least 2."""
+    chosen: dict[object, int] = {}
+
+    def size_for(size: int | RangeDim, given: int) -> int:
+        if not isinstance(size, RangeDim):
+            return size
+        highest = size.upper_bound if size.upper_bound >= 0 else max(given, size.default, 2)
+        wanted = given if size.lower_bound <= given <= highest else size.default
+        return chosen.setdefault(size.symbol or size, min(max(wanted, 2), highest))
+
+    copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
+    for position, entry in enumerate(inputs[: len(copies)]):
+        tensor = copies[position]
+        for axis, size in enumerate(entry.shape or () if len(entry.shape or ()) == tensor.dim() else ()):
+            length = size_for(size, tensor.shape[axis])
+            if tensor.shape[axis] not in (0, length):
+                tensor = tensor.index_select(axis, torch.arange(length) % tensor.shape[axis])
+        copies[position] = tensor
+    return tuple(copies)
+
+
+def export(
+    model: FlatModule, examples: tuple[torch.Tensor, ...], inputs: Sequence[TensorType]
+) -> torch.export.ExportedProgram:
+    def dim_for(size: RangeDim) -> Any:
+        return torch.export.Dim.DYNAMIC(min=size.lower_bound, max=None if size.upper_bound < 0 else size.upper_bound)
+
+    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    for tensor, entry in zip(examples, inputs, strict=False):
+        shapes[tensor] = {
+            axis: dim_for(size)
+            for axis, size in enumerate(entry.shape or ())
+            if isinstance(size, RangeDim) and size.lower_bound != size.upper_bound
+        }
+    with torch.no_grad():
+        return torch.export.export(model, examples, dynamic_shapes=shapes)
+
+
+def trace(model: FlatModule, examples: tuple[torch.Tensor, ...]) -> Any:
+    # The tracer warns of every place where it may have frozen something. Verification finds those where it did.
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        return torch.jit.trace(model, examples, check_trace=False)  # type: ignore[no-untyped-call]

@@ -1,0 +1,242 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/torch/aten/table.h"
+#include "formats/torch/script/control.h"
+#include "shape/bindings.h"
+
+namespace transom::torch::script {
+namespace {
+
+constexpr int kDeepestMerge = 16;
+
+struct Path {
+  Region& region;
+  Snapshot end;
+};
+
+/// Gives every variable, item and tensor that the two paths left differently a value that covers both.
+///
+/// It walks them twice in the same order: first to collect the results of the regions, then to hand out those of
+/// the `if`.
+class Join {
+ public:
+  Join(World& world, const Condition& condition, const Snapshot& start, uint64_t first_inner_symbol, Path& first,
+       Path& second)
+      : b_(world.b),
+        heap_(world.heap),
+        condition_(condition),
+        start_(start),
+        first_inner_symbol_(first_inner_symbol),
+        first_(first),
+        second_(second) {}
+
+  void run() {
+    walk();
+    if (!first_.region.results.empty())
+      results_ = b_.if_else(b_.scalar(DType::boolean, indicator(condition_)), first_.region, second_.region);
+    handing_out_ = true;
+    walk();
+    for (Container* container : shared_) container->why_read_only = dependence("who else holds it");
+    lift_guards(first_.region, condition_);
+    lift_guards(second_.region, negation(condition_));
+  }
+
+ private:
+  void walk() {
+    for (const TensorRef& base : start_.bases()) {
+      const Value x = first_.end.value(base);
+      const Value y = second_.end.value(base);
+      if (!x || !y || (x == start_.value(base) && y == x)) continue;
+      if (const Value joined = pair(x, y)) base.reset(b_.reshape(joined, base.type().shape));
+    }
+    for (Container* container : start_.containers()) {
+      Container joined = join_contents(first_.end.contents(container), second_.end.contents(container), 0);
+      if (handing_out_) *container = std::move(joined);
+    }
+  }
+
+  /// Absent in the first walk.
+  Value pair(Value x, Value y) {
+    if (handing_out_) return results_.at(next_result_++);
+    first_.region.results.push_back(x);
+    second_.region.results.push_back(y);
+    return {};
+  }
+
+  std::string dependence(std::string_view what) const {
+    return fmt::format("{} depends on whether {}, which is only known at run time", what, condition_);
+  }
+
+  Container join_contents(const Container& x, const Container& y, int depth) {
+    Container joined{.kind = x.kind, .type = x.type, .path = x.path};
+    joined.why_unreadable = std::max(x.why_unreadable, y.why_unreadable);
+    joined.why_read_only = std::max(x.why_read_only, y.why_read_only);
+    if (x.kind != y.kind || x.items.size() != y.items.size()) {
+      joined.kind = Container::Kind::list;
+      joined.why_unreadable = dependence("the length of a list");
+      return joined;
+    }
+    for (size_t i = 0; i < x.items.size(); ++i) joined.items.push_back(join(x.items[i], y.items[i], depth));
+    // A variable that only one path defines is a temporary of that path.
+    for (const auto& [name, object] : x.fields) {
+      if (const auto other = y.fields.find(name); other != y.fields.end())
+        joined.fields[name] = join(object, other->second, depth);
+    }
+    return joined;
+  }
+
+  Object join(const Object& x, const Object& y, int depth) {
+    if (is_same(x, y)) return x;
+    if (x.is_uninitialized() || y.is_uninitialized())
+      return escape(x.is_uninitialized() ? y : x, !x.is_uninitialized(), depth);
+    if (x.as_unknown() != nullptr || y.as_unknown() != nullptr) return x.as_unknown() != nullptr ? x : y;
+    if (x.as_tensor() != nullptr && y.as_tensor() != nullptr) return join_tensors(*x.as_tensor(), *y.as_tensor());
+    if (x.is_number() && y.is_number() && x.plain().dtype() == y.plain().dtype())
+      return join_numbers(x.plain(), y.plain());
+    Container* left = x.as_container();
+    Container* right = y.as_container();
+    if (left == nullptr || right == nullptr || left->type != right->type || depth == kDeepestMerge)
+      return Unknown{dependence("the kind of a value")};
+    if (left->kind == Container::Kind::instance && (start_.has(left) || start_.has(right)))
+      return Unknown{dependence("which object is meant")};
+    Container& joined = heap_.add(join_contents(first_.end.contents(left), second_.end.contents(right), depth + 1));
+    if (start_.has(left) || start_.has(right)) shared_.insert(shared_.end(), {&joined, left, right});
+    return joined;
+  }
+
+  /// For a value that is only used where one path was taken.
+  Object escape(const Object& x, bool from_first, int depth) {
+    const Snapshot& end = (from_first ? first_ : second_).end;
+    if (x.is_number())
+      return is_outer(x.plain()) ? x : from_first ? join_numbers(x.plain(), zero(x)) : join_numbers(zero(x), x.plain());
+    if (const TensorRef* tensor = x.as_tensor()) {
+      const Value value = end.value(*tensor);
+      if (!value) return Unknown{dependence("which memory was written")};
+      const Value other = placeholder_for(
+          b_, value.type(), std::ranges::all_of(value.shape(), [&](const Dim& size) { return is_outer(size); }));
+      return tensor_from(from_first ? pair(value, other) : pair(other, value), {*tensor});
+    }
+    if (x.as_container() == nullptr || start_.has(x.as_container())) return x;
+    if (depth == kDeepestMerge) return Unknown{dependence("a deeply nested value")};
+    Container copy = end.contents(x.as_container());
+    for (Object& item : copy.items) item = escape(item, from_first, depth + 1);
+    for (auto& field : copy.fields) field.second = escape(field.second, from_first, depth + 1);
+    return heap_.add(std::move(copy));
+  }
+
+  static Argument zero(const Object& like) {
+    const DType dtype = like.plain().dtype();
+    return dtype == DType::f64       ? Argument::of(0.0)
+           : dtype == DType::boolean ? Argument::of(false)
+                                     : Argument::of(Dim(0));
+  }
+
+  Object join_tensors(const TensorRef& x, const TensorRef& y) {
+    const Value left = first_.end.value(x);
+    const Value right = second_.end.value(y);
+    if (!left || !right) return Unknown{dependence("which memory was written")};
+    if (left.dtype() != right.dtype() || left.rank() != right.rank())
+      return Unknown{dependence(fmt::format("whether a tensor is {} or {}", left.type(), right.type()))};
+    return tensor_from(left == right ? left : pair(left, right), {x, y});
+  }
+
+  Object tensor_from(Value value, std::initializer_list<TensorRef> sources) const {
+    if (!handing_out_) return {};
+    const TensorRef tensor(value);
+    for (const TensorRef& source : sources) tensor.may_share_with(source);
+    return Argument(tensor);
+  }
+
+  Dim chosen(const Dim& x, const Dim& y) const { return y + indicator(condition_) * (x - y); }
+
+  Object join_numbers(const Argument& x, const Argument& y) {
+    const DType dtype = x.dtype();
+    if (is_complex(dtype)) return Unknown{dependence("a complex number")};
+    if (dtype == DType::i64 && is_outer(x) && is_outer(y)) return Object::of(chosen(x.size(), y.size()));
+    if (dtype == DType::boolean && is_outer(x) && is_outer(y))
+      return Object::of(either(both(condition_, x.condition()), both(negation(condition_), y.condition())));
+    Value left;
+    Value right;
+    if (!handing_out_) {
+      b_.build_in(first_.region, [&] { left = x.to_value(b_, dtype); });
+      b_.build_in(second_.region, [&] { right = y.to_value(b_, dtype); });
+    }
+    const Value joined = pair(left, right);
+    return joined ? number_from(b_, joined) : Object();
+  }
+
+  bool is_outer(const Dim& size) const {
+    return std::ranges::all_of(size.symbols(),
+                               [&](const Dim& symbol) { return symbol.as_symbol()->id < first_inner_symbol_; });
+  }
+
+  bool is_outer(const Argument& number) const {
+    return is_inexact(number.dtype()) ? number.as<SymbolicFloat>() == nullptr : is_outer(number.size());
+  }
+
+  /// What a path needs of the input sizes also holds outside it, where it steers the choice of sizes to verify at.
+  void lift_guards(const Region& region, const Condition& taken) {
+    for (const Condition& guard : region.guards) {
+      if (guard != taken && is_outer(guard.difference()))
+        b_.require(either(negation(taken), guard), "the sizes fit the branch that they lead to");
+    }
+  }
+
+  Builder& b_;
+  Heap& heap_;
+  const Condition& condition_;
+  const Snapshot& start_;
+  uint64_t first_inner_symbol_;
+  Path& first_;
+  Path& second_;
+  bool handing_out_ = false;
+  Values results_;
+  size_t next_result_ = 0;
+  /// Lists that may be one and the same after the join.
+  std::vector<Container*> shared_;
+};
+
+/// Runs one branch in a region, and undoes what it did. Nothing if it raises.
+std::optional<Path> explore(World& world, const Snapshot& start, const Condition& taken, FunctionRef<void()> branch) {
+  Region& region = world.b.new_region();
+  std::optional<Path> path;
+  try {
+    world.b.build_in(region, [&] {
+      world.b.require(taken, "the branch is taken");
+      branch();
+      path.emplace(Path{region, start.again(world.b, world.heap)});
+    });
+  } catch (const Raised&) {
+    path.reset();
+  }
+  start.restore(world.b);
+  return path;
+}
+
+}  // namespace
+
+void run_either(World& world, const Condition& condition, FunctionRef<void()> when_true,
+                FunctionRef<void()> when_false) {
+  const Snapshot start = world.snapshot();
+  const uint64_t first_inner_symbol = Dim::symbol("", {}).as_symbol()->id;
+  std::optional<Path> first = explore(world, start, condition, when_true);
+  std::optional<Path> second = first ? explore(world, start, negation(condition), when_false) : std::nullopt;
+  if (second) return Join(world, condition, start, first_inner_symbol, *first, *second).run();
+  world.b.require(first ? condition : negation(condition), "the model raises no exception");
+  (first ? when_true : when_false)();
+}
+
+Truth decide(const Builder& b, const Condition& condition) {
+  if (b.proves(negation(condition))) return Truth::no;
+  const Truth quick = b.prove(condition);
+  return quick == Truth::unknown ? prove_by_search(condition) : quick;
+}
+
+Object number_from(Builder& b, Value scalar) { return call_op(b, "item", {{"self", scalar}}, {}); }
+
+Value placeholder_for(Builder& b, const Type& type, bool keep_sizes) {
+  return b.full(type.dtype, keep_sizes ? type.shape : Shape::filled(type.rank(), 1), 0);
+}
+
+}  // namespace transom::torch::script

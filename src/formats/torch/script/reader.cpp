@@ -1,0 +1,252 @@
+#include "formats/torch/script/reader.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "formats/torch/script/interface.h"
+#include "formats/torch/script/loader.h"
+#include "formats/torch/state.h"
+#include "passes/fold.h"
+#include "passes/size_record.h"
+
+namespace transom::torch {
+namespace script {
+namespace {
+
+constexpr int64_t kLargestFolded = 64;
+
+/// Arithmetic on small constants is done at once, since code may branch on it or use it as a size.
+std::optional<Values> fold_small(Builder& b, const Node& node) {
+  const auto is_small = [](const Type& type) {
+    return type.shape.product().constant().value_or(kLargestFolded + 1) <= kLargestFolded;
+  };
+  const bool folds =
+      std::ranges::all_of(node.types, is_small) && std::ranges::all_of(node.inputs, is_small, &Value::type);
+  return folds ? fold_constants(b, node) : std::nullopt;
+}
+
+/// What one call of the model leaves different in it, by position in the order of loading.
+struct Changes {
+  std::set<size_t> weights;
+  std::set<size_t> slots;
+  std::set<size_t> containers;
+  std::set<std::string> names;
+};
+
+/// Like `is_same`, but a list that was rebuilt from the same tensors still counts.
+bool holds_same(Builder& b, const Object& x, const Object& y, int depth = 2) {
+  if (is_same(x, y)) return true;
+  if (x.as_tensor() != nullptr && y.as_tensor() != nullptr)
+    return x.as_tensor()->is_readable() && y.as_tensor()->is_readable() &&
+           x.as_tensor()->read(b) == y.as_tensor()->read(b);
+  const Container* left = x.as_container();
+  const Container* right = y.as_container();
+  return left != nullptr && right != nullptr && depth > 0 && left->kind != Container::Kind::instance &&
+         std::ranges::equal(left->items, right->items,
+                            [&](const Object& p, const Object& q) { return holds_same(b, p, q, depth - 1); });
+}
+
+class Reader {
+ public:
+  /// What `probed` lists is made unknown, which shows whether the outputs depend on it.
+  Reader(const Archive& archive, Code& code, Changes probed = {})
+      : archive_(archive),
+        code_(code),
+        probed_(std::move(probed)),
+        interpreter_(b_, heap_, code),
+        loader_(archive, code, heap_, interpreter_,
+                [this](size_t number, const Type& type, FunctionRef<Tensor()> read) {
+                  return probed_.weights.contains(number) ? b_.input(type) : b_.constant(read());
+                }) {
+    b_.intercept(fold_small);
+    constants_ = &loader_.load("constants").container();
+    for (const Object& constant : constants_->sequence()) {
+      const TensorRef* tensor = constant.as_tensor();
+      if (tensor != nullptr && tensor->type().rank() == 0 && byte_width(real_dtype(tensor->type().dtype)) == 8)
+        tensor->mark_as_number();
+    }
+    interpreter_.set_constants(*constants_);
+    module_ = &loader_.load("data").container();
+    check(module_->type != nullptr && module_->kind == Container::Kind::instance, "the archive holds no module");
+  }
+
+  ScriptInputs inputs(const InputRequests& requests, const NamedTensors& samples) {
+    const Function& entry = forward();
+    const Objects* example = nullptr;
+    if (archive_.contains("traced_inputs.pkl")) {
+      // The example is saved without its contents.
+      Loader loader(archive_, code_, heap_, interpreter_,
+                    [this](size_t /*number*/, const Type& type, FunctionRef<Tensor()> /*read*/) {
+                      return b_.full(type.dtype, type.shape, 0);
+                    });
+      const Objects& entries = loader.load("traced_inputs").container().sequence();
+      for (size_t i = 0; i + 1 < entries.size(); i += 2) {
+        if (entries[i].text() == entry.name) example = &entries[i + 1].container().sequence();
+      }
+    }
+    return {heap_, entry, example, requests, samples};
+  }
+
+  Program read(const InputRequests& requests, const NamedTensors& samples) {
+    const ScriptInputs described = inputs(requests, samples);
+    const ResolvedInputs resolved = resolve_inputs(described.declare(usual_float()), requests);
+    const Objects arguments = described.nest(b_, build_inputs(b_, resolved, {}));
+    const Snapshot given(b_, heap_, {&heap_.tuple(arguments)});
+    const Snapshot before(b_, heap_, {module_, constants_});
+    Program program;
+    if (is_training(before)) program.warnings.emplace_back(kTrainingWarning);
+    hide_probed(before);
+
+    NamedOutputs outputs = flatten_result(b_, call_with_hooks(arguments), resolved.names);
+    find_changes(before);
+    if (std::ranges::any_of(given.bases(), &TensorRef::was_written))
+      program.warnings.push_back(changed_input_warning("an input"));
+    program.signature = {resolved.names, std::move(outputs.names), resolved.default_sizes};
+    program.graph = std::move(b_).finish(std::move(outputs.values));
+    return program;
+  }
+
+  const Changes& changes() const { return changes_; }
+
+ private:
+  static constexpr std::string_view kTrainingWarning =
+      "The model was saved in training mode, and is converted as it is: batch norms use each batch's own statistics, "
+      "and "
+      "random dropout is refused. If that is by accident, call model.eval() before tracing or saving.";
+
+  const Function& forward() const {
+    const auto& methods = module_->type->methods;
+    if (methods.size() == 1) return methods.begin()->second;
+    std::vector<std::string_view> names;
+    for (const auto& method : methods) names.push_back(method.first);
+    check(methods.contains("forward"), "the module has no forward method, only: {}", join(names));
+    return methods.at("forward");
+  }
+
+  /// The float type that most of the weights' elements have.
+  std::optional<DType> usual_float() const {
+    std::map<DType, int64_t> counts;
+    for (const auto& [path, tensor] : loader_.weights()) {
+      if (is_float(tensor.type().dtype) && !tensor.is_number())
+        counts[tensor.type().dtype] += tensor.type().shape.product().value();
+    }
+    if (counts.empty()) return std::nullopt;
+    return std::ranges::max_element(counts, {}, &std::pair<const DType, int64_t>::second)->first;
+  }
+
+  /// A function is saved as a module that is always in training mode.
+  bool is_training(const Snapshot& modules) const {
+    return module_->type->name != "PlaceholderModule" &&
+           std::ranges::any_of(modules.containers(), [](const Container* module) {
+             const auto mode = module->fields.find("training");
+             return mode != module->fields.end() && is_same(mode->second, Object::of(true));
+           });
+  }
+
+  /// The code of a module calls its children's hooks, but the root's are left to whoever calls it.
+  Object call_with_hooks(Objects arguments) {
+    const auto hooks = [&](std::string_view kind) {
+      const auto found = module_->type->constants.find(kind);
+      return found == module_->type->constants.end()
+                 ? Objects()
+                 : interpreter_.evaluate_alone(forward(), found->second).container().sequence();
+    };
+    for (const Object& hook : hooks("__forward_pre_hooks__")) {
+      const Object changed = interpreter_.call_entry(*module_, hook.text(), {heap_.tuple(arguments)});
+      const bool is_tuple = changed.as_container() != nullptr && changed.container().kind == Container::Kind::tuple;
+      if (!changed.is_none()) arguments = is_tuple ? changed.container().sequence() : Objects{changed};
+    }
+    Object result = interpreter_.call_entry(*module_, forward().name, arguments);
+    for (const Object& hook : hooks("__forward_hooks__")) {
+      const Object changed = interpreter_.call_entry(*module_, hook.text(), {heap_.tuple(arguments), result});
+      if (!changed.is_none()) result = changed;
+    }
+    return result;
+  }
+
+  void hide_probed(const Snapshot& before) {
+    const std::string reason = state_refusal(probed_.names);
+    const std::vector<Slot> slots = before.slots();
+    for (const size_t position : probed_.slots) slots[position].set(Unknown{reason});
+    for (const size_t position : probed_.containers) before.containers()[position]->why_unreadable = reason;
+  }
+
+  void find_changes(const Snapshot& before) {
+    for (size_t i = 0; i < loader_.weights().size(); ++i) {
+      if (!loader_.weights()[i].tensor.was_written()) continue;
+      changes_.weights.insert(i);
+      changes_.names.insert(loader_.weights()[i].path);
+    }
+    for (size_t i = 0; i < before.containers().size(); ++i) {
+      const Container* container = before.containers()[i];
+      if (container->items.size() == before.contents(container).items.size() && container->why_unreadable.empty())
+        continue;
+      changes_.containers.insert(i);
+      changes_.names.insert("a list");
+    }
+    const std::vector<Slot> slots = before.slots();
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const Object* now = slots[i].find(*slots[i].container);
+      if (now == nullptr || holds_same(b_, *before.find(slots[i]), *now)) continue;
+      changes_.slots.insert(i);
+      const std::string& owner = slots[i].container->path;
+      changes_.names.insert(slots[i].field.empty() ? "a list" : owner + (owner.empty() ? "" : ".") + slots[i].field);
+    }
+  }
+
+  const Archive& archive_;
+  Code& code_;
+  Changes probed_;
+  Builder b_;
+  Heap heap_;
+  Interpreter interpreter_;
+  Loader loader_;
+  Container* constants_ = nullptr;
+  Container* module_ = nullptr;
+  Changes changes_;
+};
+
+/// A flexible size that the code holds to one value was almost always frozen by tracing.
+void expect_flexible(const Graph& graph) {
+  const Shape symbols = input_symbols(graph);
+  for (const Condition& guard : graph.body().guards) {
+    const std::optional<Affine> form = as_affine(guard.difference());
+    check(!form || guard.relation() != Condition::Relation::zero || std::ranges::count(symbols, form->symbol) == 0,
+          "the model only runs where {}, so that size cannot be flexible. A trace freezes any size that Python code "
+          "turns "
+          "into a plain number; use torch.export or torch.jit.script for such code",
+          guard);
+  }
+}
+
+}  // namespace
+}  // namespace script
+
+bool is_script(const Bytes& file) { return ZipReader::looks_like_zip(file) && Archive(file).contains("constants.pkl"); }
+
+Program read_script(const Bytes& file, const InputRequests& requests, const NamedTensors& samples) {
+  const Archive archive(file);
+  script::Code code(archive);
+  script::Reader reader(archive, code);
+  Program program = reader.read(requests, samples);
+  script::expect_flexible(program.graph);
+  if (const script::Changes& changes = reader.changes(); !changes.names.empty()) {
+    const Graph probe = script::Reader(archive, code, changes).read(requests, samples).graph;
+    expect_no_state(probe, std::span(probe.inputs()).first(changes.weights.size()), changes.names);
+    program.warnings.push_back(dropped_updates_warning(changes.names));
+  }
+  return program;
+}
+
+std::optional<std::vector<std::string>> inputs_without_shapes(const Bytes& file) {
+  const Archive archive(file);
+  script::Code code(archive);
+  script::Reader reader(archive, code);
+  const InputRequests no_requests;
+  const NamedTensors no_samples;
+  const script::ScriptInputs inputs = reader.inputs(no_requests, no_samples);
+  return inputs.has_shapes() ? std::nullopt : std::optional(inputs.names());
+}
+
+}  // namespace transom::torch
