@@ -75,9 +75,9 @@ Value lies_inside(Builder& b, Value at, const Dim& size) {
 Value filtered(Builder& b, Value x, int64_t axis, Value positions, const Resampling& how, const Dim& reach,
                Value stretch) {
   check(is_float(x.dtype()), "cannot interpolate {}", x.type());
-  const Value offsets = b.unsqueeze(b.cast(b.arange(1 - reach, reach + 1, 1), positions.dtype()), 1);
-  const Value taps = b.add(b.floor(positions), offsets);
-  const Value distances = b.abs(b.sub(taps, positions));
+  const Value left = b.cast(b.floor(positions), DType::i64);
+  const Value taps = b.add(left, b.unsqueeze(b.arange(1 - reach, reach + 1, 1), 1));
+  const Value distances = b.abs(b.sub(b.cast(taps, positions.dtype()), positions));
   Value weights = weight_at(b, stretch ? b.div(distances, stretch) : distances, how);
   if (how.exclude_outside) weights = b.select(lies_inside(b, taps, x.dim(axis)), weights, 0);
   if (how.exclude_outside || stretch || how.kernel == ResizeKernel::lanczos) {
