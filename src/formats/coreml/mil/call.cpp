@@ -103,7 +103,10 @@ Value MilCall::as_declared(Value value, const MilType& declared) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (sizes[axis] != kUnknown) shape[axis] = b.unify(shape[axis], sizes[axis]);
   }
-  return b.reshape(value, shape);
+  value = b.reshape(value, shape);
+  // The builder folds arithmetic on sizes, but not the detours through floats and bools that converters take.
+  const std::optional<Shape> known = dtype == DType::i32 && !sizes_of(value) ? known_sizes(value) : std::nullopt;
+  return known ? b.build(Sizes{*known, dtype, value.rank() == 0}, {}) : value;
 }
 
 }  // namespace transom::coreml
