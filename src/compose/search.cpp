@@ -49,13 +49,20 @@ Value search_sorted(Builder& b, Value sorted, Value values, bool after) {
   })[0];
 }
 
-Value sorting_order(Builder& b, Value x, int64_t axis) {
-  const ArgSort ascending{axis, false, x.dim(axis)};
-  if (!is_float(x.dtype())) return b.build(ascending, {x});
-  const Value missing = b.unary(UnaryFn::is_nan, x);
-  const Value order = b.build(ascending, {b.select(missing, std::numeric_limits<double>::infinity(), x)});
-  const Value nan_last = b.build(ascending, {b.build(GatherAlong{axis}, {b.cast(missing, DType::i32), order})});
-  return b.build(GatherAlong{axis}, {order, nan_last});
+Value comparable(Builder& b, Value x) {
+  return is_float(x.dtype()) ? b.select(b.unary(UnaryFn::is_nan, x), std::numeric_limits<double>::infinity(), x) : x;
+}
+
+Value sorting_order(Builder& b, Value x, int64_t axis, bool descending) {
+  const Value order = b.build(ArgSort{axis, descending, x.dim(axis)}, {comparable(b, x)});
+  if (!is_float(x.dtype())) return order;
+  // A stable partition separates NaN from infinity again.
+  const Value missing = b.unary(UnaryFn::is_nan, b.build(GatherAlong{axis}, {x, order}));
+  const Value leads = descending ? missing : b.logical_not(missing);
+  const Value seen = b.build(CumSum{axis}, {b.cast(leads, DType::i64)});
+  const Value total = b.reduce(ReduceFn::sum, b.cast(leads, DType::i64), {axis});
+  const Value trailing = b.add(b.sub(total, seen), b.along_axis(b.iota(x.dim(axis)), axis, x.rank()));
+  return b.build(ScatterAlong{axis}, {order, b.select(leads, b.sub(seen, 1), trailing), order});
 }
 
 Value sum_into_bins(Builder& b, Value bins, Value weights, const Dim& count) {

@@ -9,8 +9,10 @@ namespace transom::compose {
 /// `sorted` is one vector for all values, or has their leading axes.
 Value search_sorted(Builder& b, Value sorted, Value values, bool after);
 
-/// The stable ascending order, with NaN last whatever a target's own sort does with it.
-Value sorting_order(Builder& b, Value x, int64_t axis);
+/// The stable order, in which NaN is the greatest value whatever a target's own sort does with it.
+Value sorting_order(Builder& b, Value x, int64_t axis, bool descending = false);
+/// For a target's own sort or search: infinity in place of NaN.
+Value comparable(Builder& b, Value x);
 
 /// For each of `count` bins, the sum of the weights whose entry in the vector `bins` names it. Weights broadcast.
 Value sum_into_bins(Builder& b, Value bins, Value weights, const Dim& count);

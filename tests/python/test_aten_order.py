@@ -1,21 +1,30 @@
 """Scans, order statistics, searching, counting, scattering and splitting, at sizes that vary."""
 
 import math
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from torch import randint, randn, tensor
 
 import transom
-from support import check, export, mil_ops
+from support import as_module, assert_close, check, export, mil_ops, run_torch, runners_for
 
 DEFAULT = ("default",)
 
 
 def check_lines(model, make, longest=40):
-    """`make(n)` gives a tensor with n columns."""
-    check(model, make(6), ranges=[{1: (4, longest)}], others=[(make(4),), (make(19),)], dialects=DEFAULT)
+    """`make(n)` gives a tensor with n columns. It is traced, since torch.export fixes n for many of these ops."""
+    samples = make(6), make(4), make(19)
+    with tempfile.TemporaryDirectory() as name:
+        source = Path(name, "model.pt")
+        torch.jit.trace(as_module(model).eval(), samples[0], check_trace=False).save(str(source))
+        runners = runners_for(source, [transom.TensorType(shape=[3, transom.RangeDim(4, longest, default=6)])])
+        for sample in samples:
+            for run in runners:
+                assert_close(run([sample.numpy()]), run_torch(model, [sample]))
 
 
 def with_ties(n):
@@ -35,7 +44,7 @@ def test_scans_and_differences():
         areas = torch.trapezoid(x, coordinates), torch.cumulative_trapezoid(x, dx=2)
         return x.cumprod(1), *x.cummax(1), *x.cummin(0), (40 * x).logcumsumexp(1), x.diff(2, append=x), *slopes, *areas
 
-    check(model, with_ties(6), dialects=DEFAULT)
+    check_lines(model, with_ties)
 
 
 def test_a_scan_over_a_very_long_axis_is_a_loop():
@@ -59,6 +68,15 @@ def test_statistics_that_meet_nan():
     check_lines(model, with_nan)
 
 
+def test_nan_is_the_greatest_value():
+    def model(x):
+        y = torch.cat([x[:, :1] * 0 + math.inf, x], 1)
+        extremes = *y.max(1), *y.min(0), y.amin(1), y.argmax(), *x[1:].topk(2), *x[:2].topk(2, largest=False)
+        return *extremes, *y.sort(dim=1, stable=True), *y.sort(dim=1, descending=True, stable=True)
+
+    check_lines(model, with_nan)
+
+
 def test_searching():
     def model(x):
         edges, order = x.sort(1)
@@ -76,7 +94,7 @@ def test_groups_and_histograms():
         counts = (x[0] + 2).long().bincount(), (x[0] + 2).long().bincount(x[1], minlength=7), x.histc(3, -1, 2)
         return *groups, *counts, x.histc(4), *x.histogram(4, range=(-2.0, 1.0), weight=x.abs() + 1, density=True)
 
-    check(model, with_ties(9), dialects=DEFAULT)
+    check_lines(model, with_ties)
 
 
 def test_repeating_by_counts():
@@ -101,7 +119,7 @@ def test_scattering_with_reductions():
                 results.append(x.long().index_reduce(0, tensor([2, 0, 2]), x.long() - 3, name, include_self=own))
         return *results, x.masked_scatter(x[0] > 0, x * 2), (x > 0).nonzero_static(size=9, fill_value=-5)
 
-    check(model, with_ties(6), dialects=DEFAULT)
+    check_lines(model, with_ties)
 
 
 def test_updates_under_a_mask_need_no_size_that_depends_on_data(tmp_path):
@@ -112,7 +130,7 @@ def test_updates_under_a_mask_need_no_size_that_depends_on_data(tmp_path):
         y[x > 9] *= 2
         return y
 
-    check_lines(model, with_ties)
+    check(model, with_ties(6), ranges=[{1: (4, 40)}], others=[(with_ties(9),)], dialects=DEFAULT)
     transom.convert(export(model, with_ties(5))).save(tmp_path / "model.mlpackage")
     assert "non_zero" not in {op.op_type for op in mil_ops(tmp_path / "model.mlpackage")}
 
@@ -122,10 +140,11 @@ def test_updates_under_a_mask_that_depend_on_the_order():
         y, mask = x.clone(), x > 0
         y[mask] = x[mask].cumsum(0)
         z = x.long()
-        z[mask] = 12 // z[mask]
+        positive = z > 0
+        z[positive] = 12 // z[positive]
         return y, z
 
-    check_lines(model, with_ties)
+    check(model, with_ties(6), ranges=[{1: (4, 40)}], others=[(with_ties(9),)], dialects=DEFAULT)
 
 
 def test_stacks_and_splits():
@@ -134,7 +153,14 @@ def test_stacks_and_splits():
         splits = *x.tensor_split(3, 1), *x.tensor_split([1, -1], 1), *x.vsplit(3), *x[0].hsplit([2])
         return *stacks, *splits, torch.column_stack([x, x[:, 0]]), *torch.atleast_3d(x[0], x), *torch.where(x > -9)
 
-    check(model, randn(3, 7), dialects=DEFAULT)
+    check_lines(model, partial(randn, 3))
+
+
+def test_slices_whose_bounds_depend_on_data():
+    def model(x, cuts):
+        return *x.tensor_split(cuts, 1), x[cuts[0].item()]
+
+    check(model, randn(3, 6), tensor([1, 4]), others=[(randn(3, 6), tensor([2, 3]))], dialects=DEFAULT)
 
 
 def test_windows_and_ranges():

@@ -1,6 +1,7 @@
 #include "formats/onnx/write_ops.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/cast.h"
 #include "formats/onnx/schema.h"
@@ -219,14 +220,34 @@ struct Rules {
   static Support supports(const Node& node, const Reduce& op, int /*opset*/) {
     return op.fn == ReduceFn::prod ? except_double(node) : except_bool(node);
   }
+  /// What ONNX Runtime's extremes do with NaN depends on where it lies, so it is looked for separately.
+  static Name nan_flags(Emitter& out, const Node& node) {
+    const Name is_nan = out.step("IsNaN", out.operands(node));
+    return out.step("Cast", {is_nan}, Attributes().integer("to", dtype_code(data_dtype(node))));
+  }
+  static void finish_unless_flagged(Emitter& out, const Node& node, const Name& flags, const Ints& axes,
+                                    const Name& if_flagged, const Name& otherwise) {
+    const Name any = out.names().temporary("has_nan");
+    out.emit_with_axes("ReduceMax", flags, axes, any);
+    out.finish(node, "Where", {out.step("Less", {out.scalar(data_dtype(node), 0), any}), if_flagged, otherwise});
+  }
+
   static void emit(Emitter& out, const Node& node, const Reduce& op) {
-    out.emit_with_axes(kReduceNames[static_cast<size_t>(op.fn)], out.operands(node)[0], op.axes,
-                       out.names().define(node.result()));
+    const bool orders_floats = (op.fn == ReduceFn::max || op.fn == ReduceFn::min) && is_float(data_dtype(node));
+    const Name reduced = orders_floats ? out.names().temporary("extreme") : out.names().define(node.result());
+    out.emit_with_axes(kReduceNames[static_cast<size_t>(op.fn)], out.operands(node)[0], op.axes, reduced);
+    if (!orders_floats) return;
+    const Name flags = nan_flags(out, node);
+    finish_unless_flagged(out, node, flags, op.axes, out.scalar(data_dtype(node), std::nan("")), reduced);
   }
 
   static Support supports(const Node& node, const ArgExtreme& /*op*/, int /*opset*/) { return except_bool(node); }
   static void emit(Emitter& out, const Node& node, const ArgExtreme& op) {
-    out.finish(node, op.largest ? "ArgMax" : "ArgMin", out.operands(node), on_axis(op.axis));
+    const std::string_view type = op.largest ? "ArgMax" : "ArgMin";
+    if (!is_float(data_dtype(node))) return out.finish(node, type, out.operands(node), on_axis(op.axis));
+    const Name place = out.step(type, out.operands(node), on_axis(op.axis));
+    const Name flags = nan_flags(out, node);
+    finish_unless_flagged(out, node, flags, {op.axis}, out.step("ArgMax", {flags}, on_axis(op.axis)), place);
   }
 
   static void emit(Emitter& out, const Node& node, const CumSum& op) {

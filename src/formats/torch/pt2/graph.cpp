@@ -83,11 +83,23 @@ std::vector<Json> nodes_without_idle_draws(const Json& graph) {
   return nodes;
 }
 
+/// PyTorch asserts things about the storage offset of a slice whose start depends on data. A graph has no addresses, so
+/// this text stands for the offset and for all that follows from it. Any tensor op refuses it.
+constexpr std::string_view kAddress = "a storage offset";
+
+bool concerns_address(std::string_view name, const std::vector<NamedArgument>& arguments) {
+  const auto is_address = [](const NamedArgument& x) {
+    return x.value.as<std::string>() && *x.value.as<std::string>() == kAddress;
+  };
+  return name == "aten.sym_storage_offset" || ((name.starts_with("operator.") || name == "aten._assert_scalar") &&
+                                               std::ranges::any_of(arguments, is_address));
+}
+
 void collect_unsupported(const Json& graph, int depth, UnsupportedOps& found) {
   check(depth < 64, "subgraphs are nested too deeply");
   for (const Json& node : nodes_without_idle_draws(graph)) {
     const std::string_view name = op_name(node["target"].string());
-    if (is_ordered_check(node)) continue;
+    if (is_ordered_check(node) || concerns_address(name, {})) continue;
     if (name.starts_with(kHigherOrder) && std::ranges::count(kHigherOrderOps, name.substr(kHigherOrder.size())) > 0) {
       for (const Json& input : node["inputs"].items()) {
         if (const auto inner = input["arg"].find("as_graph")) collect_unsupported((*inner)["graph"], depth + 1, found);
@@ -185,7 +197,8 @@ void Pt2Graph::run_node(const Json& node) {
           {node["target"].string().starts_with("torch.ops.") ? input["name"].string() : std::string_view(),
            decode(input["arg"])});
     }
-    result = call_op(b_, table_name(name), arguments, hints_for(outputs));
+    result = concerns_address(name, arguments) ? Argument::of(std::string(kAddress))
+                                               : call_op(b_, table_name(name), arguments, hints_for(outputs));
   }
   if (outputs.size() == 1) return assign(outputs[0], result);
   check(outputs.empty() || outputs.size() == result.list().size(), "the file lists {} results", outputs.size());

@@ -2,7 +2,6 @@
 
 #include "compose/indexing.h"
 #include "compose/search.h"
-#include "compose/special.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
 
@@ -35,7 +34,7 @@ Value is_member(Builder& b, Value x, Value set) {
     return b.reshape(b.greater(count_true(b, b.equal(b.unsqueeze(x, x.rank()), set), {x.rank()}), 0), x.shape());
   }
   const Value sorted = b.gather(set, compose::sorting_order(b, set, 0), 0);
-  const Value keys = is_float(set.dtype()) ? b.select(compose::is_nan(b, sorted), kInfinity, sorted) : sorted;
+  const Value keys = compose::comparable(b, sorted);
   return b.equal(x, b.gather(sorted, b.min(compose::search_sorted(b, keys, x, false), size - 1), 0));
 }
 

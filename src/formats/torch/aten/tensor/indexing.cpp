@@ -251,8 +251,13 @@ Argument masked_scatter(Call& c) {
   return b.select(mask, b.reshape(b.gather(source, running_count(b, b.flatten(mask)), 0), mask.shape()), c.self());
 }
 
+/// A scalar counts as a vector.
+Value nonzero_places(Call& c) {
+  return c.b.nonzero(c.b.reshape(c.at(0).to_value(c.b, DType::boolean), c.self().shape().padded_to(1)));
+}
+
 Argument nonzero_by_axis(Call& c) {
-  const Value places = c.b.nonzero(c.b.reshape(c.at(0).to_value(c.b, DType::boolean), c.self().shape().padded_to(1)));
+  const Value places = nonzero_places(c);
   Values columns;
   for (int64_t axis = 0; axis < places.dim(1).value(); ++axis) columns.push_back(c.b.pick(places, 1, axis));
   return columns;
@@ -262,6 +267,7 @@ Argument nonzero_static(Call& c) {
   Builder& b = c.b;
   const Shape shape = c.self().shape();
   const Dim size = c.size("size");
+  if (shape.product() == 0) return b.full(DType::i64, {size, shape.rank()}, c.size("fill_value"));
   // The k-th true element is where the count first exceeds k.
   const Value counts = running_count(b, b.flatten(c.operand("self", DType::boolean)));
   const Value places = b.unsqueeze(compose::search_sorted(b, counts, b.iota(size), true), 1);
@@ -291,7 +297,7 @@ constexpr AtenOp kOps[] = {
     {"take(self, index)", [](Call& c) -> Argument { return take(c.b, c.self(), c.tensor("index")); }},
     {"take_along_dim(self, indices, dim=None)", take_along},
     {"put(self, index, source, accumulate=False)", put},
-    {"nonzero|argwhere(self)", [](Call& c) -> Argument { return c.b.nonzero(c.operand("self", DType::boolean)); }},
+    {"nonzero|argwhere(self)", [](Call& c) -> Argument { return c.b.slice(nonzero_places(c), 1, 0, c.self().rank()); }},
     {"nonzero_numpy(self)", nonzero_by_axis},
     {"where(condition)", nonzero_by_axis},
     {"nonzero_static(self, size, fill_value=-1)", nonzero_static},

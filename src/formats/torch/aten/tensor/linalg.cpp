@@ -20,9 +20,9 @@ Value over_last_axis(Builder& b, ReduceFn fn, Value x) {
 
 /// LAPACK's `info`: the first step that failed, counted from 1, or else 0.
 Value first_failure(Builder& b, Value failed) {
-  const Value none = b.scalar(DType::i32, failed.dim(-1) + 1);
-  const Value steps = b.cast(b.add(b.iota(failed.dim(-1)), 1), DType::i32);
-  return b.mod(over_last_axis(b, ReduceFn::min, b.select(failed, steps, none)), none);
+  const Value failures = b.build(CumSum{failed.rank() - 1}, {b.cast(failed, DType::i32)});
+  const Value successes = over_last_axis(b, ReduceFn::sum, b.cast(b.equal(failures, 0), DType::i32));
+  return b.mod(b.add(successes, 1), failed.dim(-1) + 1);
 }
 
 /// The results, followed by the `info` of eliminating the call's matrix.
@@ -140,8 +140,7 @@ Argument tensor_solve(Call& c) {
 
 Argument vandermonde(Call& c) {
   Builder& b = c.b;
-  const Value x = b.cast(c.self(), is_inexact(c.self().dtype()) ? c.self().dtype() : DType::i64);
-  check(x.rank() > 0, "needs a vector, got {}", x.type());
+  const Value x = b.reshape(accumulated_self(c), c.self().shape().padded_to(1));
   const Value exponents = b.iota(c.optional_size("N").value_or(x.dim(-1)));
   const Value factors = b.select(b.equal(exponents, 0), 1, b.unsqueeze(x, x.rank()));
   const Value powers = compose::cumulative_product(b, factors, x.rank());

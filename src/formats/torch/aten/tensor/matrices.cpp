@@ -6,6 +6,7 @@
 #include "compose/einsum.h"
 #include "compose/linalg.h"
 #include "formats/torch/aten/tensor/families.h"
+#include "formats/torch/aten/tensor/operands.h"
 
 namespace transom::torch {
 namespace {
@@ -39,7 +40,7 @@ Argument diag(Call& c) {
 
 Argument trace(Call& c) {
   check(c.self().rank() == 2, "needs a matrix, got {}", c.self().type());
-  const Value x = c.operand("self", is_inexact(c.self().dtype()) ? c.self().dtype() : DType::i64);
+  const Value x = accumulated_self(c);
   return c.b.reshape(c.b.reduce(ReduceFn::sum, compose::diagonal(c.b, x, 0, 1, 0), {0}), {});
 }
 

@@ -5,7 +5,7 @@
 namespace transom::torch {
 
 Value accumulated_self(Call& c) {
-  return c.operand("self", c.dtype_or(is_inexact(c.self().dtype()) ? c.self().dtype() : DType::i64));
+  return c.at(0).to_value(c.b, c.dtype_or(is_inexact(c.self().dtype()) ? c.self().dtype() : DType::i64));
 }
 
 std::pair<Value, Value> promoted(Call& c, bool to_inexact) {

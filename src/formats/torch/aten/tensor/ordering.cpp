@@ -10,15 +10,15 @@ namespace transom::torch {
 namespace {
 
 Values sorted(Call& c, bool descending, const std::optional<Dim>& count) {
-  const auto [x, axis] = lines_of(c, c.self());
-  const Value places = c.b.build(ArgSort{axis, descending, count.value_or(x.dim(axis))}, {x});
-  const Shape shape = c.self().rank() == 0 ? Shape() : places.shape();
-  return {c.b.reshape(c.b.build(GatherAlong{axis}, {x, places}), shape), c.b.reshape(places, shape)};
-}
-
-Argument sort_first_axis(Call& c) {
-  const Value x = c.self();
-  return x.rank() == 0 ? x : c.b.build(GatherAlong{0}, {x, c.b.build(ArgSort{0, false, x.dim(0)}, {x})});
+  Builder& b = c.b;
+  const Value self = c.self();
+  const Value x = b.reshape(self, self.shape().padded_to(1));
+  const int64_t axis = c.has("dim") ? c.axis("dim", x.rank()) : 0;
+  // `topk` keeps the targets' own op, at the price of a tie between NaN and infinity.
+  const Value places = count ? b.build(ArgSort{axis, descending, *count}, {compose::comparable(b, x)})
+                             : compose::sorting_order(b, x, axis, descending);
+  const Shape shape = self.rank() == 0 ? Shape() : places.shape();
+  return {b.reshape(b.build(GatherAlong{axis}, {x, places}), shape), b.reshape(places, shape)};
 }
 
 /// The lines of a call's tensor in ascending order, with NaN last.
@@ -113,7 +113,7 @@ constexpr AtenOp kOps[] = {
      [](Call& c) -> Argument { return sorted(c, c.flag("descending"), std::nullopt)[1]; }},
     {"topk(self, k, dim=-1, largest=True, ~sorted=True)",
      [](Call& c) -> Argument { return sorted(c, c.flag("largest"), c.size("k")); }},
-    {"msort(self)", sort_first_axis},
+    {"msort(self)", [](Call& c) -> Argument { return sorted(c, false, std::nullopt)[0]; }},
     {"kthvalue(self, k, dim=-1, keepdim=False)", kth_value},
     {"median(self, dim=None, keepdim=False)", median<false>},
     {"nanmedian(self, dim=None, keepdim=False)", median<true>},
