@@ -167,6 +167,13 @@ Tensor run(const MatMul& op, const Call& c) {
   return c.compute([&](Tensor& out) { k::matmul(c.wide(0), c.wide(1), op.transpose_a, op.transpose_b, out); });
 }
 
+Tensor run(const Linear& /*op*/, const Call& c) {
+  return c.compute([&](Tensor& out) {
+    k::matmul(c.wide(0), c.wide(1), false, true, out);
+    if (c.in.size() == 3) k::binary(BinaryFn::add, out, c.wide(2), out);
+  });
+}
+
 template <class Convolution, class Kernel>
 Tensor convolve(const Convolution& op, const Call& c, const Kernel& kernel) {
   return c.compute([&](Tensor& out) {
@@ -222,7 +229,7 @@ const Kernels& all_kernels() {
   static const Kernels table =
       kernels_for<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Reshape, Transpose, Expand, Slice,
                   SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong, ScatterAlong, NonZero, Reduce, ArgExtreme,
-                  CumSum, ArgSort, MatMul, Conv, ConvTranspose, Pool, LayerNorm, Softmax, Fft>();
+                  CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, LayerNorm, Softmax, Fft>();
   return table;
 }
 
