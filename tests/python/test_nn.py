@@ -7,9 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn, rand, randint, randn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import transom
-from support import check, export, mil_ops
+from support import assert_close, check, export, mil_ops, run_torch, runners_for, to_numpy
 
 aten = torch.ops.aten
 PLAIN = {"dialects": ("default",)}
@@ -144,6 +145,7 @@ def test_recurrent_layers(steps):
 
 def test_cells_and_small_layers():
     normed = [nn.utils.parametrizations.weight_norm(nn.Linear(3, 4), dim=dim) for dim in (0, 1, None)]
+    normed.append(nn.utils.parametrizations.spectral_norm(nn.Linear(3, 4)))
     cells = [nn.RNNCell(3, 4), nn.GRUCell(3, 4), nn.LSTMCell(3, 4, bias=False)]
     check(Each([*cells, *normed, nn.RReLU(), nn.Hardshrink(), nn.Softshrink(0.3)]).eval(), randn(2, 3))
 
@@ -160,6 +162,74 @@ def test_fused_attention_follows_the_masks_of_each_type():
 
     padding = torch.tensor([[False, False, True], [False, True, True], [False, False, False]])
     check(model, randn(3, 3, 8), torch.ones(3, 3, dtype=torch.bool).triu(1), padding, **PLAIN)
+
+
+def check_traced(model, folder, shapes, *samples):
+    """For what export cannot capture. Each string in `shapes` is a size from 1 to 32."""
+    with torch.no_grad():
+        torch.jit.trace(model.eval(), samples[0], check_trace=False).save(folder / "model.pt")
+    inputs = []
+    for shape, tensor in zip(shapes, samples[0], strict=True):
+        sizes = [transom.RangeDim(1, 32, default=4, symbol=size) if isinstance(size, str) else size for size in shape]
+        inputs.append(transom.TensorType(shape=sizes, dtype=tensor.numpy().dtype.type))
+    for run, sample in itertools.product(runners_for(folder / "model.pt", inputs), samples):
+        assert_close(run(to_numpy(sample)), run_torch(model, sample))
+
+
+def test_packed_sequences_of_any_length(tmp_path):
+    class Model(nn.ModuleList):
+        def forward(self, x, lengths):
+            results = []
+            for layer in self:
+                packed, state = layer(pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))
+                padded = pad_packed_sequence(packed, batch_first=True, padding_value=-1.0)
+                results += [packed.data, *padded, pad_packed_sequence(packed, total_length=x.shape[1])[0], state]
+            return tuple(results)
+
+    def sample(steps, *lengths):
+        return randn(len(lengths), steps, 3), torch.tensor(lengths)
+
+    model = Model([nn.LSTM(3, 4, bidirectional=True), nn.GRU(3, 4, bidirectional=True), nn.LSTM(3, 4, proj_size=2)])
+    check_traced(model, tmp_path, [("B", "T", 3), ("B",)], sample(6, 2, 5, 4), sample(12, 12, 1), sample(1, 1))
+
+
+def test_the_fused_encoder_that_a_trace_records(tmp_path):
+    class Model(nn.ModuleList):
+        def forward(self, x, padding):
+            causal = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)
+            return self[0](x, src_key_padding_mask=padding), self[1](x, causal, padding)
+
+    def sample(steps, *lengths):
+        return randn(len(lengths), steps, 8), torch.arange(steps) >= torch.tensor(lengths)[:, None]
+
+    nested = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
+    model = Model([nested, nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True)])
+    check_traced(model, tmp_path, [("B", "T", 8), ("B", "T")], sample(5, 4, 2, 3), sample(9, 9, 1))
+    assert "to_padded_tensor" in str(torch.jit.load(tmp_path / "model.pt").inlined_graph)
+
+
+def test_connectionist_loss(tmp_path):
+    class Model(nn.Module):
+        def forward(self, x, labels, steps, counts):
+            joined = F.ctc_loss(x.log_softmax(2), labels.flatten()[:8], steps, counts, blank=1, zero_infinity=True)
+            return joined, F.ctc_loss(x.log_softmax(2), labels, steps, counts, blank=1, reduction="none")
+
+    def sample(length):
+        return randn(length, 3, 5), randint(2, 5, (3, 4)), torch.tensor([length, 6, 3]), torch.tensor([4, 0, 4])
+
+    check_traced(Model(), tmp_path, [("T", 3, 5), (3, 4), (3,), (3,)], sample(9), sample(25))
+
+
+def test_a_pooling_kernel_that_follows_the_image(tmp_path):
+    class Model(nn.Module):
+        def forward(self, x):
+            return F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, (x.shape[2], 1)), F.max_pool1d(x[0], x.shape[3])
+
+    torch.jit.script(Model()).save(tmp_path / "model.pt")
+    sides = [transom.RangeDim(1, 32, default=4, symbol=name) for name in "HW"]
+    for run in runners_for(tmp_path / "model.pt", [transom.TensorType(shape=[1, 2, *sides])]):
+        for x in (randn(1, 2, 3, 8), randn(1, 2, 7, 1)):
+            assert_close(run([x.numpy()]), run_torch(Model(), [x]))
 
 
 def test_losses():

@@ -50,6 +50,12 @@ Argument number_as_tensor(Call& c) {
   return tensor;
 }
 
+Argument broadcast_shapes(Call& c) {
+  Argument::List all;
+  for (const Dim& size : c.b.broadcast(c.sizes("a"), c.sizes("b"))) all.push_back(Argument::of(size));
+  return all;
+}
+
 template <bool kAnswer>
 Argument fixed(Call& /*c*/) {
   return Argument::of(kAnswer);
@@ -57,6 +63,7 @@ Argument fixed(Call& /*c*/) {
 
 constexpr AtenOp kOps[] = {
     {"size(self, dim=None)", sizes},
+    {"broadcast_shapes(a, b)", broadcast_shapes},
     {"dim(self)", [](Call& c) { return Argument::of(Dim(type_of(c).rank())); }},
     {"numel(self)", [](Call& c) { return Argument::of(type_of(c).shape.product()); }},
     {"len(self)", [](Call& c) { return Argument::of(type_of(c).shape[wrap_axis(0, type_of(c).rank())]); }},

@@ -138,7 +138,9 @@ constexpr AtenOp kOps[] = {
      }},
     {"_scaled_dot_product_flash_attention_for_cpu(query, key, value, dropout_p=0, is_causal=False, attn_mask=None, "
      "scale=None)",
-     [](Call& c) -> Argument { return Values{scaled_dot_product(c).result, saved_for_backward(c.b, DType::f32)}; }},
+     [](Call& c) -> Argument {
+       return Values{scaled_dot_product(c).result, saved_for_backward(c.b, DType::f32)};
+     }},
     {"_native_multi_head_attention(query, key, value, embed_dim, num_head, qkv_weight, qkv_bias, proj_weight, "
      "proj_bias, mask=None, need_weights=True, average_attn_weights=True, ~mask_type=None)",
      multi_head_attention},
@@ -147,6 +149,12 @@ constexpr AtenOp kOps[] = {
      "ffn_weight_2, ffn_bias_2, mask=None, ~mask_type=None)",
      encoder_layer},
     {"_nested_tensor_from_mask(t, mask, ~mask_check=True)", nest},
+    {"_nested_tensor_from_mask_left_aligned(t, mask)",
+     [](Call&) -> Argument {
+       fail(
+           "a scripted TransformerEncoder chooses its path by the padding mask's contents; trace or export it, or "
+           "build it with enable_nested_tensor=False");
+     }},
     {"to_padded_tensor|nested_to_padded_tensor(self, padding, output_size=None)", unnest},
     {"_masked_softmax(self, mask, dim=None, ~mask_type=None)", masked_softmax},
 };
