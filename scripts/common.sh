@@ -8,19 +8,25 @@ venv="$cache/venv"
 # Relative paths let one compiler cache serve every checkout.
 export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1
 
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+
+refresh_package_lists() {
+  "${as_root[@]}" apt-get update -qq
+}
+
 # Installs those of the Debian packages that are missing.
 install_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "No apt-get here, so assuming that these or their equivalents are installed: $*" >&2
     return
   fi
-  local missing=() package as_root=()
+  local missing=() package
   for package in "$@"; do
     [[ "$(dpkg-query -W -f='${Status}' "$package" 2>/dev/null)" == *" installed" ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
+  refresh_package_lists
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 

@@ -139,7 +139,8 @@ def test_load_and_save_any_format(tmp_path):
         ({"minimum_deployment_target": 3}, "iOS13 or later"),
         ({"inputs": [(2, 3)]}, "list of TensorType"),
         ({"inputs": [ct.TensorType(shape=(2, ct.RangeDim(1, 5)))]}, "export the model again"),
-        ({"example_inputs": {"nope": 1}}, 'no input "nope"'),
+        ({"example_inputs": {"x": [1.0, 2.0]}}, "no tensor"),
+        ({"example_inputs": {"nope": np.ones(1)}}, 'no input "nope"'),
         ({"example_inputs": (randn(2, 3),), "verify": False}, "only used by verification"),
     ],
 )

@@ -235,7 +235,7 @@ def test_refusals(save, function, message):
 
 class Unsupported(nn.Module):
     def forward(self, x):
-        return torch.linalg.eigvals(x).real + torch.linalg.svdvals(x)
+        return torch.linalg.eigvals(x).real + torch.linalg.eigvalsh(x)
 
 
 @pytest.mark.parametrize("traced", [True, False])
@@ -244,7 +244,7 @@ def test_all_unsupported_ops_are_listed(save, traced):
     script = torch.jit.trace(model, randn(1, 1)) if traced else torch.jit.script(model)
     errors = cli("convert", save(script), "-o", save(script).with_suffix(".onnx"), "--input", "x:1x1", status=1).stderr
     line = Unsupported.forward.__code__.co_firstlineno + 1
-    for op in ("linalg_eigvals", "linalg_svdvals"):
+    for op in ("linalg_eigvals", "linalg_eigvalsh"):
         assert f"aten.{op} in 0 at {__file__}:{line} (2 times in all)" in errors
 
 

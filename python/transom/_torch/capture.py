@@ -72,7 +72,7 @@ def export(
     def dim_for(size: RangeDim) -> Any:
         return torch.export.Dim.DYNAMIC(min=size.lower_bound, max=None if size.upper_bound < 0 else size.upper_bound)
 
-    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for tensor, entry in zip(examples, inputs, strict=False):
         shapes[tensor] = {
             axis: dim_for(size)

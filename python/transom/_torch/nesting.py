@@ -23,6 +23,7 @@ class Arguments:
 
     def __init__(self, examples: Any, function: Callable[..., Any] | None = None) -> None:
         """`examples` is one argument, a tuple or list of them, or a dict of keyword arguments."""
+        args: tuple[Any, ...]
         if isinstance(examples, Mapping):
             args, kwargs = (), dict(examples)
         else:
@@ -30,6 +31,8 @@ class Arguments:
         with_paths, self._tree = pytree.tree_flatten_with_path((args, kwargs))
         self._leaves = [torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for _, leaf in with_paths]
         self.tensors = [leaf.detach() for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
+        if not self.tensors:
+            raise Error("example_inputs holds no tensor or NumPy array")
         self.by_keyword = bool(kwargs)
         self.is_flat = not kwargs and all(isinstance(argument, (torch.Tensor, np.ndarray)) for argument in args)
 

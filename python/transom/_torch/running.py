@@ -45,7 +45,7 @@ def runner(
             tensor.to(model.device, model.dtype) for tensor, model in zip(tensors, like, strict=False)
         ]
         try:
-            with preserving(buffers), torch.no_grad(), torch.jit.optimized_execution(False):
+            with preserving(buffers), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                 return [pack("", tensor.clone()) for _, tensor in result_leaves(function(*tensors))]
         except Exception as error:
             return summary(error)
@@ -81,14 +81,12 @@ def program_runner(program: torch.export.ExportedProgram) -> Callable[[list[Unpa
 
 def script_call(function: Any) -> Callable[..., Any]:
     """Nests flat tensors as a scripted function's annotations say. A list takes all that are left."""
-    schema = function.schema if isinstance(function, torch.jit.ScriptFunction) else function.forward.schema
-    types = [argument.type for argument in schema.arguments][
-        0 if isinstance(function, torch.jit.ScriptFunction) else 1 :
-    ]
+    is_function = isinstance(function, torch.jit.ScriptFunction)
+    parameters = function.schema.arguments if is_function else function.forward.schema.arguments[1:]
 
     def take(kind: Any, left: list[torch.Tensor]) -> Any:
         if isinstance(kind, torch.OptionalType):
-            return take(kind.getElementType(), left)
+            return take(kind.getElementType(), left) if left else None
         if isinstance(kind, torch.TupleType):
             return tuple(take(element, left) for element in kind.elements())
         if isinstance(kind, torch.ListType):
@@ -97,9 +95,6 @@ def script_call(function: Any) -> Callable[..., Any]:
 
     def call(*tensors: torch.Tensor) -> Any:
         left = list(tensors)
-        return function(*(take(kind, left) if left else None for kind in types[: max(len(tensors), required)]))
+        return function(*[take(p.type, left) for p in parameters if left or not p.has_default_value()])
 
-    required = sum(
-        not argument.has_default_value() for argument in schema.arguments[len(schema.arguments) - len(types) :]
-    )
     return call
