@@ -113,4 +113,10 @@ class CommandLine {
 }  // namespace
 }  // namespace transom::cli
 
-int main(int argc, char** argv) { return transom::cli::CommandLine().run(argc, argv); }
+int main(int argc, char** argv) {
+  try {
+    return transom::cli::CommandLine().run(argc, argv);
+  } catch (...) {
+    return transom::cli::kRefused;  // Even printing the error failed.
+  }
+}

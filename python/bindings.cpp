@@ -86,16 +86,17 @@ std::tuple<std::string, std::string> convert_file(const Path& source, const Path
                                                   const std::vector<Input>& inputs, const std::vector<Size>& sizes,
                                                   const std::vector<Output>& outputs, std::optional<bool> half,
                                                   std::optional<int> ios, std::optional<int> opset, bool verify,
-                                                  const std::vector<Array>& samples, nb::handle original) {
+                                                  const std::vector<Array>& samples, nb::handle original,
+                                                  bool is_eager) {
   ConvertOptions options{.ios = ios, .opset = opset, .verify = verify, .samples = borrow(samples)};
   for (const auto& [name, shape, dtype] : inputs) options.inputs.push_back({name, shape, dtype_if_named(dtype)});
   for (const auto& [name, dtype] : outputs) options.outputs.push_back({name, dtype_if_named(dtype)});
   for (const auto& [name, lowest, highest, usual] : sizes) options.sizes.push_back({name, lowest, highest, usual});
   if (half) options.precision = *half ? Precision::fp16 : Precision::fp32;
-  Original run_original;
-  if (!original.is_none()) run_original = [&](const Tensors& tensors) { return call_original(original, tensors); };
+  Original live{.is_eager = is_eager};
+  if (!original.is_none()) live.run = [&](const Tensors& tensors) { return call_original(original, tensors); };
   const nb::gil_scoped_release unlocked;
-  const Report report = convert_live(source, destination, options, run_original);
+  const Report report = convert_live(source, destination, options, live);
   return {report.json(), report.str()};
 }
 
@@ -112,7 +113,7 @@ void define(nb::module_& module) {
   module.def("load", load, Unlocked());
   module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("inputs"), nb::arg("sizes"),
              nb::arg("outputs"), nb::arg("half").none(), nb::arg("ios").none(), nb::arg("opset").none(),
-             nb::arg("verify"), nb::arg("samples"), nb::arg("original").none());
+             nb::arg("verify"), nb::arg("samples"), nb::arg("original").none(), nb::arg("is_eager"));
   module.attr("version") = version();
 }
 

@@ -81,6 +81,7 @@ def convert(
             bool(verify),
             saved.samples if verify or saved.capture is None else [],
             saved.original,
+            saved.capture is not None,
         )
         return parse_report(*report, saved.capture, saved.notes)
 

@@ -33,4 +33,5 @@ def convert(
     verify: bool,
     samples: Sequence[Packed],
     original: Callable[[list[Unpacked]], list[Packed] | str] | None,
+    is_eager: bool,
 ) -> tuple[str, str]: ...

@@ -15,6 +15,7 @@
 #include "passes/size_record.h"
 #include "transom/transom.h"
 #include "verify/compare.h"
+#include "verify/relax.h"
 #include "verify/sizes.h"
 
 namespace transom {
@@ -197,6 +198,7 @@ Report convert_live(const fs::path& source, const fs::path& destination, const C
           "samples are only used by verification, which is turned off");
     apply_outputs(program, options.outputs);
     report.warnings = program.warnings;
+    if (original.is_eager && options.verify) drop_needless_guards(program, original, options.samples);
     settle_default_sizes(program, report);
     note_interface(program.graph, report);
 

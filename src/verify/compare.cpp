@@ -58,7 +58,7 @@ class Comparison {
     check_at("default", choose_sizes(source_, SizeChoice::usual, further));
     check_at("smallest", choose_sizes(source_, SizeChoice::smallest, further));
     check_at("awkward", choose_sizes(source_, SizeChoice::awkward, further));
-    if (options_.original && options_.may_have_frozen_sizes) check_guards_are_the_originals();
+    if (options_.original.run && options_.may_have_frozen_sizes) check_guards_are_the_originals();
   }
 
  private:
@@ -104,7 +104,7 @@ class Comparison {
 
   std::optional<Tensors> run_original(const Tensors& inputs) {
     try {
-      return options_.original(inputs);
+      return options_.original.run(inputs);
     } catch (const Error& error) {
       original_failure_ = error.what();
       return std::nullopt;
@@ -167,7 +167,7 @@ class Comparison {
       check.detail = fmt::format("the source does not run on these inputs: {}", error.what());
       return;
     }
-    if (options_.original && !consult_original(inputs, expected, check)) return;
+    if (options_.original.run && !consult_original(inputs, expected, check)) return;
     try {
       Tensors fed;
       for (size_t i = 0; i < inputs.size(); ++i) fed.push_back(feed(inputs[i], converted_.graph.inputs()[i].type()));

@@ -7,8 +7,13 @@
 
 namespace transom {
 
-/// Runs the live model that a source file was saved from. It throws an `Error` if that refuses the inputs.
-using Original = std::function<Tensors(const Tensors& inputs)>;
+/// The live model that a source file was saved from.
+struct Original {
+  /// Throws an `Error` if the model refuses the inputs. Empty if there is no live model.
+  std::function<Tensors(const Tensors& inputs)> run;
+  /// Whether it is the user's Python code, and not a graph that was captured from it.
+  bool is_eager = false;
+};
 
 /// Starts the detail of a check that failed because the source file itself is not the original.
 constexpr std::string_view kCaptureFault = "the captured graph";

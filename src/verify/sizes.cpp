@@ -16,7 +16,7 @@ constexpr int64_t kArbitraryDefault = 8;
 /// How far from its starting point the search for one symbol goes.
 constexpr int64_t kReach = 1024;
 constexpr int64_t kAwkwardReach = 64;
-constexpr int kMostSteps = 200'000;
+constexpr int kMostSteps = 1'000'000;
 
 class Search {
  public:

@@ -87,6 +87,13 @@ def test_a_trace_that_froze_a_size_is_caught(function, message):
         convert(cannot_be_exported, inputs=[flexible("H", "W")])
 
 
+@pytest.mark.parametrize(("shortcut", "is_guarded"), [(torch.clone, False), (torch.neg, True)])
+def test_a_size_with_a_shortcut_is_only_excluded_if_that_differs(shortcut, is_guarded):
+    module = Function(lambda x: shortcut(x) if x.shape[0] == 20 else x.repeat(2)[: x.shape[0]])
+    report = convert(module, inputs=[flexible("N")]).report
+    assert any("N != 20" in warning for warning in report.warnings) == is_guarded
+
+
 def test_a_model_in_training_mode_is_left_as_it_was():
     norm = nn.BatchNorm1d(3)
     report = transom.convert(norm, example_inputs=randn(5, 3) + 4, convert_to="onnx").report
