@@ -34,6 +34,15 @@ Values compute_in(Builder& b, const Node& node, DType dtype) {
   return cast_results(b, b.build_node(node.op, inputs), node);
 }
 
+/// Whether the node casts an expansion back to a type that the target cannot expand. Simplifying would undo that
+/// detour.
+bool ends_cast_expansion(Builder& b, const Node& node, const Target& target) {
+  if (node.op.as<Cast>() == nullptr || node.inputs[0].produced_by<Expand>() == nullptr) return false;
+  const Node& expansion = node.inputs[0].node();
+  const Node direct{.op = expansion.op, .inputs = {b.build(node.op, expansion.inputs)}, .types = node.types};
+  return target.supports(direct).dtype.has_value();
+}
+
 /// min(x, huge) and max(x, -huge) are x for any integer that the target has, so the constant need not fit.
 std::optional<Values> drop_idle_bound(Builder& b, const Node& node, const Target& target) {
   const bool is_min = node.op == Binary{BinaryFn::min};
@@ -54,7 +63,8 @@ Graph legalize(const Graph& graph, const Target& target) {
     }
     // Such a reshape ends a rank reduction. Simplifying it could bring back the op that was just reduced.
     if (node.op.as<Reshape>() != nullptr && exceeds_rank(node, target)) return std::nullopt;
-    if (auto simpler = target.simplifies ? simplify_node(b, node) : std::nullopt) return simpler;
+    const bool simplifies = target.simplifies && !ends_cast_expansion(b, node, target);
+    if (auto simpler = simplifies ? simplify_node(b, node) : std::nullopt) return simpler;
     if (auto unbounded = drop_idle_bound(b, node, target)) return unbounded;
     if (exceeds_rank(node, target)) return reduce_rank(b, node, target.most_rank);
     const Support support = target.supports(node);

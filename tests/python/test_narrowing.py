@@ -112,3 +112,10 @@ def test_an_input_beyond_int32_is_an_error():
 
 def test_empty_tensors_vanish():
     check(lambda x: torch.cat([torch.ones(0, 4), x, x[:0]]) + x[:0].sum(0), randn(3, 4))
+
+
+def test_types_that_a_target_cannot_repeat():
+    def model(x):
+        return x.expand(2, 3) + 1, x.expand(4, 3), x.bfloat16().expand(2, 3).cumsum(0).float(), (x > 1).repeat(2)
+
+    check(model, torch.tensor([1, 2, 3], dtype=torch.uint8), dialects=("default",))

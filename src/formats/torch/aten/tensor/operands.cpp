@@ -31,13 +31,19 @@ Reduction::Reduction(Call& c) : b_(c.b) {
   }
 }
 
+Value arithmetic(Builder& b, BinaryFn fn, Value x, Value y) {
+  if (x.dtype() != DType::boolean) return b.binary(fn, x, y);
+  return fn == BinaryFn::mul || fn == BinaryFn::min ? b.logical_and(x, y) : b.logical_or(x, y);
+}
+
 Value squared_magnitude(Builder& b, Value x) {
   return is_complex(x.dtype()) ? b.add(b.mul(b.real(x), b.real(x)), b.mul(b.imag(x), b.imag(x))) : b.mul(x, x);
 }
 
 Value sign_of(Builder& b, Value x) {
   if (x.dtype() == DType::boolean) return x;
-  if (!is_complex(x.dtype())) return b.unary(UnaryFn::sign, x);
+  if (is_integer(x.dtype())) return b.unary(UnaryFn::sign, x);
+  if (is_float(x.dtype())) return b.select(b.equal(x, x), b.unary(UnaryFn::sign, x), 0);
   const Value size = b.abs(x);
   return b.div(x, b.cast(b.select(b.equal(size, 0), 1, size), x.dtype()));
 }

@@ -47,8 +47,10 @@ inline Shape with_least_rank(const Shape& shape, int rank) {
 inline Value count_true(Builder& b, Value flags, Ints axes) {
   return b.reduce(ReduceFn::sum, b.cast(flags, DType::i64), std::move(axes));
 }
+/// Sums, products and extremes of bools are those of 0 and 1.
+Value arithmetic(Builder& b, BinaryFn fn, Value x, Value y);
 Value squared_magnitude(Builder& b, Value x);
-/// x / |x|, or zero.
+/// x / |x|, or zero for zero and for a real NaN.
 Value sign_of(Builder& b, Value x);
 /// `linspace` between two scalars of an inexact type. Both ends are exact.
 Value evenly_spaced(Builder& b, Value start, Value end, const Dim& steps);

@@ -91,12 +91,15 @@ Argument quantile(Call& c) {
   const auto at = [&](UnaryFn rounding) {
     return b.build(GatherAlong{axis}, {ranking.values, b.cast(b.unary(rounding, rank), DType::i64)});
   };
-  const auto between = [&](const Operand& weight) {
-    return b.add(at(UnaryFn::floor), b.mul(b.sub(at(UnaryFn::ceil), at(UnaryFn::floor)), weight));
+  const auto between = [&](Value weight) {
+    // From the nearer end, which matters if the other one is infinite.
+    const Value gap = b.sub(at(UnaryFn::ceil), at(UnaryFn::floor));
+    return b.select(b.less(weight, 0.5), b.add(at(UnaryFn::floor), b.mul(gap, weight)),
+                    b.sub(at(UnaryFn::ceil), b.mul(gap, b.sub(1, weight))));
   };
   const std::string& method = c.text("interpolation");
   const Value found = method == "linear"     ? between(b.sub(rank, b.floor(rank)))
-                      : method == "midpoint" ? between(0.5)
+                      : method == "midpoint" ? between(b.scalar(dtype, 0.5))
                       : method == "lower"    ? at(UnaryFn::floor)
                       : method == "higher"   ? at(UnaryFn::ceil)
                       : method == "nearest"  ? at(UnaryFn::round)

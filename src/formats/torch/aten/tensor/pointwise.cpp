@@ -13,12 +13,6 @@ using std::numbers::ln10;
 using std::numbers::ln2;
 using std::numbers::pi;
 
-/// Sums, products and extremes of bools are those of 0 and 1.
-Value arithmetic(Builder& b, BinaryFn fn, Value x, Value y) {
-  if (x.dtype() != DType::boolean) return b.binary(fn, x, y);
-  return fn == BinaryFn::mul || fn == BinaryFn::min ? b.logical_and(x, y) : b.logical_or(x, y);
-}
-
 template <UnaryFn kFn>
 Argument analytic(Call& c) {
   return c.b.unary(kFn, inexact_self(c));
@@ -88,8 +82,8 @@ Argument clamp(Call& c) {
   if (fixed && operands.size() == 3 && is_float(dtype) && c.number("min") <= c.number("max")) {
     return c.b.build(Activation{ActivationFn::clamp, c.number("min"), c.number("max")}, {x});
   }
-  if (c.has("min")) x = c.b.max(x, c.operand("min", dtype));
-  return c.has("max") ? c.b.min(x, c.operand("max", dtype)) : x;
+  if (c.has("min")) x = arithmetic(c.b, BinaryFn::max, x, c.operand("min", dtype));
+  return c.has("max") ? arithmetic(c.b, BinaryFn::min, x, c.operand("max", dtype)) : x;
 }
 
 Argument where(Call& c) {
@@ -213,7 +207,11 @@ constexpr AtenOp kOps[] = {
     {"remainder(self, other)", binary<BinaryFn::mod>},
     {"fmod(self, other)", binary<BinaryFn::fmod>},
     {"pow(self, exponent)", power},
-    {"square(self)", [](Call& c) -> Argument { return c.b.mul(c.self(), c.self()); }},
+    {"square(self)",
+     [](Call& c) -> Argument {
+       const Value x = c.operand("self", result_type({c["self"], Argument::of(Dim(2))}));
+       return c.b.mul(x, x);
+     }},
     {"float_power(self, exponent)", float_power},
     {"fmin(self, other)", extreme_number<BinaryFn::min>},
     {"fmax(self, other)", extreme_number<BinaryFn::max>},

@@ -23,10 +23,11 @@ Argument linear(Call& c) {
 
 /// beta self + alpha product. With a beta of zero, even NaN in `self` is ignored.
 Value added_to_self(Call& c, Value product) {
-  const Value scaled = c.b.mul(product, c.operand("alpha", product.dtype()));
+  const Value scaled = arithmetic(c.b, BinaryFn::mul, product, c.operand("alpha", product.dtype()));
   const Value beta = c.operand("beta", product.dtype());
   const Value self = c.operand("self", product.dtype());
-  return scalar_of(beta) == 0 ? scaled : c.b.add(scaled, c.b.mul(self, beta));
+  return scalar_of(beta) == 0 ? scaled
+                              : arithmetic(c.b, BinaryFn::add, scaled, arithmetic(c.b, BinaryFn::mul, self, beta));
 }
 
 Argument addmm(Call& c) {
@@ -38,9 +39,7 @@ Argument addmm(Call& c) {
                        is_layer ? c.b.build(Linear{}, {left, c.b.transpose(right, {1, 0})}) : c.b.matmul(left, right));
 }
 
-Value outer(Builder& b, Value x, Value y) {
-  return b.binary(x.dtype() == DType::boolean ? BinaryFn::bit_and : BinaryFn::mul, b.unsqueeze(x, 1), y);
-}
+Value outer(Builder& b, Value x, Value y) { return arithmetic(b, BinaryFn::mul, b.unsqueeze(x, 1), y); }
 
 Argument add_outer(Call& c) {
   const DType dtype = result_type({c["self"], c["vec1"], c["vec2"]});
@@ -80,7 +79,7 @@ Argument kronecker(Call& c) {
     right = right.followed_by({1, fine[axis]});
     merged.push_back(coarse[axis] * fine[axis]);
   }
-  return c.b.reshape(c.b.mul(c.b.reshape(x, left), c.b.reshape(y, right)), merged);
+  return c.b.reshape(arithmetic(c.b, BinaryFn::mul, c.b.reshape(x, left), c.b.reshape(y, right)), merged);
 }
 
 Argument cross(Call& c) {

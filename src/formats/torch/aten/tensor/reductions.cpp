@@ -51,7 +51,7 @@ Argument sum_to_size(Call& c) {
   const Shape padded = wanted.padded_to(c.self().rank());
   Ints axes = axis_range(0, c.self().rank());
   std::erase_if(axes, [&](int64_t axis) { return padded[axis] != 1; });
-  if (wanted == c.self().shape()) return c.self_ref();
+  if (!wanted.empty() && wanted == c.self().shape()) return c.self_ref();
   return c.b.reshape(c.b.reduce(ReduceFn::sum, accumulated_self(c), axes), wanted);
 }
 

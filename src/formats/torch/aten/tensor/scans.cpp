@@ -49,11 +49,17 @@ Value slope_along(Builder& b, Value y, int64_t axis, Value spacing, int64_t edge
   const Dim length = y.dim(axis);
   b.require(less(edge_order, length), "an axis is longer than edge_order");
   const auto lined_up = [&](Value vector) { return b.along_axis(vector, axis, y.rank()); };
+  const Value at = b.iota(length);
+  if (spacing.rank() == 0 && edge_order == 1) {
+    const Value low = b.max(b.sub(at, 1), 0);
+    const Value high = b.min(b.add(at, 1), length - 1);
+    const Value run = b.mul(b.cast(b.sub(high, low), y.dtype()), spacing);
+    return b.div(b.sub(b.gather(y, high, axis), b.gather(y, low, axis)), lined_up(run));
+  }
   const Value steps =
       spacing.rank() == 0 ? b.expand(spacing, {length - 1}) : of_neighbours(b, BinaryFn::sub, spacing, 0);
   const Value slopes = b.div(of_neighbours(b, BinaryFn::sub, y, axis), lined_up(steps));
 
-  const Value at = b.iota(length);
   const Value left = b.min(b.max(b.sub(at, 1), 0), length - 1 - edge_order);
   const Value right = edge_order == 1 ? b.min(at, length - 2) : b.add(left, 1);
   const Value before = b.gather(steps, left, 0);
