@@ -116,7 +116,7 @@ Results local_response_norm(OnnxNode& n) {
   Builder& b = n.b;
   const Value x = precise(b, n.input(0));
   const int64_t size = n.integer("size");
-  check(x.rank() >= 2 && size > 0, "cannot take {} channels of {}", size, x.type());
+  check(x.rank() >= 2 && size > 0 && size <= kMostWindowPadding, "cannot take {} channels of {}", size, x.type());
   const Value squares = b.reshape(b.mul(x, x), {x.dim(0), 1, x.dim(1), x.shape().from(2).product()});
   const Pool window{PoolFn::average, {size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}};
   const Value power = b.reshape(b.build(window, {squares}), x.shape());

@@ -52,6 +52,9 @@ std::vector<std::string> reader_names();
 
 // What several families share.
 
+/// A window takes time for the padding that it covers, so a file may not ask for any amount.
+constexpr int64_t kMostWindowPadding = 1 << 16;
+
 /// Cuts an axis into parts of these sizes.
 Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes);
 

@@ -134,6 +134,10 @@ struct Pooling {
     margins = apply_auto_pad(n, x, patch);
     op = {fn, patch.kernel, patch.strides, patch.dilations, patch.pad_before, patch.pad_after};
     ceil_mode = n.flag("ceil_mode") && auto_pad(n) < AutoPad::same_upper;
+    for (size_t i = 0; i < op.kernel.size(); ++i) {
+      const int64_t padding = margins ? op.kernel[i] : std::max(op.pad_before[i], op.pad_after[i]);
+      check(padding <= kMostWindowPadding, "a padding of {} is too wide", padding);
+    }
   }
 
   Value padded(Builder& b, Value x, double filler = 0) const {
