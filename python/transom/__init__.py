@@ -1,5 +1,6 @@
 """Converts PyTorch models to Core ML and ONNX, and proves each conversion by running the written file."""
 
+from transom import onnx
 from transom._convert import convert
 from transom._core import Error, VerificationError
 from transom._core import version as __version__
@@ -19,6 +20,7 @@ __all__ = [
     "__version__",
     "convert",
     "load",
+    "onnx",
     "precision",
     "target",
 ]

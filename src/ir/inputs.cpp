@@ -85,7 +85,9 @@ class Resolver {
       return known->second;
     }
     const SizeSpec* size = find_size(name);
-    const Range range = size != nullptr ? Range{size->lowest, size->highest.value_or(allowed.highest)} : allowed;
+    Range range = size != nullptr ? Range{size->lowest, size->highest.value_or(allowed.highest)} : allowed;
+    // A request without any bound keeps both of the model's.
+    if (size != nullptr && size->lowest == 1 && !size->highest) range.lowest = std::max<int64_t>(allowed.lowest, 1);
     check_inside(name, range, allowed);
     if (tied != nullptr) {
       result_.guards.push_back(less_equal(range.lowest, *tied));

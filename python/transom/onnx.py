@@ -1,0 +1,90 @@
+"""`export`, with the arguments of `torch.onnx.export`."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from transom._convert import convert
+from transom._core import Error
+from transom._inputs import TensorType
+from transom._model import Model
+
+__all__ = ["export"]
+
+# These choose how PyTorch's exporter works, and not what the file computes.
+_EXPORTER_SETTINGS = ("dynamo", "optimize", "do_constant_folding", "external_data")
+_FIXED_SETTINGS = {"export_params": True, "keep_initializers_as_inputs": False}
+
+
+def export(
+    model: Any,
+    args: Any = (),
+    f: str | os.PathLike[str] | IO[bytes] | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    opset_version: int | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    dynamic_shapes: Any = None,
+    training: Any = None,
+    verify: bool = True,
+    verbose: bool | None = None,
+    **settings: Any,
+) -> Model:
+    """Converts a PyTorch model to ONNX, and checks the file against PyTorch at several sizes.
+
+    Args:
+        model: An `nn.Module`, `ExportedProgram`, `ScriptModule` or `ScriptFunction`.
+        args: The example's positional arguments. A dict at their end holds keyword arguments.
+        f: A path or a binary file. Without one, the result is only returned.
+        kwargs: The example's keyword arguments.
+        input_names: For the tensors among the arguments, in order.
+        output_names: For the tensors in the result, in order.
+        opset_version: 12 to 26; 18 by default.
+        dynamic_axes: The flexible axes of inputs, by name. Those of outputs follow from them.
+        dynamic_shapes: The same in the form of `torch.export.export`, where a name can stand for a `Dim`.
+        training: A `torch.onnx.TrainingMode`. By default the model is exported in eval mode, and left as it was.
+        verify: Whether to run the written file.
+        verbose: Prints the report.
+
+    Raises:
+        VerificationError: The written file does not compute what the model does.
+        Error: The model or an argument is refused.
+    """
+    from transom._torch.onnx_arguments import Example, in_mode
+
+    for name, value in settings.items():
+        if name not in _EXPORTER_SETTINGS and (name not in _FIXED_SETTINGS or bool(value) != _FIXED_SETTINGS[name]):
+            raise Error(f"{name}={value!r} is not supported")
+    example = Example(model, args, kwargs)
+    with in_mode(model, training):
+        converted = convert(
+            model,
+            inputs=example.describe(input_names or (), output_names or (), dynamic_axes, dynamic_shapes),
+            outputs=[TensorType(name) for name in output_names or ()],
+            convert_to="onnx",
+            example_inputs=example.arguments or None,
+            verify=verify,
+            opset=opset_version,
+        )
+    if verbose:
+        print(converted.report)
+    if f is not None:
+        _save(converted, f)
+    return converted
+
+
+def _save(model: Model, f: str | os.PathLike[str] | IO[bytes]) -> None:
+    if isinstance(f, (str, os.PathLike)) and Path(f).suffix == ".onnx":
+        return model.save(f)
+    with tempfile.TemporaryDirectory(prefix="transom-") as folder:
+        model.save(path := Path(folder, "model.onnx"))
+        if len(list(Path(folder).iterdir())) > 1:
+            raise Error("the weights need a second file, so f must be a path that ends in .onnx")
+        write = Path(f).write_bytes if isinstance(f, (str, os.PathLike)) else f.write
+        write(path.read_bytes())
