@@ -86,6 +86,20 @@ def test_layers_with_weights(tmp_path):
     assert spec.specificationVersion == 5
 
 
+def test_an_lstm_keeps_its_layer_and_a_gru_is_a_loop(tmp_path):
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.gru = nn.LSTM(3, 4), nn.GRU(4, 2)
+
+        def forward(self, x):
+            steps, states = self.lstm(x)
+            return self.gru(steps)[0], states
+
+    _, kinds = check_written(tmp_path / "m.mlmodel", Recurrent(), randn(10, 2, 3))
+    assert {"uniDirectionalLSTM", "loop"} <= set(kinds)
+
+
 def test_integers_scalars_and_control_flow(tmp_path):
     def model(x, places):
         whole = (x * 3).long()

@@ -154,13 +154,13 @@ def test_recurrent_layers_match_pytorch(tmp_path):
         assert_close(predict(transom.load(tmp_path / name), x), run_torch(layers, [x]))
 
 
-def test_a_list_filled_in_a_loop(tmp_path):
+def test_a_list_that_grows_in_a_loop(tmp_path):
     @mb.program([mb.TensorSpec((2,))], opset_version=ct.target.iOS18)
     def program(x):
         def body(i, items):
             return mb.add(x=i, y=1), mb.list_write(ls=items, index=i, value=mb.pow(x=x, y=mb.cast(x=i, dtype="fp32")))
 
-        empty = mb.make_list(init_length=3, elem_shape=(2,))
+        empty = mb.make_list(init_length=1, elem_shape=(2,))
         items = mb.while_loop(_cond=lambda i, _: mb.less(x=i, y=3), _body=body, loop_vars=(0, empty))[1]
         return mb.list_gather(ls=mb.list_write(ls=items, index=4, value=x), indices=[4, 3, 2, 0])
 

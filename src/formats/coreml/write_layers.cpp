@@ -4,6 +4,7 @@
 
 #include "base/cast.h"
 #include "base/half.h"
+#include "formats/coreml/common/forms.h"
 #include "formats/coreml/names.h"
 #include "ops/builder.h"
 
@@ -11,15 +12,6 @@ namespace transom::coreml {
 namespace {
 
 using Call = Emitter::Call;
-
-bool are_constants(std::span<const Value> values) {
-  return std::ranges::all_of(values, [](Value value) { return constant_of(value) != nullptr; });
-}
-
-/// Rule 20.
-bool has_constant_parameters(const Node& node) { return are_constants(std::span(node.inputs).subspan(1)); }
-
-bool all_ones(const Ints& values) { return std::ranges::count(values, 1) == std::ssize(values); }
 
 Support half_since(int first, const Node& node, int version) {
   return data_dtype(node) == DType::f16 && version < first ? Support::via(DType::f32) : Support::yes();
@@ -217,12 +209,6 @@ const EmitTable<Emitter>& layer_rules() {
   static const auto rows = EmitTable<Emitter>::of<Rules, Linear, Conv, ConvTranspose, Pool, Upsample, ResizeLinear,
                                                   GridSample, Recurrent, BatchNorm, LayerNorm, InstanceNorm, Softmax>();
   return rows;
-}
-
-Ints in_pairs(const Ints& before, const Ints& after) {
-  Ints pairs;
-  for (size_t i = 0; i < before.size(); ++i) pairs.insert(pairs.end(), {before[i], after[i]});
-  return pairs;
 }
 
 }  // namespace transom::coreml

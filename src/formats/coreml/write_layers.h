@@ -8,7 +8,4 @@ namespace transom::coreml {
 /// How the layers of a network are written: those with weights or windows, and the norms.
 const EmitTable<Emitter>& layer_rules();
 
-/// Padding as MIL lists it, axis by axis.
-Ints in_pairs(const Ints& before, const Ints& after);
-
 }  // namespace transom::coreml

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cast.h"
+#include "formats/coreml/common/forms.h"
 #include "formats/coreml/names.h"
 #include "formats/coreml/write_layers.h"
 #include "ops/builder.h"
@@ -46,17 +47,7 @@ Call expansion(Emitter& out, Value x, const Shape& shape) {
 }
 
 Call slice_by_index(Emitter& out, const Name& x, const Shape& whole, const Slice& op) {
-  Shape begin;
-  Shape end;
-  Ints from_start;
-  Ints to_end;
-  for (int64_t axis = 0; axis < whole.rank(); ++axis) {
-    const Slice::Bounds bounds = op.python_bounds(whole, axis);
-    begin.push_back(bounds.start);
-    end.push_back(bounds.stop.value_or(0));
-    from_start.push_back(bounds.start == 0 ? 1 : 0);
-    to_end.push_back(bounds.stop ? 0 : 1);
-  }
+  const auto [begin, end, from_start, to_end] = MaskedBounds(op, whole);
   Call call = out.call("slice_by_index");
   call.bind("x", x).bind("begin", out.vector(begin));
   call.bind("end", out.vector(end))
@@ -217,14 +208,7 @@ struct Rules {
 
   /// Rules 23 and 31 to 33.
   static Support supports(const Node& node, const Pad& op, int /*version*/) {
-    const Shape& shape = node.inputs[0].shape();
-    bool safe =
-        is_float(data_dtype(node)) && op.mode != PadMode::circular && op.before.is_constant() && op.after.is_constant();
-    for (int axis = 0; safe && op.mode != PadMode::constant && axis < shape.rank(); ++axis) {
-      const bool narrow =
-          op.mode == PadMode::reflect || proves(less_equal(max(op.before[axis], op.after[axis]), shape[axis]));
-      safe = !op.pads(axis) || (axis >= shape.rank() - 2 && narrow);
-    }
+    const bool safe = is_float(data_dtype(node)) && is_safe_padding(op, node.inputs[0].shape());
     return Support::only_if(safe, "this padding is not safe on a device");
   }
   static void emit(Emitter& out, const Node& node, const Pad& op) {

@@ -93,6 +93,7 @@ Values MilCall::finish(Values results) {
 
 /// A device trusts the declared type, so a disagreement is an error in the file.
 Value MilCall::as_declared(Value value, const MilType& declared) {
+  if (declared.kind == MilKind::list && value.rank() == 0) return value;  // Only its length is being worked out.
   const DType dtype = dtype_of(declared.dtype);
   if (widened_ && value.dtype() == DType::f32) value = b.cast(value, dtype);
   Ints sizes = declared.shape;

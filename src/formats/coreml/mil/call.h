@@ -83,6 +83,10 @@ class MilCall {
   /// For a parameter that does not change the result.
   void accept(std::string_view parameter) { read_.insert(parameter); }
   Values run_block(size_t index, const Values& inputs);
+  /// Whether a block's output at this position is anything but its input there.
+  bool is_changed_by_block(size_t index, size_t position) const {
+    return op_.blocks.at(index).outputs.at(position) != op_.blocks.at(index).inputs.at(position).name;
+  }
   void update_state(std::string_view parameter, Value value) { scope_.update_state(names(parameter)[0], value); }
 
   /// Checks that every parameter was read, and gives the results the types that the file declares.

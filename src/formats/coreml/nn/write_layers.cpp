@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/cast.h"
+#include "formats/coreml/common/forms.h"
 #include "formats/coreml/nn/write_weighted.h"
 #include "ops/builder.h"
 
@@ -159,18 +160,7 @@ struct Rules {
   }
 
   static void emit(Emitter& out, const Node& node, const Slice& op) {
-    const Shape& whole = node.inputs[0].shape();
-    Shape begin;
-    Shape end;
-    Ints from_start;
-    Ints to_end;
-    for (int64_t axis = 0; axis < whole.rank(); ++axis) {
-      const Slice::Bounds bounds = op.python_bounds(whole, axis);
-      begin.push_back(bounds.start);
-      end.push_back(bounds.stop.value_or(0));
-      from_start.push_back(bounds.start == 0 ? 1 : 0);
-      to_end.push_back(bounds.stop ? 0 : 1);
-    }
+    const auto [begin, end, from_start, to_end] = MaskedBounds(op, node.inputs[0].shape());
     const bool is_static = begin.is_constant() && end.is_constant();
     Record layer(is_static ? "sliceStatic" : "sliceDynamic");
     layer.integers("beginMasks", from_start).integers("endMasks", to_end).integers("strides", op.step);
@@ -191,13 +181,8 @@ struct Rules {
 
   /// Rules 32, 33 and 80.
   static Support supports(const Node& node, const Pad& op, int /*version*/) {
-    const Shape& shape = node.inputs[0].shape();
-    bool safe = op.mode != PadMode::circular && op.before.is_constant() && op.after.is_constant();
-    for (int axis = 0; safe && op.mode != PadMode::constant && axis < shape.rank(); ++axis) {
-      const bool narrow =
-          op.mode == PadMode::reflect || proves(less_equal(max(op.before[axis], op.after[axis]), shape[axis]));
-      safe = !op.pads(axis) || (shape.rank() >= 2 && axis >= shape.rank() - 2 && narrow);
-    }
+    const bool safe =
+        is_safe_padding(op, node.inputs[0].shape()) && (op.mode == PadMode::constant || op.before.rank() >= 2);
     return Support::only_if(safe, "this padding is not safe on a device");
   }
   static void emit(Emitter& out, const Node& node, const Pad& op) {
@@ -208,9 +193,7 @@ struct Rules {
                                   .message(Record(op.mode == PadMode::reflect ? "reflection" : "replication"))
                                   .message(amounts));
     }
-    Ints amounts;
-    for (int axis = 0; axis < rank; ++axis)
-      amounts.insert(amounts.end(), {op.before[axis].value(), op.after[axis].value()});
+    const Ints amounts = in_pairs(op.before.values(), op.after.values());
     out.finish(node, Record("constantPad").real("value", op.value).integers("padAmounts", amounts));
   }
 

@@ -1,20 +1,16 @@
 #include "formats/coreml/nn/write_weighted.h"
 
 #include <algorithm>
+#include <limits>
 
+#include "base/cast.h"
+#include "formats/coreml/common/forms.h"
 #include "ops/builder.h"
 
 namespace transom::coreml::nn {
 namespace {
 
 using Name = Emitter::Name;
-
-bool has_constant_parameters(const Node& node) {
-  return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
-                     [](Value input) { return constant_of(input) != nullptr; });
-}
-
-bool all_ones(const Ints& values) { return std::ranges::count(values, 1) == std::ssize(values); }
 
 const Tensor& parameter(const Node& node, size_t index) { return *constant_of(node.inputs[index]); }
 
@@ -89,6 +85,36 @@ Record norm_layer(const Node& node, double epsilon) {
   Record layer("batchnorm");
   layer.integer("channels", parameter(node, scale).size()).real("epsilon", epsilon);
   return layer.weights("gamma", parameter(node, scale)).weights("beta", parameter(node, scale + 1));
+}
+
+/// One of the gates whose rows a recurrent layer's weight or bias stacks.
+Tensor gate_of(const Tensor& stacked, int64_t gate) {
+  const std::vector<double> values = to_doubles(stacked);
+  const int64_t size = stacked.size() / gate_count(Cell::lstm);
+  return tensor_of(DType::f32, {size}, {values.begin() + gate * size, values.begin() + (gate + 1) * size});
+}
+
+Record lstm_layer(const Node& node) {
+  std::vector<double> bias = to_doubles(parameter(node, 3));
+  std::ranges::transform(bias, to_doubles(parameter(node, 4)), bias.begin(), std::plus());
+  Record weights("weightParams");
+  int64_t gate = 0;
+  for (const std::string name : {"inputGate", "outputGate", "forgetGate", "blockInput"}) {
+    weights.weights(name + "WeightMatrix", gate_of(parameter(node, 1), gate));
+    weights.weights(name + "RecursionMatrix", gate_of(parameter(node, 2), gate));
+    weights.weights(name + "BiasVector", gate_of(tensor_of(DType::f64, {std::ssize(bias)}, bias), gate++));
+  }
+  Record layer("uniDirectionalLSTM");
+  layer.integer("inputVectorSize", parameter(node, 1).shape()[1])
+      .integer("outputVectorSize", parameter(node, 2).shape()[1]);
+  for (const std::string_view function : {"sigmoid", "tanh", "tanh"})
+    layer.message(Record("activations").message(Record(function)));
+  // Without a threshold of its own, the cell state is clipped to 50.
+  Record options("params");
+  options.flag("sequenceOutput", true)
+      .flag("hasBiasVectors", true)
+      .real("cellClipThreshold", std::numeric_limits<float>::max());
+  return layer.message(options).message(weights);
 }
 
 struct Rules {
@@ -187,6 +213,33 @@ struct Rules {
                      norm_layer(node, op.epsilon).flag("computeMeanVar", true).flag("instanceNormalization", true));
   }
 
+  static Support supports(const Node& /*node*/, const ResizeLinear& op, int /*version*/) {
+    return Support::only_if(op.align_corners && op.sizes.is_constant(), "it needs fixed sizes, and aligned corners");
+  }
+  static void emit(Emitter& out, const Node& node, const ResizeLinear& op) {
+    out.finish(node, Record("resizeBilinear").integers("targetSize", op.sizes.values()).message(Record("mode")));
+  }
+
+  /// Rule 75: the layer takes [steps, batch, features, 1, 1].
+  static Support supports(const Node& node, const Recurrent& op, int /*version*/) {
+    return Support::only_if(op.cell == Cell::lstm && are_constants(std::span(node.inputs).subspan(1, 4)),
+                            "only an LSTM with constant weights has a layer that computes the same");
+  }
+  static void emit(Emitter& out, const Node& node, const Recurrent& /*op*/) {
+    const auto added_axes = [](size_t index) { return index == 0 ? Ints{3, 4} : Ints{0, 3, 4}; };
+    Emitter::Names inputs;
+    Emitter::Names outputs;
+    for (const size_t operand : {0, 5, 6}) {
+      inputs.push_back(
+          out.step(Record("expandDims").integers("axes", added_axes(operand)), {out.blob(node.inputs[operand])}));
+      outputs.push_back(out.names().temporary("lstm"));
+    }
+    out.add_layer(lstm_layer(node), inputs, outputs);
+    for (int i = 0; i < std::ssize(outputs); ++i)
+      out.add_layer(Record("squeeze").integers("axes", added_axes(i)), {outputs[i]},
+                    {out.names().define(node.result(i))});
+  }
+
   static void emit(Emitter& out, const Node& node, const Softmax& op) {
     out.finish(node, Record("softmaxND").integer("axis", op.axis));
   }
@@ -195,8 +248,8 @@ struct Rules {
 }  // namespace
 
 const EmitTable<Emitter>& weighted_table() {
-  static const auto rows = EmitTable<Emitter>::of<Rules, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample, BatchNorm,
-                                                  InstanceNorm, Softmax>();
+  static const auto rows = EmitTable<Emitter>::of<Rules, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample,
+                                                  ResizeLinear, Recurrent, BatchNorm, InstanceNorm, Softmax>();
   return rows;
 }
 

@@ -5,7 +5,7 @@
 
 namespace transom::coreml::nn {
 
-/// For products, convolutions, pooling, upsampling and norms.
+/// For products, convolutions, pooling, resizing, norms and recurrent layers.
 const EmitTable<Emitter>& weighted_table();
 
 /// The padding of the height and the width, as the field `paddingAmounts`.

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "ops/layout.h"
+
+// What the writers of both formats ask of a node, and how both spell its attributes.
+namespace transom::coreml {
+
+bool are_constants(std::span<const Value> values);
+/// All operands but the first (rule 20).
+bool has_constant_parameters(const Node& node);
+bool all_ones(const Ints& values);
+
+/// Rules 31 to 33.
+bool is_safe_padding(const Pad& pad, const Shape& shape);
+Ints in_pairs(const Ints& before, const Ints& after);
+
+/// A slice's bounds on every axis, with masks for those that are left open.
+struct MaskedBounds {
+  MaskedBounds(const Slice& slice, const Shape& whole);
+
+  Shape begin;
+  Shape end;
+  Ints from_start;
+  Ints to_end;
+};
+
+}  // namespace transom::coreml
