@@ -35,9 +35,15 @@ MilType decode_tensor_type(const ProtoReader& type, MilKind kind) {
 
 MilType decode_type(const ProtoReader& type) {
   using namespace variable;
-  if (type.has(kListType)) return decode_tensor_type(type.message(kListType).message(kElementType), MilKind::list);
+  if (type.has(kListType)) {
+    MilType list = decode_tensor_type(type.message(kListType).message(kElementType), MilKind::list);
+    const ProtoReader length = type.message(kListType).message(kLength);
+    if (length.has(kConstant)) list.length = length.message(kConstant).integer(kSize);
+    return list;
+  }
   if (type.has(kStateType)) return decode_tensor_type(type.message(kStateType).message(kWrappedType), MilKind::state);
-  if (type.has(kDictionaryType)) return {.kind = MilKind::dictionary};
+  if (type.has(kDictionaryType))
+    return decode_tensor_type(type.message(kDictionaryType).message(kKeyType), MilKind::dictionary);
   return decode_tensor_type(type, MilKind::tensor);
 }
 
@@ -57,15 +63,22 @@ Tensor from_bytes(const MilType& type, std::string_view bytes, const std::shared
   return unpack_bits(bytes, {bits, BitOrder::lowest_first, is_signed}, dtype, type.shape);
 }
 
+std::string_view decode_text(const ProtoReader& encoded) {
+  using namespace value;
+  return encoded.message(kImmediateValue).message(kTensor).message(kStrings).bytes(kValues);
+}
+
 /// A classifier's labels, the one list that is written as a value. A string stands for its position.
-Tensor decode_labels(const ProtoReader& list, MilDType dtype) {
+void decode_labels(const ProtoReader& list, MilDType dtype, Operation& op) {
   using namespace value;
   Ints labels;
   for (const ProtoReader& entry : list.messages(kValues)) {
     const ProtoReader label = entry.message(kImmediateValue).message(kTensor);
-    labels.push_back(dtype == MilDType::string ? std::ssize(labels) : label.message(kLongInts).integer(kValues));
+    if (dtype == MilDType::string) op.texts.emplace_back(decode_text(entry));
+    const Ints numbers = label.message(kLongInts).integers(kValues);
+    labels.push_back(numbers.empty() ? std::ssize(labels) : numbers[0]);
   }
-  return integer_tensor(DType::i64, {std::ssize(labels)}, labels);
+  op.value = integer_tensor(DType::i64, {std::ssize(labels)}, labels);
 }
 
 class BlockDecoder {
@@ -99,8 +112,11 @@ class BlockDecoder {
     }
     // The ops of iOS 16 that decompress weights take their parameters as attributes.
     for (const auto& [parameter, attribute] : encoded.map(kAttributes)) {
-      if (op.type.starts_with("constexpr_") && parameter != "name")
+      if (parameter == "name") {
+        op.name = decode_text(ProtoReader(attribute));
+      } else if (op.type.starts_with("constexpr_")) {
         op.inputs[std::string(parameter)] = {add_inlined(ProtoReader(attribute), list)};
+      }
     }
     for (const ProtoReader& inner : encoded.messages(kBlocks)) op.blocks.push_back(decode_block(inner, depth + 1));
     if (op.type == "const") decode_value(find_entry(encoded, kAttributes, "val").value_or(ProtoReader()), op);
@@ -109,7 +125,8 @@ class BlockDecoder {
 
   /// A value that is written inside an op becomes a `const` of its own. Returns its name.
   std::string add_inlined(const ProtoReader& encoded, std::vector<Operation>& list) {
-    const Variable variable{fmt::format("inline@{}", inlined_count_++), decode_type(encoded.message(value::kType))};
+    const Variable variable{fmt::format("{}{}", kInlinePrefix, inlined_count_++),
+                            decode_type(encoded.message(value::kType))};
     decode_value(encoded, list.emplace_back(Operation{.type = "const", .outputs = {variable}}));
     return variable.name;
   }
@@ -120,9 +137,9 @@ class BlockDecoder {
     check(op.outputs.size() == 1 && op.outputs[0].type == type, "it holds a value of another type than it declares");
     const ProtoReader immediate = encoded.message(kImmediateValue);
     if (type.kind == MilKind::list) {
-      op.value = decode_labels(immediate.message(kList), type.dtype);
+      decode_labels(immediate.message(kList), type.dtype, op);
     } else if (type.dtype == MilDType::string) {
-      op.text = immediate.message(kTensor).message(kStrings).bytes(kValues);
+      op.text = decode_text(encoded);
     } else if (encoded.has(kBlobFileValue)) {
       const Bytes data = blob_data(encoded.message(kBlobFileValue));
       op.value = from_bytes(type, data.view(), data.owner());

@@ -37,12 +37,14 @@ enum class MilDType : uint8_t {
 
 enum class MilKind : uint8_t { tensor, list, state, dictionary };
 
-/// For a list or a state, the dtype and shape are those of the tensors in it.
+/// For a list or a state, the dtype and shape are those of the tensors in it. A dictionary maps its dtype to fp64.
 struct MilType {
   MilDType dtype = MilDType::fp32;
   /// `kUnknown` where a size varies.
   Ints shape;
   MilKind kind = MilKind::tensor;
+  /// Of a list.
+  int64_t length = kUnknown;
 
   int rank() const { return static_cast<int>(shape.size()); }
   bool operator==(const MilType&) const = default;
@@ -70,6 +72,9 @@ struct Operation {
   // Of a `const`, by its type.
   Tensor value;
   std::string text;
+  std::vector<std::string> texts;
+  /// Empty for that of its first output.
+  std::string name;
 };
 
 struct MilModel : Description {

@@ -7,8 +7,13 @@
 
 namespace transom::coreml {
 
+/// How the name of a `const` begins if its value is written inside the op that reads it.
+constexpr std::string_view kInlinePrefix = "inline@";
+
 /// Writes the folder `path`, which must not exist. The same model gives the same bytes.
 void write_package(const MilModel& model, const std::filesystem::path& path);
+/// `described` is the `Model` message without its network, which is written in place of the model's own description.
+void write_package(const MilModel& model, ProtoWriter described, const std::filesystem::path& path);
 
 /// Weights stay mapped, unless their type has to be widened.
 MilModel decode_program(const Container& container);

@@ -51,7 +51,8 @@ constexpr uint32_t kName = 1, kType = 2;
 constexpr uint32_t kTensorType = 1, kListType = 2, kDictionaryType = 4, kStateType = 5;                            // in ValueType
 constexpr uint32_t kDataType = 1, kRank = 2, kDimensions = 3;  // in TensorType
 constexpr uint32_t kConstant = 1, kUnknownSize = 2;            // in Dimension
-constexpr uint32_t kSize = 1, kVariadic = 1, kElementType = 1, kWrappedType = 1;
+constexpr uint32_t kSize = 1, kVariadic = 1, kElementType = 1, kLength = 2, kWrappedType = 1;
+constexpr uint32_t kKeyType = 1, kValueType = 2;  // in DictionaryType
 }  // namespace variable
 namespace value {
 constexpr uint32_t kType = 2, kImmediateValue = 3, kBlobFileValue = 5;
@@ -64,7 +65,6 @@ constexpr uint32_t kFileName = 1, kOffset = 2;  // in BlobFileValue
 namespace blob {
 constexpr uint64_t kRecordSize = 64;
 constexpr uint32_t kVersion = 2, kSentinel = 0xdeadbeef;
-constexpr uint32_t kFp16 = 1, kFp32 = 2;
 constexpr std::string_view kModelFolder = "@model_path/";
 }  // namespace blob
 
