@@ -88,6 +88,17 @@ def test_slices_and_padding_beyond_the_axis():
     agree(model_of(IMAGE, nodes, 19, **constants), *IMAGES, expected=expected)
 
 
+def test_reductions_of_a_selection_that_may_be_empty():
+    nodes = """
+        large = Greater(x, limit)
+        chosen = Compress(x, large)
+        y0 = ReduceMax(chosen)
+        y1 = ReduceMin(chosen)
+        y2 = ReduceLogSumExp(chosen)"""
+    model = model_of("float[n] x", nodes, 18, limit=np.float32(1))
+    agree(model, (np.float32([3, 0, 2]),), (np.float32([0, 1]),), targets=["onnx"])
+
+
 def test_recurrent_layers_with_every_option():
     nodes = """
         y0, y1, y2 = LSTM<hidden_size = 2, direction = "bidirectional", clip = 0.8>(x, w4, r4, b4, lengths, h, h, p)

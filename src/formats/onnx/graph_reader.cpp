@@ -91,6 +91,12 @@ const Body& GraphReader::subgraph(const ProtoReader& holder) {
 Data GraphReader::read(const Data& inputs) { return read(main_, {nullptr, nullptr, opset_}, inputs); }
 
 Data GraphReader::read(const Body& body, Scope scope, const Data& inputs) {
+  // A branch or a loop may catch an error and try another way, so the count has to survive one.
+  struct Nesting {
+    int& depth;
+    ~Nesting() { --depth; }
+  } nesting{++depth_};
+  check(depth_ < kDeepestCall, "functions and subgraphs are nested too deeply");
   check(body.inputs.size() == inputs.size(), "a graph takes {} values, and is given {}", body.inputs.size(),
         inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i]] = inputs[i];
@@ -140,12 +146,6 @@ Data GraphReader::read_node(const ProtoReader& proto, const Scope& scope) {
 }
 
 Data GraphReader::call(const Function& callee, Data inputs, AttributeMap attributes) {
-  // An error ends the reading of every caller up to a branch or loop that tries another way, so it must unwind this.
-  struct Nesting {
-    int& depth;
-    ~Nesting() { --depth; }
-  } nesting{++depth_};
-  check(depth_ < kDeepestCall, "functions call each other too deeply");
   for (const ProtoReader& fallback : callee.defaults)
     attributes.try_emplace(fallback.bytes(attribute::kName), Attribute{fallback});
   if (inputs.size() < callee.body.inputs.size()) inputs.resize(callee.body.inputs.size());

@@ -419,8 +419,8 @@ Support supports_op(const Node& node, int opset) {
   const bool takes_any_type = node.inputs.empty() || !node.regions.empty() || op.as<Cast>() || op.as<Reshape>() ||
                               op.as<Gather>() || op.as<Item>();
   const DType dtype = data_dtype(node);
-  if (takes_any_type && node.types[0].dtype == DType::bf16 && opset < kBFloat16Since)
-    return since(kBFloat16Since, opset);
+  const bool has_bfloat16 = dtype == DType::bf16 || node.types[0].dtype == DType::bf16;
+  if (takes_any_type && has_bfloat16 && opset < kBFloat16Since) return since(kBFloat16Since, opset);
   if (!takes_any_type && dtype == DType::bf16) return Support::via(DType::f32);
   if (!takes_any_type && is_integer(dtype) && byte_width(dtype) < 4) return Support::via(DType::i32);
   if (!takes_any_type && is_unsigned(dtype)) return Support::via(DType::i64);

@@ -1,5 +1,6 @@
 // Reductions and running totals.
 
+#include <algorithm>
 #include <limits>
 
 #include "compose/scan.h"
@@ -27,13 +28,25 @@ Value mean(Builder& b, Value x, const Ints& axes) {
   return b.trunc_div(sum(b, b.cast(x, DType::i64), axes), b.scalar(DType::i64, count_along(x, axes)));
 }
 
+/// Sizes that come from inputs are at least 1, or the model is read again for them.
+bool is_emptied_by_data(const Builder& b, const Dim& size) {
+  const auto can_be_zero = [](const Dim& symbol) { return symbol.range().lowest <= 0; };
+  return std::ranges::any_of(size.symbols(), can_be_zero) && !b.proves(less(0, size));
+}
+
 /// Of no elements, it is the value that any element would replace.
 template <ReduceFn kFn>
 Value extreme(Builder& b, Value x, const Ints& axes) {
-  if (count_along(x, axes) != 0) return b.reduce(kFn, x, axes);
+  constexpr double kNeutral = kFn == ReduceFn::max ? -kInfinity : kInfinity;
+  if (count_along(x, axes) != 0) {
+    const Shape none = Shape::filled(x.rank(), 0);
+    Shape spare = none;
+    for (const int64_t axis : axes) spare[axis] = is_float(x.dtype()) && is_emptied_by_data(b, x.dim(axis)) ? 1 : 0;
+    return b.reduce(kFn, b.pad(x, PadMode::constant, none, spare, kNeutral), axes);
+  }
   Shape shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
-  if (is_float(x.dtype())) return b.full(x.dtype(), shape, kFn == ReduceFn::max ? -kInfinity : kInfinity);
+  if (is_float(x.dtype())) return b.full(x.dtype(), shape, kNeutral);
   const IntegerLimits limits = integer_limits(x.dtype());
   return b.full(x.dtype(), shape, kFn == ReduceFn::max ? limits.lowest : limits.highest);
 }
