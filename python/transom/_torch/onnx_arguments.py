@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import re
 import warnings
@@ -49,16 +50,19 @@ class Example:
         self._model = model
         self._args, self._kwargs = args, dict(kwargs or {})
         self.arguments: Any = self._by_name() if kwargs else args
-        self._flat = Arguments(self.arguments, getattr(model, "forward", None))
+
+    @functools.cached_property
+    def _flat(self) -> Arguments:
+        return Arguments(self.arguments, getattr(self._model, "forward", None))
 
     def describe(
         self, input_names: Sequence[str], output_names: Sequence[str], dynamic_axes: Any, dynamic_shapes: Any
     ) -> list[TensorType]:
-        tensors, is_flexible = self._flat.tensors, bool(dynamic_axes or dynamic_shapes)
-        if isinstance(self._model, torch.export.ExportedProgram) or not tensors:
-            if is_flexible:
+        if isinstance(self._model, torch.export.ExportedProgram) or not self.arguments:
+            if dynamic_axes or dynamic_shapes:
                 raise Error("flexible axes need example arguments, and an ExportedProgram already has its own")
             return [TensorType(name) for name in input_names]
+        tensors = self._flat.tensors
         if len(input_names) > len(tensors):
             raise Error(f"there are {len(input_names)} input_names for {len(tensors)} tensors")
         names = [*input_names, *self._flat.names[len(input_names) :]]
