@@ -147,6 +147,14 @@ def test_updates_under_a_mask_that_depend_on_the_order():
     check(model, with_ties(6), ranges=[{1: (4, 40)}], others=[(with_ties(9),)], dialects=DEFAULT)
 
 
+def test_sums_and_products_of_bools_are_logical():
+    def model(x):
+        added = x.index_add(0, tensor([1, 1, 0]), x), x.index_put((x[:, 0],), x[1], accumulate=True)
+        return *added, x.addr(x[:, 0], x[0]), x.kron(x), x.clamp_max(x[0]), x.square(), x.diff()
+
+    check(model, with_ties(4) > 0, dialects=DEFAULT)
+
+
 def test_stacks_and_splits():
     def model(x):
         stacks = [stack([x, x[:, :] * 2]) for stack in (torch.hstack, torch.vstack, torch.dstack)]

@@ -111,7 +111,8 @@ Value put_under_mask(Builder& b, Value x, const Argument::List& indices, Value v
   const Value everywhere = trailing < 0 ? Value() : Unmasking{b, mask, trailing}(values);
   if (!everywhere) return {};
   const Value chosen = b.reshape(mask, mask.shape().followed_by(Shape::filled(trailing, 1)));
-  return b.reshape(b.select(chosen, accumulate ? b.add(x, everywhere) : everywhere, x), x.shape());
+  return b.reshape(b.select(chosen, accumulate ? arithmetic(b, BinaryFn::add, x, everywhere) : everywhere, x),
+                   x.shape());
 }
 
 Argument index_put(Call& c) {
@@ -229,7 +230,7 @@ template <ScatterMode kMode>
 Argument index_update(Call& c) {
   const auto [x, axis, index] = Along(c);
   Value updates = c.at(3).to_value(c.b, x.dtype());
-  if (c.has("alpha")) updates = c.b.mul(updates, c.operand("alpha", x.dtype()));
+  if (c.has("alpha")) updates = arithmetic(c.b, BinaryFn::mul, updates, c.operand("alpha", x.dtype()));
   return c.b.reshape(scatter_slices(c.b, x, c.b.wrap_indices(index, x.dim(axis)), axis, updates, kMode),
                      c.self().shape());
 }
