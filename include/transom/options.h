@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,17 +17,30 @@ namespace transom {
 /// A fixed size, or the name of a flexible one. Axes with the same name are equal.
 using AxisSpec = std::variant<int64_t, std::string>;
 
+enum class ColorLayout : uint8_t { rgb, bgr, grayscale, grayscale_fp16 };
+
+/// An input that is an image of 1 x channels x height x width. The model gets `pixel * scale + bias`.
+struct ImageSpec {
+  ColorLayout layout = ColorLayout::rgb;
+  double scale = 1;
+  /// One for each channel in the layout's order, one for all, or none.
+  std::vector<double> bias;
+};
+
 /// Renames or reshapes the model's input at the same position. What is left empty stays as the model has it.
 struct InputSpec {
   std::string name;
   std::optional<std::vector<AxisSpec>> shape;
   std::optional<DType> dtype;
+  std::optional<ImageSpec> image;
 };
 
 /// Renames or retypes the model's output at the same position. What is left empty stays as the model has it.
 struct OutputSpec {
   std::string name;
   std::optional<DType> dtype;
+  /// Makes it an image, whose pixels are the model's values from 0 to 255.
+  std::optional<ColorLayout> image;
 };
 
 /// The range of a flexible size, named in an `InputSpec` or by the model.
@@ -38,14 +53,38 @@ struct SizeSpec {
   std::optional<int64_t> usual;
 };
 
+/// Makes a Core ML model return the likeliest class, and a dictionary with the value of each.
+struct ClassifierSpec {
+  std::variant<std::vector<std::string>, std::vector<int64_t>> labels;
+  std::string label_output = "classLabel";
+  /// The output that has a value for each class. If empty, the last.
+  std::string scores;
+};
+
+/// A buffer of a PyTorch model that Core ML keeps between predictions, such as a key-value cache.
+struct StateSpec {
+  /// As in `named_buffers`.
+  std::string buffer;
+  /// If empty, the buffer's.
+  std::string name;
+  /// If given, it must be the buffer's.
+  std::optional<std::vector<int64_t>> shape;
+};
+
 enum class Precision : uint8_t { fp16, fp32 };
 
 struct ConvertOptions {
   std::vector<InputSpec> inputs;
   std::vector<OutputSpec> outputs;
   std::vector<SizeSpec> sizes;
+  /// If there are any, the model takes only these combinations. Each has a value for every flexible size.
+  std::vector<std::map<std::string, int64_t>> enumerated_sizes;
+  std::optional<ClassifierSpec> classifier;
+  std::vector<StateSpec> states;
   /// If empty, fp16 for Core ML and the model's own types for ONNX.
   std::optional<Precision> precision;
+  /// In fp16, an op for which this is false stays in fp32. It gets the op's type in ML Program, and its name.
+  std::function<bool(std::string_view type, std::string_view name)> may_use_fp16;
   /// For Core ML: 15, 16, 17, 18 or 26. If empty, the oldest that can hold the model.
   std::optional<int> ios;
   /// For ONNX. If empty, 18.
@@ -53,6 +92,8 @@ struct ConvertOptions {
   bool verify = true;
   /// Inputs to verify with. Inputs without one get the file's own example or seeded values.
   NamedTensors samples;
+  /// If not empty, where to write the report as a web page. It is also written if verification fails.
+  std::filesystem::path report_page;
   /// Told of each step as it starts.
   std::function<void(std::string_view)> progress;
 };

@@ -26,6 +26,14 @@ struct Check {
   std::string detail;
 };
 
+/// A source op that stays in fp32 in an fp16 model.
+struct KeptOp {
+  /// Its name, module path and source line.
+  std::string place;
+  /// "overflow", "underflow", "drift" or "selected".
+  std::string reason;
+};
+
 struct Report {
   /// "Core ML for iOS 15, fp16". Empty if nothing was converted.
   std::string target;
@@ -33,6 +41,7 @@ struct Report {
   bool chose_oldest_target = false;
   bool device_rules_checked = false;
   std::vector<Check> checks;
+  std::vector<KeptOp> kept_in_fp32;
   std::vector<std::string> warnings;
 
   /// Whether some check passed and none failed.

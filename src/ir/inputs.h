@@ -21,6 +21,8 @@ struct DeclaredInputs {
 struct InputRequests {
   std::vector<InputSpec> inputs;
   std::vector<SizeSpec> sizes;
+  /// Only PyTorch models have buffers to make states of.
+  std::vector<StateSpec> states;
 };
 
 /// The inputs that the graph is built for. Readers resolve them first, so that all they build knows the final ranges.

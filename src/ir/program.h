@@ -1,12 +1,22 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "ir/graph.h"
 #include "shape/bindings.h"
+#include "transom/options.h"
 
 namespace transom {
+
+/// What makes a model a classifier. In the graph, a class is its position.
+struct Classes {
+  decltype(ClassifierSpec::labels) labels;
+  /// Positions among the outputs. Not every file has the second.
+  size_t label_output;
+  std::optional<size_t> scores_output;
+};
 
 /// How a graph is called. It stays the same while passes replace the graph.
 struct Signature {
@@ -14,6 +24,15 @@ struct Signature {
   std::vector<std::string> outputs;
   /// A value for every symbol of the inputs, where the model names one.
   Bindings default_sizes;
+
+  /// The inputs and outputs that are images, by position.
+  std::map<size_t, ColorLayout> input_images;
+  std::map<size_t, ColorLayout> output_images;
+  /// If there are any, the only sizes that the model takes.
+  std::vector<Bindings> enumerated_sizes;
+  std::optional<Classes> classes;
+  /// This many inputs at the end are states, and as many outputs at the end are their values for the next call.
+  size_t state_count = 0;
 };
 
 /// A whole model, as a reader returns it.

@@ -30,7 +30,8 @@ Feature describe_input(const std::string& name, const Type& type, const Bindings
   for (const Dim& size : type.shape) {
     const Range range = size.range();
     feature.shape.push_back(defaults.find(size).value_or(std::max<int64_t>(range.lowest, 1)));
-    if (!type.shape.is_constant()) feature.ranges.push_back({std::max<int64_t>(range.lowest, 1), range.is_bounded() ? range.highest : kUnknown});
+    if (!type.shape.is_constant())
+      feature.ranges.push_back({std::max<int64_t>(range.lowest, 1), range.is_bounded() ? range.highest : kUnknown});
   }
   return feature;
 }
@@ -85,12 +86,15 @@ Signature adapted_signature(const Program& source, std::vector<std::string>& war
 
 Description describe(const Program& program, const Graph& source, int version) {
   Description described{.version = version};
-  const auto& [inputs, outputs, defaults] = program.signature;
+  const std::vector<std::string>& inputs = program.signature.inputs;
+  const std::vector<std::string>& outputs = program.signature.outputs;
+  const Bindings& defaults = program.signature.default_sizes;
   for (size_t i = 0; i < inputs.size(); ++i)
     described.inputs.push_back(describe_input(inputs[i], program.graph.inputs()[i].type(), defaults));
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Type& type = program.graph.outputs()[i].type();
-    described.outputs.push_back({outputs[i], type.dtype, type.shape.is_constant() ? type.shape.values() : Ints()});  // Rule 11.
+    described.outputs.push_back(
+        {outputs[i], type.dtype, type.shape.is_constant() ? type.shape.values() : Ints()});  // Rule 11.
   }
   if (!input_symbols(program.graph).empty())
     described.metadata.emplace(SizeRecord::kKey, SizeRecord::of(program, source).str());
