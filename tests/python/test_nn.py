@@ -268,7 +268,7 @@ def test_losses():
 
 def test_distances_and_bags():
     def model(x, y, forms, indices, offsets):
-        bags = [F.embedding_bag(indices, y, offsets, mode=mode, padding_idx=1) for mode in ("sum", "mean", "max")]
+        bags = [F.embedding_bag(indices, y, offsets, mode=mode, padding_idx=-1) for mode in ("sum", "mean", "max")]
         weighted = F.embedding_bag(
             indices, y, offsets, mode="sum", per_sample_weights=indices.cos(), include_last_offset=True
         )
@@ -287,9 +287,41 @@ def test_distances_and_bags():
         )
 
     def sample(rows):
-        return randn(rows, 3), randn(4, 3), randn(2, 3, 3), randint(4, (7,)), torch.tensor([0, 2, 2, 7])
+        return (
+            randn(rows, 3),
+            randn(4, 3),
+            randn(2, 3, 3),
+            torch.tensor([3, 1, 0, 3, 2, 2, 1]),
+            torch.tensor([0, 2, 2, 7]),
+        )
 
     check(model, *sample(5), ranges=[{0: (3, 25)}], others=[sample(12)], **PLAIN)
+
+
+def test_the_internal_ops_that_decompositions_leave():
+    def model(x, w, classes):
+        heads, rows, vector = x[None], x[0], w[0, 0]
+        hidden = rows.diag_embed()[None, :2] < 0
+        return (
+            aten._scaled_dot_product_flash_attention_for_cpu(heads, heads[:, :1], heads[:, 1:], 0.0, True, scale=0.7)[
+                0
+            ],
+            aten._scaled_dot_product_attention_math(x, x, x),
+            aten._masked_softmax(w[None, :2], hidden, 3, 2),
+            aten._trilinear(rows, w, x[1], [1, 3], [0], [1, 2], [2, 3]),
+            aten._weight_norm_interface(w, w[:, :1, :1].contiguous(), 0),
+            aten._batch_norm_no_update(rows, vector, vector, vector, vector.exp(), 0.1, 0.01)[0],
+            aten._native_batch_norm_legit.no_stats(rows, vector, None, True, 0.1, 0.01),
+            aten._convolution_mode(x.mT, w, None, [1], "same", [1], 1),
+            aten.conv_tbc(x, w, vector, 1),
+            aten.nll_loss_forward(rows, classes, vector, 1, 2),
+            aten._embedding_bag(w[0], classes, classes[:1] * 0)[0],
+            aten.embedding_renorm(w[0], classes, 1.0, 2.0),
+            aten._euclidean_dist(rows, w[0]),
+            aten.log_sigmoid_forward(x)[0],
+        )
+
+    check(model, randn(2, 3, 4), randn(4, 4, 4), torch.tensor([3, 2, 0]), **PLAIN)
 
 
 def test_the_ops_of_torchvision():

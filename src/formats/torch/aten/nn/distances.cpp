@@ -104,6 +104,8 @@ Argument trilinear(Call& c) {
   return c.b.squeeze(c.b.reduce(ReduceFn::sum, product, axes), axes);
 }
 
+/// A negative `padding_idx` counts from the end in the public op, and means none in the internal ones.
+template <bool kInternal>
 Argument embedding_bag(Call& c) {
   enum class Mode : uint8_t { sum, mean, max };
   Builder& b = c.b;
@@ -117,7 +119,7 @@ Argument embedding_bag(Call& c) {
   // Entries that belong to no bag are collected in one more, which is then dropped.
   const Value starting = compose::sum_into_bins(b, offsets, b.scalar(DType::i64, 1), indices.dim(0) + 1);
   Value bag = b.sub(b.slice(b.build(CumSum{0}, {starting}), 0, 0, indices.dim(0)), 1);
-  if (c.has("padding_idx") && c.integer("padding_idx") != -1) {
+  if (c.has("padding_idx") && (!kInternal || c.integer("padding_idx") >= 0)) {
     const Dim padding = floor_mod(c.size("padding_idx"), table.dim(0));
     bag = b.select(b.equal(indices, padding), bags, bag);
   }
@@ -149,17 +151,21 @@ Argument limit_embeddings(Call& c) {
   return b.mul(table, b.select(shrinks, b.div(most, b.add(norms, kEpsilon)), 1));
 }
 
+#define BAG_PARAMETERS                                                                                     \
+  "(weight, indices, offsets, ~scale_grad_by_freq=False, mode=0, ~sparse=False, per_sample_weights=None, " \
+  "include_last_offset=False, padding_idx=None)"
+
 constexpr AtenOp kOps[] = {
     {"cosine_similarity(x1, x2, dim=1, eps=1e-8)", cosine_similarity},
     {"pairwise_distance(x1, x2, p=2, eps=1e-6, keepdim=False)", distance_by_row},
     {"cdist|_cdist_forward(x1, x2, p=2, compute_mode=None)", all_distances},
-    {"_euclidean_dist(x1, x2)", [](Call& c) -> Argument { return distances_by_product(c.b, c.self(), c.tensor("x2")); }},
+    {"_euclidean_dist(x1, x2)",
+     [](Call& c) -> Argument { return distances_by_product(c.b, c.self(), c.tensor("x2")); }},
     {"pdist|_pdist_forward(self, p=2)", distances_within},
     {"bilinear(input1, input2, weight, bias=None)", bilinear},
     {"_trilinear(i1, i2, i3, expand1, expand2, expand3, sumdim, ~unroll_dim=1)", trilinear},
-    {"embedding_bag|_embedding_bag|_embedding_bag_forward_only(weight, indices, offsets, ~scale_grad_by_freq=False, "
-     "mode=0, ~sparse=False, per_sample_weights=None, include_last_offset=False, padding_idx=None)",
-     embedding_bag},
+    {"embedding_bag" BAG_PARAMETERS, embedding_bag<false>},
+    {"_embedding_bag|_embedding_bag_forward_only" BAG_PARAMETERS, embedding_bag<true>},
     {"embedding_renorm(self, indices, max_norm, norm_type)", limit_embeddings},
 };
 
