@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/cast.h"
+#include "eval/recurrent.h"
 #include "kernels/dispatch.h"
 #include "kernels/fft.h"
 #include "kernels/gemm.h"
@@ -236,12 +237,14 @@ const Kernels& all_kernels() {
 }  // namespace
 
 bool has_kernel(const Node& node) {
+  if (node.op.as<Recurrent>() != nullptr) return k::compute_dtype(node.types[0].dtype) == node.types[0].dtype;
   const bool convolves = node.op.as<Conv>() != nullptr || node.op.as<ConvTranspose>() != nullptr;
   return all_kernels().contains(&node.op.definition()) && !(convolves && is_complex(node.types[0].dtype));
 }
 
 Tensors evaluate(const Node& node, const Tensors& inputs, Bindings& sizes) {
   check(has_kernel(node), "there is no kernel for {}", node.op.definition().name);
+  if (const auto* recurrent = node.op.as<Recurrent>()) return run_recurrent(recurrent->cell, inputs);
   const Type& type = node.types[0];
   return {cast(all_kernels().at(&node.op.definition())(node.op, {type, inputs, sizes}), type.dtype)};
 }

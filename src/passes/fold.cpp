@@ -14,7 +14,8 @@ constexpr double kAllowanceForRepeats = 1 << 12;
 }  // namespace
 
 std::optional<Values> fold_constants(Builder& b, const Node& node) {
-  if (node.op.as<Constant>() != nullptr || node.op.definition().defines_sizes || !has_kernel(node)) return std::nullopt;
+  if (node.op.as<Constant>() != nullptr || node.op.definition().defines_sizes) return std::nullopt;
+  if (node.types.size() != 1 || !has_kernel(node)) return std::nullopt;
   Tensors operands;
   double budget = node.op.as<Expand>() != nullptr ? kAllowanceForRepeats : kAllowance;
   for (const Value input : node.inputs) {
