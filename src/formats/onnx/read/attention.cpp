@@ -119,7 +119,7 @@ constexpr OnnxOp kOps[] = {
 
 Value rotated(Builder& b, Value x, Value cosines, Value sines, bool interleaved) {
   check(cosines.rank() == 3 && sines.rank() == 3, "the angles are {}, not [batch, positions, pairs]", cosines.type());
-  const Dim pairs = cosines.dim(2);
+  const Dim& pairs = cosines.dim(2);
   const Value first = b.slice(x, 3, 0, pairs, interleaved ? 2 : 1);
   const Value second = b.slice(x, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
   const auto times = [&](Value part, Value factors) { return b.mul(part, b.unsqueeze(factors, 1)); };

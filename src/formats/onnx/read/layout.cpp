@@ -143,7 +143,7 @@ Results concat(OnnxNode& n) {
 
 /// Reflects or wraps an axis more than once.
 Value pad_far(Builder& b, Value x, int64_t axis, PadMode mode, const Dim& before, const Dim& after) {
-  const Dim size = x.dim(axis);
+  const Dim& size = x.dim(axis);
   const Value at = b.sub(b.iota(before + size + after), before);
   if (mode == PadMode::circular) return b.gather(x, b.mod(at, size), axis);
   return b.gather(x, b.sub(size - 1, b.abs(b.sub(b.mod(at, max(2 * size - 2, 1)), size - 1))), axis);

@@ -63,7 +63,7 @@ Results split(OnnxNode& n) {
   Builder& b = n.b;
   const Value x = n.input(0);
   const int64_t axis = n.axis(0, x.rank());
-  const Dim whole = x.dim(axis);
+  const Dim& whole = x.dim(axis);
   const Value given = n.optional_input(1);
   const bool drops_axis = !n.flag("keepdims", true) && !given;
   Shape sizes = given ? n.input_sizes(1, kAnySize) : Shape{1};
