@@ -9,7 +9,7 @@ SOURCE = Path(__file__).parents[1] / "src"
 GROUPS = [
     ["base"],
     ["shape"],
-    ["kernels"],
+    ["kernels", "compression"],
     ["ir"],
     ["ops"],
     ["eval"],

@@ -176,6 +176,13 @@ class BlockDecoder {
 
 }  // namespace
 
+int opset_version(const MilModel& model) {
+  for (int version = kIos15; version < model.version; ++version) {
+    if (model.opset == opset_name(version)) return version;
+  }
+  return model.version;
+}
+
 MilModel decode_program(const Container& container) {
   MilModel mil{decode_description(container.model)};
   check(mil.version >= kIos15, "an ML Program cannot have specification version {}", mil.version);

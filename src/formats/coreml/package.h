@@ -15,6 +15,9 @@ void write_package(const MilModel& model, const std::filesystem::path& path);
 /// `described` is the `Model` message without its network, which is written in place of the model's own description.
 void write_package(const MilModel& model, ProtoWriter described, const std::filesystem::path& path);
 
+/// An op means what it does in the function's opset, which may be older than the file's version.
+int opset_version(const MilModel& model);
+
 /// Weights stay mapped, unless their type has to be widened.
 MilModel decode_program(const Container& container);
 

@@ -6,27 +6,12 @@
 #include "base/cast.h"
 #include "formats/coreml/common/bits.h"
 #include "formats/coreml/mil/families.h"
+#include "compression/methods.h"
 
 namespace transom::coreml::mil {
 namespace {
 
-/// For each element of a tensor of `shape`, in order, the block that it lies in, of a grid with `counts` blocks on
-/// each axis.
-void for_each_block(const Ints& shape, const Ints& counts, FunctionRef<void(int64_t element, int64_t block)> visit) {
-  const auto divides = [](int64_t size, int64_t count) { return count > 0 && size % count == 0; };
-  check(std::ranges::equal(shape, counts, divides), "[{}] blocks do not divide [{}]", join(counts), join(shape));
-  const int64_t total = element_count(shape);
-  const int64_t run = shape.empty() ? 1 : shape.back() / counts.back();
-  for (int64_t first = 0; first < total; first += run) {
-    int64_t block = 0;
-    int64_t span = total;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      span /= shape[axis];
-      block = block * counts[axis] + first / span % shape[axis] / (shape[axis] / counts[axis]);
-    }
-    for (int64_t element = first; element < first + run; ++element) visit(element, block);
-  }
-}
+using compression::for_each_block;
 
 /// scale * (data - offset), where the two hold a value for each block.
 Tensor shifted_and_scaled(const Tensor& data, const Tensor& scale, const std::optional<Tensor>& offset) {

@@ -5,6 +5,7 @@
 #include "formats/coreml/mil/families.h"
 #include "passes/size_record.h"
 #include "passes/source_ops.h"
+#include "formats/coreml/package.h"
 
 namespace transom::coreml {
 namespace {
@@ -42,14 +43,6 @@ DeclaredInputs declared_inputs(const MilModel& model) {
     declare_input(declared, feature, dtype_of(type.dtype));
   }
   return declared;
-}
-
-/// An op means what it does in the function's opset, which may be older than the file's version.
-int opset_version(const MilModel& model) {
-  for (int version = kIos15; version < model.version; ++version) {
-    if (model.opset == opset_name(version)) return version;
-  }
-  return model.version;
 }
 
 }  // namespace

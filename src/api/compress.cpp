@@ -1,0 +1,135 @@
+#include "api/compress.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "api/model_file.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/output.h"
+#include "formats/coreml/compress.h"
+#include "formats/onnx/quantize.h"
+
+namespace transom {
+namespace {
+
+namespace fs = std::filesystem;
+using compression::WeightRecord;
+
+uint64_t bytes_in(const fs::path& path) {
+  if (!fs::is_directory(path)) return fs::file_size(path);
+  uint64_t total = 0;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path))
+    total += entry.is_regular_file() ? entry.file_size() : 0;
+  return total;
+}
+
+void check_formats(Format source, Format destination, const CompressOptions& options) {
+  check(source == Format::coreml || source == Format::onnx,
+        "only ML Programs and ONNX models can be compressed, and this is {}; convert it first", format_name(source));
+  check(destination == source, "compression keeps the format, so the output's name must end in {}",
+        source == Format::onnx ? ".onnx" : ".mlpackage");
+  check(options.plan || source == Format::coreml, "only an ML Program's weights can be decompressed");
+  check(options.measure || options.samples.empty(), "samples are only used to measure the error, which is turned off");
+}
+
+CompressionReport write(const fs::path& source, const fs::path& path, Format format, const CompressOptions& options) {
+  CompressionReport report{.bytes_before = bytes_in(source)};
+  if (options.plan) {
+    compression::Compressor compressor(*options.plan);
+    if (format == Format::onnx) report.bytes_before = onnx::quantize_weights(source, path, compressor);
+    report.warnings = format == Format::onnx ? compressor.finish() : coreml::compress_weights(source, path, compressor);
+    report.weights = compressor.records();
+  } else {
+    report.warnings = coreml::decompress_weights(source, path);
+  }
+  report.bytes_after = bytes_in(path.parent_path());
+  return report;
+}
+
+/// A file from elsewhere may have broken some already.
+void expect_no_further_violations(const ModelFile& before, const ModelFile& after) {
+  for (const coreml::Violation& violation : after.violations) {
+    const auto count = [&](const ModelFile& file) {
+      return std::ranges::count(file.violations, violation.rule, &coreml::Violation::rule);
+    };
+    if (count(after) > count(before))
+      throw VerificationError(
+          fmt::format("the result would break Core ML's rules, so nothing was written: {}", violation));
+  }
+}
+
+std::string size_text(uint64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  return size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3) : fmt::format("{:.1f} MB", size / 1e6);
+}
+
+}  // namespace
+
+CompressionReport compress(const fs::path& source, const fs::path& destination, const CompressOptions& options) {
+  const Format format = format_to_write(destination);
+  StagedOutput output(destination);
+  CompressionReport report;
+  in_file(source, [&] {
+    const ModelFile before = read_model(source);
+    check_formats(before.format, format, options);
+    report = write(source, output.path(), format, options);
+    const ModelFile after =
+        with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(output.path()); });
+    expect_no_further_violations(before, after);
+    if (!options.measure) return;
+    report.deviation =
+        with_context([] { return "the error cannot be measured (give other samples, or turn verification off)"; },
+                     [&] { return measure_deviation(before.program, after.program, options.samples); });
+  });
+  in_file(destination, [&] { output.commit(); });
+  return report;
+}
+
+std::string CompressionReport::str() const {
+  const double change = 100 * (static_cast<double>(bytes_after) / static_cast<double>(bytes_before) - 1);
+  std::string text = fmt::format("Size: {} to {}, {:.0f}% {}\n", size_text(bytes_before), size_text(bytes_after),
+                                 std::abs(change), change > 0 ? "larger" : "saved");
+  std::map<std::string, int> counts;
+  for (const WeightRecord& weight : weights) ++counts[weight.form];
+  for (const auto& [form, count] : counts) {
+    if (!form.empty()) text += fmt::format("Weights: {} as {}\n", count, form);
+  }
+  for (const WeightRecord& weight : weights) {
+    if (weight.form.empty())
+      text += fmt::format("Skipped: {} [{}]: {}\n", weight.name, join(weight.shape), weight.skipped_because);
+  }
+  text += deviation.outputs.empty() ? "Output error: not measured\n"
+                                    : fmt::format("Output error, by running both files on {}{}:\n", deviation.samples,
+                                                  deviation.sizes.empty() ? "" : " at " + deviation.sizes);
+  for (const auto& [name, error] : deviation.outputs) text += fmt::format("  {}: {:.2g}\n", name, error);
+  for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", warning);
+  return printable_lines(text);
+}
+
+std::string CompressionReport::json() const {
+  std::vector<JsonObject> listed;
+  listed.reserve(weights.size());
+  for (const WeightRecord& weight : weights) {
+    listed.push_back(JsonObject()
+                         .text("name", weight.name)
+                         .raw("shape", fmt::format("[{}]", join(weight.shape)))
+                         .texts("ops", weight.ops)
+                         .text("form", weight.form)
+                         .text("skipped_because", weight.skipped_because));
+  }
+  JsonObject errors;
+  for (const auto& [name, error] : deviation.outputs)
+    errors.raw(name, std::isfinite(error) ? fmt::format("{}", error) : "null");
+  return JsonObject()
+      .value("bytes_before", bytes_before)
+      .value("bytes_after", bytes_after)
+      .objects("weights", listed)
+      .raw("output_errors", errors.str())
+      .text("sizes", deviation.sizes)
+      .text("samples", deviation.samples)
+      .texts("warnings", warnings)
+      .str();
+}
+
+}  // namespace transom

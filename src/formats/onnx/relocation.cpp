@@ -1,0 +1,105 @@
+#include "formats/onnx/relocation.h"
+
+#include "base/error.h"
+#include "formats/onnx/writer.h"
+
+namespace transom::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kDeepestMessage = 256;
+
+/// A field through which a tensor can be reached.
+struct Nesting {
+  Message outer;
+  uint32_t field;
+  Message inner;
+};
+
+constexpr Nesting kNestings[] = {
+    {Message::model, model::kGraph, Message::graph},
+    {Message::model, model::kFunctions, Message::function},
+    {Message::graph, graph::kNode, Message::node},
+    {Message::graph, graph::kInitializer, Message::tensor},
+    {Message::graph, graph::kSparseInitializer, Message::sparse_tensor},
+    {Message::function, function::kNode, Message::node},
+    {Message::function, function::kAttributeProto, Message::attribute},
+    {Message::node, node::kAttribute, Message::attribute},
+    {Message::attribute, attribute::kT, Message::tensor},
+    {Message::attribute, attribute::kG, Message::graph},
+    {Message::attribute, attribute::kSparseTensor, Message::sparse_tensor},
+    {Message::sparse_tensor, sparse_tensor::kValues, Message::tensor},
+    {Message::sparse_tensor, sparse_tensor::kIndices, Message::tensor},
+};
+
+}  // namespace
+
+Relocation::Relocation(const fs::path& from, fs::path to)
+    : file_(Bytes::map(from)), source_(file_, from.parent_path()), to_(std::move(to)) {}
+
+Bytes Relocation::external_bytes(const ProtoReader& proto) {
+  Bytes bytes = source_.external_bytes(proto);
+  external_sizes_[bytes.view().data()] = bytes.size();
+  return bytes;
+}
+
+Tensor Relocation::read(const ProtoReader& proto) {
+  if (is_external(proto)) external_bytes(proto);
+  return source_.read(proto);
+}
+
+uint64_t Relocation::bytes_seen() const {
+  uint64_t total = file_.size();
+  for (const auto& entry : external_sizes_) total += entry.second;
+  return total;
+}
+
+bool Relocation::carry(const ProtoReader& proto, Message kind, ProtoWriter& outer, uint32_t field, int depth) {
+  if (const std::optional<ProtoWriter> replacement = rewritten(proto, kind, depth)) {
+    outer.message(field, *replacement);
+    return true;
+  }
+  outer.tensor(field, tensor_from_bytes(DType::u8, {std::ssize(proto.encoded())}, proto.encoded(), file_.owner()));
+  return false;
+}
+
+std::optional<ProtoWriter> Relocation::rewritten(const ProtoReader& proto, Message kind, int depth) {
+  check(depth < kDeepestMessage, "subgraphs are nested too deeply");
+  if (kind == Message::tensor && is_external(proto))
+    return store(external_bytes(proto).view()).append(proto.without(tensor::kExternalData));
+  ProtoWriter changed;
+  std::optional<std::string> rest;
+  for (const Nesting& nesting : kNestings) {
+    if (nesting.outer != kind) continue;
+    ProtoWriter fields;
+    bool any = false;
+    for (const ProtoReader& inner : proto.messages(nesting.field))
+      any = carry(inner, nesting.inner, fields, nesting.field, depth + 1) || any;
+    if (!any) continue;
+    changed.append(fields);
+    rest = (rest ? ProtoReader(*rest) : proto).without(nesting.field);
+  }
+  return rest ? std::optional(ProtoWriter().append(*rest).append(changed)) : std::nullopt;
+}
+
+ProtoWriter Relocation::store(std::string_view bytes) {
+  if (!data_) data_.emplace(to_.parent_path() / external_data_name(to_));
+  return store_externally(bytes, *data_, external_data_name(to_));
+}
+
+void Relocation::write(const ProtoWriter& model) {
+  if (data_) data_->close();
+  OutputFile written(to_);
+  model.write_to(written);
+  written.close();
+}
+
+void copy(const fs::path& from, const fs::path& to) {
+  Relocation relocation(from, to);
+  const std::string_view whole = relocation.file().view();
+  const std::optional<ProtoWriter> rewritten = relocation.rewritten(ProtoReader(whole), Message::model);
+  rewritten ? relocation.write(*rewritten) : write_file(to, whole);
+}
+
+}  // namespace transom::onnx
