@@ -45,6 +45,17 @@ std::optional<Record> unary_layer(UnaryFn fn) {
 /// Rule 74.
 Shape blob_shape(const Shape& shape) { return shape.padded_to(1); }
 
+/// A file does not declare its blobs' shapes, and a slice's bounds are clamped. So where the bounds alone do not show
+/// that a size is fixed, this has the size, and elsewhere 0.
+Ints hidden_fixed_sizes(const Slice& slice, const Shape& whole) {
+  Ints sizes;
+  for (int64_t axis = 0; axis < whole.rank(); ++axis) {
+    const bool is_shown = slice.begin[axis].is_constant() && whole[axis].is_constant();
+    sizes.push_back(is_shown ? 0 : slice.size[axis].constant().value_or(0));
+  }
+  return sizes;
+}
+
 struct Rules {
   static Support supports(const Node& /*node*/, const Constant& op, int /*version*/) {
     return Support::only_if(is_exact_as_float(op.value), "it has integers beyond 2^24, and every value is a float");
@@ -165,8 +176,15 @@ struct Rules {
     Record layer(is_static ? "sliceStatic" : "sliceDynamic");
     layer.integers("beginMasks", from_start).integers("endMasks", to_end).integers("strides", op.step);
     layer.integers("endIds", is_static ? end.values() : Ints(end.size(), 0));
-    if (is_static) return out.finish(node, layer.integers("beginIds", begin.values()));
-    out.finish(node, layer, {out.blob(node.inputs[0]), out.vector(begin), out.vector(end)});
+    Emitter::Names inputs{out.blob(node.inputs[0])};
+    if (is_static) {
+      layer.integers("beginIds", begin.values());
+    } else {
+      inputs.insert(inputs.end(), {out.vector(begin), out.vector(end)});
+    }
+    const Ints pinned = hidden_fixed_sizes(op, node.inputs[0].shape());
+    if (pinned == Ints(pinned.size(), 0)) return out.finish(node, layer, inputs);
+    out.finish(node, Record("rankPreservingReshape").integers("targetShape", pinned), {out.step(layer, inputs)});
   }
 
   static void emit(Emitter& out, const Node& node, const Flip& op) {
