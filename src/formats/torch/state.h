@@ -1,13 +1,37 @@
-// What both PyTorch readers say of a model that changes its own weights or its inputs.
+// How both PyTorch readers treat a model that changes its own weights or its inputs.
 #pragma once
 
 #include <set>
 #include <span>
 #include <string>
 
-#include "ir/graph.h"
+#include "ir/program.h"
+#include "ops/builder.h"
 
 namespace transom::torch {
+
+/// The buffers that the user asked to keep between calls. Each is a float16 input and output after the model's own.
+class States {
+ public:
+  /// Fails if a request names none of the model's `buffers`.
+  States(std::vector<StateSpec> requests, const std::vector<std::string>& buffers);
+
+  /// Adds the inputs, after the user's. `saved` gives a buffer as the model holds it before any call.
+  void add_inputs(Builder& b, FunctionRef<Tensor(const std::string&)> saved, Program& program);
+  /// A buffer's value when the call starts, in its own dtype. Absent if it is not a state.
+  Value initial(const std::string& buffer) const;
+  /// The names that the model's own outputs cannot have.
+  std::vector<std::string> with_output_names(std::vector<std::string> input_names) const;
+  /// Adds the outputs, after the user's. `updated` gives a buffer's value when the call ends.
+  void add_outputs(Builder& b, FunctionRef<Value(const std::string&)> updated, Values& outputs,
+                   Signature& signature) const;
+
+ private:
+  std::vector<StateSpec> requests_;
+  std::map<std::string, Value> initial_;
+};
+
+bool is_state(const std::vector<StateSpec>& requests, std::string_view buffer);
 
 /// A weight that one call changes and the next one reads is state, without which later calls would be wrong.
 /// `probe` is the model read again with those weights as the inputs `probed`.

@@ -69,6 +69,14 @@ std::optional<Bindings> example_sizes(const DeclaredInputs& declared, const Reso
   return sizes;
 }
 
+std::vector<std::string> buffer_names(const Json& module) {
+  std::vector<std::string> names;
+  for (const Json& spec : module["signature"]["input_specs"].items()) {
+    if (const auto buffer = spec.find("buffer")) names.push_back((*buffer)["buffer_name"].string());
+  }
+  return names;
+}
+
 class Reader {
  public:
   /// The weights in `probed` become further inputs, which shows whether the outputs depend on them.
@@ -77,15 +85,18 @@ class Reader {
         module_(file.program()["graph_module"]),
         inputs_(file.program()),
         resolved_(resolve_inputs(inputs_.declared(), requests)),
+        states_(requests.states, buffer_names(module_)),
         probed_(std::move(probed)) {}
 
   Program read() {
     program_.signature = {resolved_.names, {}, resolved_.default_sizes};
     const Argument::List arguments = build_arguments();
     const std::optional<Bindings> example = example_sizes(inputs_.declared(), resolved_);
-    const Values outputs = collect_outputs(Pt2Graph(b_, module_["graph"], inputs_, example).run(arguments));
+    Values outputs = collect_outputs(Pt2Graph(b_, module_["graph"], inputs_, example).run(arguments));
+    states_.add_outputs(
+        b_, [&](const std::string& name) { return weights_.at(name).read(b_); }, outputs, program_.signature);
     for (const auto& [name, tensor] : weights_) {
-      if (tensor.was_written()) changed_weights_.insert(name);
+      if (tensor.was_written() && !states_.initial(name)) changed_weights_.insert(name);
     }
     for (size_t i = 0; i < user_inputs_.size(); ++i) {
       if (user_inputs_[i].was_written()) warn_of_changed_input(resolved_.names[i]);
@@ -100,6 +111,8 @@ class Reader {
   Argument::List build_arguments() {
     for (const Value input : build_inputs(b_, resolved_, inputs_.guards(program_.warnings)))
       user_inputs_.emplace_back(input);
+    states_.add_inputs(
+        b_, [&](const std::string& name) { return file_.weight(name); }, program_);
     Argument::List arguments;
     size_t next_input = 0;
     for (const Json& spec : module_["signature"]["input_specs"].items()) {
@@ -119,14 +132,18 @@ class Reader {
   }
 
   TensorRef weight(const std::string& name) {
-    const Tensor tensor = file_.weight(name);
-    TensorRef ref(probed_.contains(name) ? b_.input(Type::of(tensor)) : b_.constant(tensor));
+    Value value = states_.initial(name);
+    if (!value) {
+      const Tensor tensor = file_.weight(name);
+      value = probed_.contains(name) ? b_.input(Type::of(tensor)) : b_.constant(tensor);
+    }
+    const TensorRef ref(value);
     const auto [first, is_new] = by_storage_.try_emplace(file_.storage_name(name), ref);
     if (!is_new) {
       for (const TensorRef& sharer : {first->second, ref})
         sharer.forbid_writes("it shares its storage with another weight");
     }
-    weights_.emplace_back(name, ref);
+    check(weights_.try_emplace(name, ref).second, "the weight \"{}\" is listed twice", name);
     return ref;
   }
 
@@ -134,16 +151,22 @@ class Reader {
     const std::vector<Json> specs = module_["signature"]["output_specs"].items();
     check(specs.size() == results.size(), "the signature lists {} outputs, and the graph {}", specs.size(),
           results.size());
-    OutputNamer namer(resolved_.names);
+    OutputNamer namer(states_.with_output_names(program_.signature.inputs));
     const std::vector<Path> paths = result_paths(
         module_, std::ranges::count_if(specs, [](const Json& spec) { return spec.find("user_output").has_value(); }));
     size_t next_path = 0;
+    std::vector<std::pair<std::string, Value>> updated_states;
     Values outputs;
     for (size_t i = 0; i < specs.size(); ++i) {
       const auto [kind, description] = specs[i].only_member();
       if (kind == "token") continue;
       if (kind == "buffer_mutation" || kind == "parameter_mutation") {
-        changed_weights_.insert(description[kind == "buffer_mutation" ? "buffer_name" : "parameter_name"].string());
+        const std::string name = description[kind == "buffer_mutation" ? "buffer_name" : "parameter_name"].string();
+        if (const Value state = states_.initial(name)) {
+          updated_states.emplace_back(name, results[i].to_value(b_, state.dtype()));
+        } else {
+          changed_weights_.insert(name);
+        }
       } else if (kind == "user_input_mutation") {
         warn_of_changed_input(description["user_input_name"].string());
       } else if (kind != "user_output") {
@@ -153,6 +176,8 @@ class Reader {
         outputs.push_back(results[i].to_value(b_, results[i].dtype()));
       }
     }
+    // Only now, since a result may be the buffer as it was before.
+    for (const auto& [name, value] : updated_states) weights_.at(name).write(b_, value);
     check(!outputs.empty(), "the model returns no tensor");
     return outputs;
   }
@@ -165,11 +190,12 @@ class Reader {
   Json module_;
   Pt2Inputs inputs_;
   ResolvedInputs resolved_;
+  States states_;
   Names probed_;
   Builder b_;
   Program program_;
   std::vector<TensorRef> user_inputs_;
-  std::vector<std::pair<std::string, TensorRef>> weights_;
+  std::map<std::string, TensorRef> weights_;
   std::map<std::string, TensorRef> by_storage_;
   Names changed_weights_;
 };
@@ -187,8 +213,12 @@ Program read_pt2(const Bytes& file, const InputRequests& requests) {
     program.warnings.push_back(dropped_updates_warning(changed));
   }
   const auto fits = [](const Tensor& sample, Value input) { return sample.rank() == input.rank(); };
-  if (Tensors samples = archive.samples(); std::ranges::equal(samples, program.graph.inputs(), fits))
-    program.samples = std::move(samples);
+  Tensors samples = archive.samples();
+  for (const Value state : std::span(program.graph.inputs()).last(program.signature.state_count)) {
+    Tensor& zeros = samples.emplace_back(state.dtype(), state.shape().values());
+    std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
+  }
+  if (std::ranges::equal(samples, program.graph.inputs(), fits)) program.samples = std::move(samples);
   return program;
 }
 

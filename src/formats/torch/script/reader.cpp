@@ -47,6 +47,11 @@ bool holds_same(Builder& b, const Object& x, const Object& y, int depth = 2) {
                             [&](const Object& p, const Object& q) { return holds_same(b, p, q, depth - 1); });
 }
 
+std::string path_of(const Slot& slot) {
+  const std::string& owner = slot.container->path;
+  return slot.field.empty() ? "a list" : owner + (owner.empty() ? "" : ".") + slot.field;
+}
+
 class Reader {
  public:
   /// What `probed` lists is made unknown, which shows whether the outputs depend on it.
@@ -90,19 +95,26 @@ class Reader {
 
   Program read(const InputRequests& requests, const NamedTensors& samples) {
     const ScriptInputs described = inputs(requests, samples);
-    const ResolvedInputs resolved = resolve_inputs(described.declare(usual_float()), requests);
+    const ResolvedInputs resolved = resolve_inputs(described.declare(usual_float(requests.states)), requests);
     const Objects arguments = described.nest(b_, build_inputs(b_, resolved, {}));
+    Program program{.signature = {resolved.names, {}, resolved.default_sizes}};
+    const std::map<std::string, Slot> buffers = find_buffers();
+    const States states = start_states(requests.states, buffers, program);
     const Snapshot given(b_, heap_, {&heap_.tuple(arguments)});
     const Snapshot before(b_, heap_, {module_, constants_});
-    Program program;
     if (is_training(before)) program.warnings.emplace_back(kTrainingWarning);
     hide_probed(before);
 
-    NamedOutputs outputs = flatten_result(b_, call_with_hooks(arguments), resolved.names);
-    find_changes(before);
+    NamedOutputs outputs =
+        flatten_result(b_, call_with_hooks(arguments), states.with_output_names(program.signature.inputs));
+    program.signature.outputs = std::move(outputs.names);
+    states.add_outputs(
+        b_, [&](const std::string& name) { return buffers.at(name).get().plain().tensor().read(b_); }, outputs.values,
+        program.signature);
+    find_changes(before, requests.states);
     if (std::ranges::any_of(given.bases(), &TensorRef::was_written))
       program.warnings.push_back(changed_input_warning("an input"));
-    program.signature = {resolved.names, std::move(outputs.names), resolved.default_sizes};
+
     program.graph = std::move(b_).finish(std::move(outputs.values));
     return program;
   }
@@ -124,11 +136,49 @@ class Reader {
     return methods.at("forward");
   }
 
+  /// A list in the class of a module, such as that of its hooks.
+  Objects listed(const Container& module, std::string_view name) {
+    const auto found = module.type->constants.find(name);
+    return found == module.type->constants.end()
+               ? Objects()
+               : interpreter_.evaluate_alone(forward(), found->second).container().sequence();
+  }
+
+  /// The modules' tensors that are not parameters, by path.
+  std::map<std::string, Slot> find_buffers() {
+    std::map<std::string, Slot> buffers;
+    for (const Slot& slot : Snapshot(b_, heap_, {module_}).slots()) {
+      if (slot.container->type == nullptr || slot.field.empty() || slot.get().as_tensor() == nullptr) continue;
+      const auto is_named = [&](const Object& name) { return name.text() == slot.field; };
+      if (std::ranges::none_of(listed(*slot.container, "__parameters__"), is_named))
+        buffers.emplace(path_of(slot), slot);
+    }
+    return buffers;
+  }
+
+  States start_states(const std::vector<StateSpec>& requests, const std::map<std::string, Slot>& buffers,
+                      Program& program) {
+    std::vector<std::string> names;
+    names.reserve(buffers.size());
+    for (const auto& entry : buffers) names.push_back(entry.first);
+    States states(requests, names);
+    const auto tensor_of = [&](const std::string& name) { return *buffers.at(name).get().as_tensor(); };
+    const auto saved = [&](const std::string& name) {
+      const Tensor* tensor = constant_of(tensor_of(name).read(b_));
+      if (tensor == nullptr)
+        fail("the buffer \"{}\" is computed when the model is loaded, and cannot be a state", name);
+      return *tensor;
+    };
+    states.add_inputs(b_, saved, program);
+    for (const StateSpec& state : requests) tensor_of(state.buffer).reset(states.initial(state.buffer));
+    return states;
+  }
+
   /// The float type that most of the weights' elements have.
-  std::optional<DType> usual_float() const {
+  std::optional<DType> usual_float(const std::vector<StateSpec>& states) const {
     std::map<DType, int64_t> counts;
     for (const auto& [path, tensor] : loader_.weights()) {
-      if (is_float(tensor.type().dtype) && !tensor.is_number())
+      if (is_float(tensor.type().dtype) && !tensor.is_number() && !is_state(states, path))
         counts[tensor.type().dtype] += tensor.type().shape.product().value();
     }
     if (counts.empty()) return std::nullopt;
@@ -146,19 +196,13 @@ class Reader {
 
   /// The code of a module calls its children's hooks, but the root's are left to whoever calls it.
   Object call_with_hooks(Objects arguments) {
-    const auto hooks = [&](std::string_view kind) {
-      const auto found = module_->type->constants.find(kind);
-      return found == module_->type->constants.end()
-                 ? Objects()
-                 : interpreter_.evaluate_alone(forward(), found->second).container().sequence();
-    };
-    for (const Object& hook : hooks("__forward_pre_hooks__")) {
+    for (const Object& hook : listed(*module_, "__forward_pre_hooks__")) {
       const Object changed = interpreter_.call_entry(*module_, hook.text(), {heap_.tuple(arguments)});
       const bool is_tuple = changed.as_container() != nullptr && changed.container().kind == Container::Kind::tuple;
       if (!changed.is_none()) arguments = is_tuple ? changed.container().sequence() : Objects{changed};
     }
     Object result = interpreter_.call_entry(*module_, forward().name, arguments);
-    for (const Object& hook : hooks("__forward_hooks__")) {
+    for (const Object& hook : listed(*module_, "__forward_hooks__")) {
       const Object changed = interpreter_.call_entry(*module_, hook.text(), {heap_.tuple(arguments), result});
       if (!changed.is_none()) result = changed;
     }
@@ -172,9 +216,9 @@ class Reader {
     for (const size_t position : probed_.containers) before.containers()[position]->why_unreadable = reason;
   }
 
-  void find_changes(const Snapshot& before) {
+  void find_changes(const Snapshot& before, const std::vector<StateSpec>& states) {
     for (size_t i = 0; i < loader_.weights().size(); ++i) {
-      if (!loader_.weights()[i].tensor.was_written()) continue;
+      if (!loader_.weights()[i].tensor.was_written() || is_state(states, loader_.weights()[i].path)) continue;
       changes_.weights.insert(i);
       changes_.names.insert(loader_.weights()[i].path);
     }
@@ -188,10 +232,10 @@ class Reader {
     const std::vector<Slot> slots = before.slots();
     for (size_t i = 0; i < slots.size(); ++i) {
       const Object* now = slots[i].find(*slots[i].container);
-      if (now == nullptr || holds_same(b_, *before.find(slots[i]), *now)) continue;
+      if (now == nullptr || is_state(states, path_of(slots[i])) || holds_same(b_, *before.find(slots[i]), *now))
+        continue;
       changes_.slots.insert(i);
-      const std::string& owner = slots[i].container->path;
-      changes_.names.insert(slots[i].field.empty() ? "a list" : owner + (owner.empty() ? "" : ".") + slots[i].field);
+      changes_.names.insert(path_of(slots[i]));
     }
   }
 
