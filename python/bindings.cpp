@@ -13,6 +13,7 @@
 #include "api/convert.h"
 #include "base/cast.h"
 #include "base/error.h"
+#include "mil_bindings.h"
 #include "transom/transom.h"
 
 namespace nb = nanobind;
@@ -114,6 +115,7 @@ void define(nb::module_& module) {
   module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("inputs"), nb::arg("sizes"),
              nb::arg("outputs"), nb::arg("half").none(), nb::arg("ios").none(), nb::arg("opset").none(),
              nb::arg("verify"), nb::arg("samples"), nb::arg("original").none(), nb::arg("is_eager"));
+  define_mil(module);
   module.attr("version") = version();
 }
 

@@ -1,6 +1,6 @@
 """Converts PyTorch models to Core ML and ONNX, and proves each conversion by running the written file."""
 
-from transom import onnx
+from transom import converters, onnx
 from transom._convert import convert
 from transom._core import Error, VerificationError
 from transom._core import version as __version__
@@ -19,6 +19,7 @@ __all__ = [
     "VerificationError",
     "__version__",
     "convert",
+    "converters",
     "load",
     "onnx",
     "precision",

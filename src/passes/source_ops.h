@@ -11,6 +11,8 @@ namespace transom {
 class UnsupportedOps {
  public:
   void add(Location location);
+  /// Empty if there are none.
+  std::string first_op() const { return found_.empty() ? "" : found_[0].first.op; }
   /// Fails if there are any, with each op's first place and count, and then `advice`.
   void expect_none(std::string_view advice) const;
 

@@ -4,7 +4,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import torch
-from coremltools.converters.mil import Builder as mb  # noqa: N813
+from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import get_new_symbol, types
 from coremltools.optimize import coreml as optimize
 

@@ -80,9 +80,21 @@ Values MilCall::run_block(size_t index, const Values& inputs) {
   return scope_.nested().read(op_.blocks[index], inputs);
 }
 
-Values MilCall::finish(Values results) {
+void MilCall::expect_all_read() const {
   for (const auto& entry : op_.inputs)
     check(read_.contains(entry.first), "the parameter {} is not supported", entry.first);
+}
+
+Values MilCall::finish_undeclared(Values results, DType dtype) {
+  expect_all_read();
+  for (Value& result : results) {
+    if (widened_ && result.dtype() == DType::f32) result = b.cast(result, dtype);
+  }
+  return results;
+}
+
+Values MilCall::finish(Values results) {
+  expect_all_read();
   check(results.size() == op_.outputs.size(), "gives {} results, and the file lists {}", results.size(),
         op_.outputs.size());
   // A classifier's results are a label and a dictionary, which are not tensors in the file.

@@ -25,6 +25,8 @@ class Scope {
   Values read(const Block& block, const Values& inputs);
 
   Named look_up(const std::string& name) const;
+  /// `name` has to outlive the scope.
+  void define(std::string_view name, Named named) { names_[name] = named; }
   void update_state(const std::string& name, Value value);
 
   Builder& builder() const { return b_; }
@@ -91,11 +93,14 @@ class MilCall {
 
   /// Checks that every parameter was read, and gives the results the types that the file declares.
   Values finish(Values results);
+  /// The same for a call that is not from a file, and whose operands have this dtype.
+  Values finish_undeclared(Values results, DType dtype);
 
   Builder& b;
 
  private:
   const std::vector<std::string>& names(std::string_view parameter);
+  void expect_all_read() const;
   Value as_declared(Value value, const MilType& declared);
 
   Scope& scope_;

@@ -17,4 +17,7 @@ OpFamily indexing_ops();
 OpFamily layout_ops();
 OpFamily network_ops();
 
+/// Of all families, by name.
+const std::map<std::string_view, OpReader>& op_readers();
+
 }  // namespace transom::coreml::mil

@@ -10,12 +10,7 @@
 namespace transom::coreml {
 namespace {
 
-const std::map<std::string_view, mil::OpReader>& op_readers() {
-  using namespace mil;
-  static const auto readers = index_by_name({compression_ops(), control_ops(), elementwise_ops(), image_ops(),
-                                             indexing_ops(), layout_ops(), network_ops()});
-  return readers;
-}
+using mil::op_readers;
 
 Location location_of(const Operation& op) { return {op.type, op.outputs.empty() ? "" : op.outputs[0].name}; }
 
@@ -46,6 +41,12 @@ DeclaredInputs declared_inputs(const MilModel& model) {
 }
 
 }  // namespace
+
+const std::map<std::string_view, mil::OpReader>& mil::op_readers() {
+  static const auto readers = index_by_name(
+      {compression_ops(), control_ops(), elementwise_ops(), image_ops(), indexing_ops(), layout_ops(), network_ops()});
+  return readers;
+}
 
 Scope Scope::nested() const {
   Scope inner(b_, version_);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "formats/torch/custom.h"
 #include "formats/torch/pt2/file.h"
 #include "passes/source_ops.h"
 
@@ -104,7 +105,7 @@ void collect_unsupported(const Json& graph, int depth, UnsupportedOps& found) {
       for (const Json& input : node["inputs"].items()) {
         if (const auto inner = input["arg"].find("as_graph")) collect_unsupported((*inner)["graph"], depth + 1, found);
       }
-    } else if (!is_supported(table_name(name))) {
+    } else if (!can_read_op(table_name(name))) {
       found.add(*location_of(node));
     }
   }
@@ -158,7 +159,8 @@ void expect_supported_ops(const Json& graph) {
   UnsupportedOps found;
   collect_unsupported(graph, 0, found);
   found.expect_none(
-      "Rewrite them with the ops that `transom ops` lists, or try program.run_decompositions() before saving.");
+      "Rewrite them with the ops that `transom ops` lists, or try program.run_decompositions() before saving." +
+      how_to_define(found.first_op()));
 }
 
 Argument::List Pt2Graph::run(const Argument::List& arguments) {
@@ -198,7 +200,7 @@ void Pt2Graph::run_node(const Json& node) {
            decode(input["arg"])});
     }
     result = concerns_address(name, arguments) ? Argument::of(std::string(kAddress))
-                                               : call_op(b_, table_name(name), arguments, hints_for(outputs));
+                                               : read_op(b_, table_name(name), arguments, hints_for(outputs));
   }
   if (outputs.size() == 1) return assign(outputs[0], result);
   check(outputs.empty() || outputs.size() == result.list().size(), "the file lists {} results", outputs.size());

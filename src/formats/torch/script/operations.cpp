@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/torch/aten/table.h"
+#include "formats/torch/custom.h"
 #include "formats/torch/script/builtins.h"
 
 namespace transom::torch::script {
@@ -70,7 +70,7 @@ Object Operations::call(std::string_view name, Arguments arguments, int64_t coun
   if (const Object* unknown = unsupported_ ? find_unknown(in) : nullptr) {
     const bool only_holds_it =
         in[0].as_container() != nullptr && (name == "append" || name == "_set_item" || name == "len");
-    if (!only_holds_it && (is_supported(name) || is_collection_builtin(name) || is_number_builtin(name)))
+    if (!only_holds_it && (can_read_op(name) || is_collection_builtin(name) || is_number_builtin(name)))
       return *unknown;
   }
   if ((name == "__is__" || name == "__isnot__") && in.size() == 2) {
@@ -82,7 +82,7 @@ Object Operations::call(std::string_view name, Arguments arguments, int64_t coun
     if (std::optional<Object> result = call_collection_builtin(world_, name, in)) return *result;
     if (std::optional<Object> result = call_number_builtin(world_, name, in)) return *result;
   }
-  if (!is_supported(name)) {
+  if (!can_read_op(name)) {
     if (!unsupported_) unsupported_.emplace();
     unsupported_->add(*world_.b.location());
     return Unknown{fmt::format("{} is not supported", name)};
@@ -113,7 +113,7 @@ Object Operations::call_aten(std::string_view name, const Arguments& arguments, 
   if (count == 0 && name.ends_with("chunk") && given.size() > 1)
     hints.count = given[1].value.size().constant().value_or(0);
   hints.shares_memory = self != nullptr && !reorders && (is_contiguous(*self) || is_among(kConversions, name));
-  const Argument result = call_op(b, name, given, hints);
+  const Argument result = read_op(b, name, given, hints);
   if (!result.is_tensor()) return world_.heap.adopt(result);
 
   note_traits(name, given, reorders, result.tensor());
@@ -146,7 +146,9 @@ void Operations::restore_old_meaning(std::string_view name, Arguments& arguments
 }
 
 void Operations::expect_supported() const {
-  if (unsupported_) unsupported_->expect_none("Rewrite them with the ops that `transom ops` lists.");
+  if (!unsupported_) return;
+  unsupported_->expect_none("Rewrite them with the ops that `transom ops` lists." +
+                            how_to_define(unsupported_->first_op()));
 }
 
 void mark_contiguous(const TensorRef& tensor) {

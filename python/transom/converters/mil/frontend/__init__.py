@@ -1,0 +1,3 @@
+from transom.converters.mil.frontend import torch
+
+__all__ = ["torch"]

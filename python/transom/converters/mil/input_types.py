@@ -1,0 +1,3 @@
+from transom._inputs import RangeDim, TensorType
+
+__all__ = ["RangeDim", "TensorType"]
