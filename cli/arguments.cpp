@@ -1,14 +1,22 @@
 #include "arguments.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <filesystem>
+#include <span>
+#include <utility>
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/npy.h"
 #include "base/text.h"
+#include "pictures.h"
 
 namespace transom::cli {
 namespace {
+
+constexpr size_t kMostCombinations = 4096;
 
 void expect_form(bool holds, std::string_view flag, std::string_view text, std::string_view example) {
   if (!holds) throw UsageError(fmt::format("{} {}: expected something like {}", flag, text, example));
@@ -34,9 +42,16 @@ InputSpec parse_input(std::string_view text) {
   return spec;
 }
 
-SizeSpec parse_size(std::string_view text) {
+OutputSpec parse_output(std::string_view text) {
+  const std::vector<std::string_view> parts = split(text, ":");
+  const std::optional<DType> dtype = parts.size() == 2 ? parse_dtype(parts[1]) : std::nullopt;
+  expect_form(parts.size() == 1 || dtype, "--output-name", text, "logits or logits:float16");
+  return {std::string(parts[0]), dtype};
+}
+
+void add_size(std::string_view text, ConvertOptions& options) {
   const auto expect = [&](bool holds) {
-    expect_form(holds, "--dim", text, "H=64..1024, or H=64..1024:256 with a default");
+    expect_form(holds, "--dim", text, "H=64..1024, H=256,512, or H=64..1024:256 with a default");
   };
   const auto number = [&](std::string_view digits) {
     const int64_t value = parse_integer(digits).value_or(-1);
@@ -45,24 +60,84 @@ SizeSpec parse_size(std::string_view text) {
   };
   const std::vector<std::string_view> sides = split(text, "=");
   expect(sides.size() == 2 && !sides[0].empty());
-  check(sides[1].find(',') == std::string_view::npos,
-        "--dim {}: lists of sizes are not supported; give a range, as in {}=64..1024", text, sides[0]);
   const std::vector<std::string_view> parts = split(sides[1], ":");
-  const std::vector<std::string_view> bounds = split(parts[0], "..");
-  expect(parts.size() <= 2 && bounds.size() <= 2);
-
-  SizeSpec spec{.name = std::string(sides[0]), .lowest = number(bounds[0])};
+  const bool is_list = parts[0].find(',') != std::string_view::npos;
+  const std::vector<std::string_view> bounds = split(parts[0], is_list ? "," : "..");
+  expect(parts.size() <= 2 && (is_list || bounds.size() <= 2));
+  SizeSpec& spec = options.sizes.emplace_back(SizeSpec{.name = std::string(sides[0]), .lowest = number(bounds[0])});
   if (!bounds.back().empty()) spec.highest = number(bounds.back());
-  if (parts.size() == 2) spec.usual = number(parts[1]);
-  expect(spec.lowest <= spec.highest.value_or(spec.lowest));
-  return spec;
+  if (parts.size() == 2 || is_list) spec.usual = number(parts.size() == 2 ? parts[1] : bounds[0]);
+  if (!is_list) return expect(spec.lowest <= spec.highest.value_or(spec.lowest));
+
+  Ints values;
+  for (const std::string_view digits : bounds) values.push_back(number(digits));
+  expect(std::ranges::count(values, *spec.usual) > 0);
+  spec.lowest = std::ranges::min(values);
+  spec.highest = std::ranges::max(values);
+  auto earlier = std::exchange(options.enumerated_sizes, {});
+  if (earlier.empty()) earlier.emplace_back();
+  check(earlier.size() * values.size() <= kMostCombinations, "--dim {}: the lists have too many combinations", text);
+  for (const auto& combination : earlier) {
+    for (const int64_t value : values) options.enumerated_sizes.emplace_back(combination)[spec.name] = value;
+  }
+}
+
+void add_image(std::string_view text, ConvertOptions& options) {
+  const auto expect = [&](bool holds) {
+    expect_form(holds, "--image", text, "photo, mask:gray or photo:bgr:scale=1/255:bias=-1,-1,-1");
+  };
+  const auto number = [&](std::string_view digits) {
+    double value = 0;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    expect(error == std::errc() && end == digits.data() + digits.size() && std::isfinite(value));
+    return value;
+  };
+  const auto fraction = [&](std::string_view digits) {
+    const std::vector<std::string_view> sides = split(digits, "/");
+    expect(sides.size() == 1 || (sides.size() == 2 && number(sides[1]) != 0));
+    return number(sides[0]) / (sides.size() == 2 ? number(sides[1]) : 1);
+  };
+  constexpr std::string_view kLayouts[] = {"rgb", "bgr", "gray", "gray16"};
+  const std::vector<std::string_view> parts = split(text, ":");
+  ImageSpec image;
+  for (const std::string_view part : std::span(parts).subspan(1)) {
+    if (part.starts_with("scale=")) {
+      image.scale = fraction(part.substr(6));
+    } else if (part.starts_with("bias=")) {
+      for (const std::string_view bias : split(part.substr(5), ",")) image.bias.push_back(fraction(bias));
+    } else {
+      expect(std::ranges::count(kLayouts, part) > 0);
+      image.layout = static_cast<ColorLayout>(std::ranges::find(kLayouts, part) - kLayouts);
+    }
+  }
+  if (const auto input = std::ranges::find(options.inputs, parts[0], &InputSpec::name); input != options.inputs.end()) {
+    input->image = image;
+    return;
+  }
+  const auto output = std::ranges::find(options.outputs, parts[0], &OutputSpec::name);
+  if (output == options.outputs.end())
+    throw UsageError(fmt::format("--image {}: name it with --input or --output-name first", text));
+  if (image.scale != 1 || !image.bias.empty())
+    throw UsageError(fmt::format("--image {}: an output has no scale or bias", text));
+  output->image = image.layout;
+}
+
+ClassifierSpec read_labels(const std::filesystem::path& path) {
+  const Bytes file = with_context([&] { return path.string(); }, [&] { return Bytes::map(path); });
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  std::vector<std::string> labels;
+  for (const std::string_view line : split(file.view().substr(file.view().starts_with(kByteOrderMark) ? 3 : 0), "\n")) {
+    if (!trim(line).empty()) labels.emplace_back(trim(line));
+  }
+  return {labels};
 }
 
 NamedTensors read_tensors(const std::vector<std::string>& assignments) {
   NamedTensors tensors;
   for (const std::string& assignment : assignments) {
     const size_t equals = std::filesystem::exists(assignment) ? std::string::npos : assignment.find('=');
-    const NamedTensors arrays = read_arrays(assignment.substr(equals + 1));
+    const std::string file = assignment.substr(equals + 1);
+    const NamedTensors arrays = is_picture_file(file) ? NamedTensors{{"", read_picture(file)}} : read_arrays(file);
     if (equals == std::string::npos) {
       tensors.insert(tensors.end(), arrays.begin(), arrays.end());
       continue;
@@ -70,7 +145,7 @@ NamedTensors read_tensors(const std::vector<std::string>& assignments) {
     const std::string name = assignment.substr(0, equals);
     const auto found =
         arrays.size() == 1 ? arrays.begin() : std::ranges::find(arrays, name, &NamedTensors::value_type::first);
-    check(found != arrays.end(), "{} has no array named \"{}\"", assignment.substr(equals + 1), name);
+    check(found != arrays.end(), "{} has no array named \"{}\"", file, name);
     tensors.emplace_back(name, found->second);
   }
   return tensors;

@@ -18,8 +18,19 @@ class UsageError : public Error {
 
 /// `NAME[:1x3xHxW][:float32]`
 InputSpec parse_input(std::string_view text);
-/// `H=64..1024`, `H=64..1024:256` with a default, or `H=256`.
-SizeSpec parse_size(std::string_view text);
+/// `NAME[:float16]`
+OutputSpec parse_output(std::string_view text);
+
+/// Adds `H=64..1024`, `H=256` or `H=256,512,1024`, each with an optional `:256` as the default. Several lists give all
+/// their combinations.
+void add_size(std::string_view text, ConvertOptions& options);
+
+/// Makes an input or output that the options name an image: `NAME[:rgb][:scale=1/255][:bias=-1,-1,-1]`.
+void add_image(std::string_view text, ConvertOptions& options);
+
+/// One class on each line.
+ClassifierSpec read_labels(const std::filesystem::path& path);
+
 /// Each is `NAME=FILE`, or a bare `FILE` whose arrays go by their own names or positions.
 NamedTensors read_tensors(const std::vector<std::string>& assignments);
 

@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include <algorithm>
 #include <cstdio>
 
 #include <unistd.h>
@@ -7,11 +8,14 @@
 #include "api/inspect.h"
 #include "api/model_file.h"
 #include "arguments.h"
+#include "base/cast.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/npy.h"
 #include "base/output.h"
 #include "base/text.h"
+#include "pictures.h"
+#include "runtime/pictures.h"
 #include "transom/transom.h"
 
 namespace transom::cli {
@@ -47,7 +51,17 @@ void show(const Flags& flags, const std::string& text, const std::string& json) 
 ConvertOptions convert_options(const Flags& flags) {
   ConvertOptions options{.opset = flags.opset, .verify = !flags.no_verify};
   for (const std::string& input : flags.inputs) options.inputs.push_back(parse_input(input));
-  for (const std::string& size : flags.sizes) options.sizes.push_back(parse_size(size));
+  for (const std::string& output : flags.outputs) options.outputs.push_back(parse_output(output));
+  for (const std::string& size : flags.sizes) add_size(size, options);
+  for (const std::string& image : flags.images) add_image(image, options);
+  for (const std::string& buffer : flags.states) options.states.push_back({buffer});
+  if (!flags.labels.empty()) options.classifier = read_labels(flags.labels);
+  if (!flags.keep_fp32.empty()) {
+    options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
+      return std::ranges::count(flags.keep_fp32, type) + std::ranges::count(flags.keep_fp32, name) == 0;
+    };
+  }
+  options.report_page = flags.report;
   if (!flags.precision.empty()) options.precision = flags.precision == "fp16" ? Precision::fp16 : Precision::fp32;
   if (!flags.target.empty()) options.ios = std::stoi(flags.target.substr(3));
   options.samples = read_tensors(flags.tensors);
@@ -72,18 +86,28 @@ ExitStatus convert_command(const Flags& flags) {
 }
 
 ExitStatus run_command(const Flags& flags) {
-  if (!flags.output.empty() && !flags.output.ends_with(".npz")) throw UsageError("the output's name must end in .npz");
+  const bool wants_picture = flags.output.ends_with(".png");
+  if (!flags.output.empty() && !flags.output.ends_with(".npz") && !wants_picture)
+    throw UsageError("the output's name must end in .npz or .png");
   std::optional<StagedOutput> output;
   if (!flags.output.empty()) output.emplace(flags.output);
+  const Model model = load(flags.model);
+  const Signature& signature = program_of(model).signature;
+  check(!wants_picture || signature.output_images.size() == 1,
+        "a .png needs a model with one image output, and this has {}; write an .npz", signature.output_images.size());
   NamedTensors results;
   {
     const ProgressLine progress(flags);
     progress.show("Running");
-    const Model model = load(flags.model);
     results = Session(model).run(read_tensors(flags.tensors));
   }
   if (output) {
-    write_npz(output->path(), results);
+    if (wants_picture) {
+      const auto [position, layout] = *signature.output_images.begin();
+      write_png(output->path(), picture_from_image(results[position].second, layout));
+    } else {
+      write_npz(output->path(), results);
+    }
     output->commit();
   }
   std::string text = output ? fmt::format("Wrote {}\n", flags.output) : "";
@@ -93,7 +117,15 @@ ExitStatus run_command(const Flags& flags) {
     text += fmt::format("  {}: {}{}\n", printable(name), tensor.dtype(), shape);
     listed.push_back(JsonObject().text("name", name).text("dtype", long_name(tensor.dtype())).raw("shape", shape));
   }
-  show(flags, text, JsonObject().objects("outputs", listed).str());
+  JsonObject json = JsonObject().objects("outputs", listed);
+  if (const std::optional<Classes>& classes = signature.classes) {
+    const int64_t number = to_ints(results[classes->label_output].second).at(0);
+    const auto* names = std::get_if<std::vector<std::string>>(&classes->labels);
+    const std::string label = names != nullptr ? names->at(number) : std::to_string(number);
+    text += fmt::format("Class: {}\n", printable(label));
+    json.text("class", label);
+  }
+  show(flags, text, json.str());
   return kDone;
 }
 

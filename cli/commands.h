@@ -16,6 +16,12 @@ struct Flags {
   std::vector<std::string> inputs;
   std::vector<std::string> sizes;
   std::vector<std::string> tensors;
+  std::vector<std::string> outputs;
+  std::vector<std::string> images;
+  std::vector<std::string> states;
+  std::vector<std::string> keep_fp32;
+  std::string labels;
+  std::string report;
   std::string precision;
   std::string target;
   std::optional<int> opset;

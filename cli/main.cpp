@@ -21,8 +21,8 @@ class CommandLine {
         add("run", "Run a model on the CPU.", "model.mlpackage -i image=image.npy -o result.npz", run_command);
     add_model(run);
     add_list(run, "-i,--input", flags_.tensors, "NAME=FILE",
-             "An input, from an .npy or .npz file. A bare FILE goes by its arrays' names.");
-    run.add_option("-o,--output", flags_.output, "The .npz file for the outputs.");
+             "An input, from an .npy, .npz, PNG or JPEG file. A bare FILE goes by its arrays' names.");
+    run.add_option("-o,--output", flags_.output, "The .npz file for the outputs, or a .png for an image.");
 
     CLI::App& verify = add("verify", "Compare two models by running both.", "model.pt2 model.onnx", verify_command);
     add_model(verify);
@@ -82,11 +82,13 @@ class CommandLine {
 
   void add_shapes(CLI::App& command) {
     add_list(command, "--input", flags_.inputs, "NAME:SHAPE[:DTYPE]", "Renames and reshapes the inputs, in order.");
-    add_list(command, "--dim", flags_.sizes, "NAME=LOW..HIGH[:DEFAULT]", "The range of a flexible size.");
+    add_list(command, "--dim", flags_.sizes, "NAME=LOW..HIGH[:DEFAULT]",
+             "The range of a flexible size, or a list such as H=256,512.");
   }
 
   void add_samples(CLI::App& command) {
-    add_list(command, "--sample", flags_.tensors, "NAME=FILE", "An input to verify with, from an .npy or .npz file.");
+    add_list(command, "--sample", flags_.tensors, "NAME=FILE",
+             "An input to verify with, from an .npy, .npz, PNG or JPEG file.");
   }
 
   void add_convert() {
@@ -96,6 +98,14 @@ class CommandLine {
     add_model(convert);
     convert.add_option("-o,--output", flags_.output, "The .mlpackage, .mlmodel or .onnx to write.")->required();
     add_shapes(convert);
+    add_list(convert, "--output-name", flags_.outputs, "NAME[:DTYPE]", "Renames and retypes the outputs, in order.");
+    add_list(convert, "--image", flags_.images, "NAME[:rgb|bgr|gray|gray16][:scale=S][:bias=B,B,B]",
+             "Makes a named input or output an image.");
+    add_list(convert, "--state", flags_.states, "BUFFER", "Keeps a buffer between predictions.");
+    convert.add_option("--labels", flags_.labels, "Makes a classifier, from a file with a class on each line.");
+    add_list(convert, "--keep-fp32", flags_.keep_fp32, "OP",
+             "Leaves ops of this ML Program type, or of this name, out of fp16.");
+    convert.add_option("--report", flags_.report, "Also writes the report as a web page.")->type_name("FILE.html");
     add_samples(convert);
     convert.add_option("--precision", flags_.precision, "By default fp16 for Core ML, and the model's own for ONNX.")
         ->check(CLI::IsMember({"fp16", "fp32"}));

@@ -43,6 +43,16 @@ endif()
 add_library(protozero INTERFACE IMPORTED)
 target_include_directories(protozero INTERFACE ${PROTOZERO_INCLUDE_DIR})
 
+# It has no releases, so this is the commit that Debian 12 ships.
+find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+if(NOT STB_INCLUDE_DIR)
+  FetchContent_Declare(stb URL https://github.com/nothings/stb/archive/8b5f1f3.tar.gz)
+  FetchContent_MakeAvailable(stb)
+  set(STB_INCLUDE_DIR ${stb_SOURCE_DIR})
+endif()
+add_library(stb INTERFACE IMPORTED)
+target_include_directories(stb INTERFACE ${STB_INCLUDE_DIR})
+
 if(TRANSOM_BUILD_TESTS)
   transom_find_or_build(GTest 1.11 google/googletest release-1.12.1)
 endif()

@@ -11,9 +11,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/convert.h"
+#include "api/model_file.h"
+#include "api/spec.h"
 #include "base/cast.h"
 #include "base/error.h"
 #include "mil_bindings.h"
+#include "base/json.h"
+#include "runtime/pictures.h"
 #include "transom/transom.h"
 
 namespace nb = nanobind;
@@ -24,10 +28,6 @@ namespace {
 using Path = std::filesystem::path;
 using Array =
     std::tuple<std::string, std::string, Ints, nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
-using Input = std::tuple<std::string, std::optional<std::vector<AxisSpec>>, std::optional<std::string>>;
-using Size = std::tuple<std::string, int64_t, std::optional<int64_t>, std::optional<int64_t>>;
-using Output = std::tuple<std::string, std::optional<std::string>>;
-
 DType dtype_named(const std::string& name) {
   const std::optional<DType> dtype = parse_dtype(name);
   if (!dtype) fail("the dtype {} is not supported", name);
@@ -79,26 +79,120 @@ Tensors call_original(nb::handle function, const Tensors& inputs) {
   return outputs;
 }
 
-std::optional<DType> dtype_if_named(const std::optional<std::string>& name) {
-  return name ? std::optional(dtype_named(*name)) : std::nullopt;
+template <class Read>
+auto optional_member(const Json& object, std::string_view key, const Read& read) {
+  const std::optional<Json> member = object.find(key);
+  return member ? std::optional(std::invoke(read, *member)) : std::nullopt;
+}
+
+template <class Read>
+auto list_of(const Json& list, const Read& read) {
+  std::vector<std::decay_t<std::invoke_result_t<Read, const Json&>>> values;
+  for (const Json& item : list.items()) values.push_back(std::invoke(read, item));
+  return values;
+}
+
+DType dtype_in(const Json& name) { return dtype_named(name.string()); }
+ColorLayout layout_in(const Json& number) { return static_cast<ColorLayout>(number.integer()); }
+
+InputSpec input_in(const Json& input) {
+  const auto axis = [](const Json& size) {
+    return size.is_string() ? AxisSpec(size.string()) : AxisSpec(size.integer());
+  };
+  const auto image = [](const Json& json) {
+    return ImageSpec{layout_in(json["layout"]), json["scale"].number(), list_of(json["bias"], &Json::number)};
+  };
+  return {input["name"].string(),
+          optional_member(input, "shape", [&](const Json& shape) { return list_of(shape, axis); }),
+          optional_member(input, "dtype", dtype_in), optional_member(input, "image", image)};
+}
+
+ClassifierSpec classifier_in(const Json& json) {
+  ClassifierSpec spec{.label_output = json["label_output"].string(), .scores = json["scores"].string()};
+  if (json["labels"][size_t{0}].is_string()) {
+    spec.labels = list_of(json["labels"], &Json::string);
+  } else {
+    spec.labels = list_of(json["labels"], &Json::integer);
+  }
+  return spec;
+}
+
+/// The members are named as those of `ConvertOptions`.
+ConvertOptions options_in(const Json& json) {
+  ConvertOptions options{.inputs = list_of(json["inputs"], input_in),
+                         .classifier = optional_member(json, "classifier", classifier_in),
+                         .ios = optional_member(json, "ios", &Json::integer),
+                         .opset = optional_member(json, "opset", &Json::integer),
+                         .verify = json["verify"].boolean(),
+                         .report_page = json["report_page"].string()};
+  for (const Json& output : json["outputs"].items())
+    options.outputs.push_back({output["name"].string(), optional_member(output, "dtype", dtype_in),
+                               optional_member(output, "image", layout_in)});
+  for (const Json& size : json["sizes"].items())
+    options.sizes.push_back({size["name"].string(), size["lowest"].integer(),
+                             optional_member(size, "highest", &Json::integer), size["usual"].integer()});
+  for (const Json& option : json["enumerated_sizes"].items()) {
+    auto& values = options.enumerated_sizes.emplace_back();
+    for (const auto& [name, value] : option.members()) values.emplace(name, value.integer());
+  }
+  for (const Json& state : json["states"].items())
+    options.states.push_back(
+        {state["buffer"].string(), state["name"].string(),
+         optional_member(state, "shape", [](const Json& shape) { return list_of(shape, &Json::integer); })});
+  if (const std::optional<Json> half = json.find("half"))
+    options.precision = half->boolean() ? Precision::fp16 : Precision::fp32;
+  return options;
 }
 
 std::tuple<std::string, std::string> convert_file(const Path& source, const Path& destination,
-                                                  const std::vector<Input>& inputs, const std::vector<Size>& sizes,
-                                                  const std::vector<Output>& outputs, std::optional<bool> half,
-                                                  std::optional<int> ios, std::optional<int> opset, bool verify,
-                                                  const std::vector<Array>& samples, nb::handle original,
-                                                  bool is_eager) {
-  ConvertOptions options{.ios = ios, .opset = opset, .verify = verify, .samples = borrow(samples)};
-  for (const auto& [name, shape, dtype] : inputs) options.inputs.push_back({name, shape, dtype_if_named(dtype)});
-  for (const auto& [name, dtype] : outputs) options.outputs.push_back({name, dtype_if_named(dtype)});
-  for (const auto& [name, lowest, highest, usual] : sizes) options.sizes.push_back({name, lowest, highest, usual});
-  if (half) options.precision = *half ? Precision::fp16 : Precision::fp32;
+                                                  const std::string& request, const std::vector<Array>& samples,
+                                                  nb::handle original, bool is_eager, nb::handle may_use_fp16) {
+  ConvertOptions options = options_in(Json::parse(request));
+  options.samples = borrow(samples);
+  if (!may_use_fp16.is_none()) {
+    options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
+      const nb::gil_scoped_acquire locked;
+      return nb::cast<bool>(may_use_fp16(std::string(type), printable(name)));
+    };
+  }
   Original live{.is_eager = is_eager};
   if (!original.is_none()) live.run = [&](const Tensors& tensors) { return call_original(original, tensors); };
   const nb::gil_scoped_release unlocked;
   const Report report = convert_live(source, destination, options, live);
   return {report.json(), report.str()};
+}
+
+/// What `predict` needs to know beyond the names.
+nb::dict traits_of(const Model& model) {
+  const Signature& signature = program_of(model).signature;
+  const auto images = [](const std::vector<std::string>& names, const std::map<size_t, ColorLayout>& layouts) {
+    nb::dict by_name;
+    for (const auto& [position, layout] : layouts) by_name[names[position].c_str()] = static_cast<int>(layout);
+    return by_name;
+  };
+  nb::dict traits;
+  traits["input_images"] = images(signature.inputs, signature.input_images);
+  traits["output_images"] = images(signature.outputs, signature.output_images);
+  std::vector<Ints> state_shapes;
+  for (const Value state : std::span(program_of(model).graph.inputs()).last(signature.state_count))
+    state_shapes.push_back(state.shape().values());
+  traits["state_shapes"] = state_shapes;
+  if (const std::optional<Classes>& classes = signature.classes)
+    traits["classes"] = std::tuple(classes->labels, classes->label_output, classes->scores_output);
+  return traits;
+}
+
+nb::list to_picture(const std::vector<Array>& image, int layout) {
+  return to_python({{"", picture_from_image(borrow(image).at(0).second, static_cast<ColorLayout>(layout))}});
+}
+
+nb::tuple load_spec_file(const Path& path) {
+  const Spec spec = load_spec(path);
+  return nb::make_tuple(nb::bytes(spec.encoded.data(), spec.encoded.size()), spec.weights_folder.string());
+}
+
+void save_spec_file(const nb::bytes& encoded, const std::string& weights_folder, const Path& path, bool check_shapes) {
+  save_spec({{encoded.c_str(), encoded.size()}, weights_folder}, path, check_shapes);
 }
 
 void define(nb::module_& module) {
@@ -109,12 +203,15 @@ void define(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_prop_ro("input_names", &Model::input_names)
       .def_prop_ro("output_names", &Model::output_names)
+      .def_prop_ro("traits", traits_of)
       .def("save", &Model::save, Unlocked());
   nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
   module.def("load", load, Unlocked());
-  module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("inputs"), nb::arg("sizes"),
-             nb::arg("outputs"), nb::arg("half").none(), nb::arg("ios").none(), nb::arg("opset").none(),
-             nb::arg("verify"), nb::arg("samples"), nb::arg("original").none(), nb::arg("is_eager"));
+  module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("request"), nb::arg("samples"),
+             nb::arg("original").none(), nb::arg("is_eager"), nb::arg("may_use_fp16").none());
+  module.def("to_picture", to_picture);
+  module.def("load_spec", load_spec_file);
+  module.def("save_spec", save_spec_file);
   define_mil(module);
   module.attr("version") = version();
 }

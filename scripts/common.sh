@@ -32,7 +32,7 @@ install_packages() {
 
 install_build_packages() {
   install_packages ca-certificates g++ cmake ninja-build ccache zlib1g-dev libfmt-dev nlohmann-json3-dev \
-    libcli11-dev libprotozero-dev libhwy-dev
+    libcli11-dev libprotozero-dev libhwy-dev libstb-dev
 }
 
 # Makes the Python environment for the tests, outside the checkout, unless it is up to date.

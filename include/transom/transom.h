@@ -26,6 +26,7 @@ class Model {
  private:
   friend Model load(const std::filesystem::path& path);
   friend class Session;
+  friend const struct Program& program_of(const Model& model);
   struct State;
   explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 

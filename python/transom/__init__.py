@@ -1,29 +1,40 @@
 """Converts PyTorch models to Core ML and ONNX, and proves each conversion by running the written file."""
 
-from transom import converters, onnx
+from transom import converters, models, onnx, proto, transform, utils
 from transom._convert import convert
 from transom._core import Error, VerificationError
 from transom._core import version as __version__
-from transom._inputs import RangeDim, TensorType
+from transom._inputs import ClassifierConfig, EnumeratedShapes, ImageType, RangeDim, Shape, StateType, TensorType
 from transom._model import Model, load
-from transom._options import precision, target
+from transom._options import ComputeUnit, colorlayout, precision, target
 from transom._report import Check, Report
 
 __all__ = [
     "Check",
+    "ClassifierConfig",
+    "ComputeUnit",
+    "EnumeratedShapes",
     "Error",
+    "ImageType",
     "Model",
     "RangeDim",
     "Report",
+    "Shape",
+    "StateType",
     "TensorType",
     "VerificationError",
     "__version__",
+    "colorlayout",
     "convert",
     "converters",
     "load",
+    "models",
     "onnx",
     "precision",
+    "proto",
     "target",
+    "transform",
+    "utils",
 ]
 
 Error.__module__ = VerificationError.__module__ = __name__

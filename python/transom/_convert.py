@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
-import shutil
 import sys
 import tempfile
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,14 @@ from typing import Any
 from transom import _core
 from transom._arrays import pack
 from transom._core import Error
-from transom._inputs import TensorType, to_output_requests, to_requests
+from transom._inputs import ClassifierConfig, InputType, StateType
 from transom._model import Model
-from transom._options import precision, target
+from transom._options import ComputeUnit, precision, target
 from transom._report import Report, parse_report
+from transom._request import Request
+from transom._scratch import ScratchFolder
 from transom._source import Source
+from transom.transform import FP16ComputePrecision
 
 _SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "onnx": ".onnx"}
 
@@ -26,29 +28,45 @@ _SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "onnx": ".o
 def convert(
     model: Any,
     source: str = "auto",
-    inputs: Sequence[TensorType] | None = None,
-    outputs: Sequence[TensorType] | None = None,
-    *,
+    inputs: Sequence[InputType] | None = None,
+    outputs: Sequence[InputType] | None = None,
+    classifier_config: ClassifierConfig | None = None,
     minimum_deployment_target: target | None = None,
     convert_to: str | None = None,
-    compute_precision: precision | None = None,
+    compute_precision: precision | FP16ComputePrecision | None = None,
+    skip_model_load: bool = False,
+    compute_units: ComputeUnit = ComputeUnit.ALL,
+    package_dir: str | os.PathLike[str] | None = None,
+    debug: bool = False,
+    pass_pipeline: None = None,
+    states: Sequence[StateType] | None = None,
+    *,
     example_inputs: Any = None,
     verify: bool = True,
     opset: int | None = None,
+    report: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Converts a model, reads the result back, and checks it against the source by running both.
 
     Args:
         model: An `nn.Module`, `ExportedProgram`, `ScriptModule` or `ScriptFunction`, or the path of a model.
         source: "auto" or "pytorch". The format is always told from the content.
-        inputs: Renames and reshapes the model's inputs, by position.
-        outputs: Renames and retypes its outputs, by position.
+        inputs: Renames and reshapes the model's inputs, by position, or makes them images.
+        outputs: Renames and retypes its outputs, by position, or makes them images.
+        classifier_config: Makes a Core ML model return a label and a dictionary of scores.
         minimum_deployment_target: For Core ML. By default, the oldest that can hold the model.
         convert_to: "mlprogram", "neuralnetwork" or "onnx". By default the first, unless the target is before iOS 15.
         compute_precision: By default float16 for Core ML, and the model's own types for ONNX.
+        skip_model_load: Makes no difference: the model is never loaded into Core ML, and can always predict.
+        compute_units: Kept as the model's `compute_unit`. It is not part of a file.
+        package_dir: Where to save the result.
+        debug: Makes no difference: an error always lists all unsupported ops.
+        pass_pipeline: Must be None.
+        states: The buffers that Core ML is to keep between predictions.
         example_inputs: What to capture a module with, and to verify with: a tuple by position, or a dict by name.
-        verify: Whether to run the written file.
+        verify: Whether to run the written file, and to find the ops that are unsafe in float16.
         opset: For ONNX; 18 by default.
+        report: Where to write the report as a web page.
 
     Raises:
         VerificationError: The written file does not compute what the source does.
@@ -56,49 +74,51 @@ def convert(
     """
     if source not in ("auto", "pytorch"):
         raise Error(f"source must be 'auto' or 'pytorch', not {source!r}")
+    if pass_pipeline is not None:
+        raise Error("pass_pipeline is not supported: Transom's passes are not coremltools'")
     half, ios = _is_half(compute_precision), _ios_version(minimum_deployment_target)
     suffix = _SUFFIXES.get(convert_to or ("neuralnetwork" if ios in (13, 14) else "mlprogram"))
     if suffix is None:
         raise Error(f"convert_to must be one of {list(_SUFFIXES)}, not {convert_to!r}")
     if opset is not None and not (isinstance(opset, int) and 0 < opset < 1000):
         raise Error(f"opset must be a version number, not {opset!r}")
-    inputs = [] if inputs is None else inputs
-    input_requests, size_requests = to_requests(inputs)
-    output_requests = to_output_requests([] if outputs is None else outputs)
-    folder = _ScratchFolder()
+    request = Request(inputs, outputs, classifier_config, states)
+    settings = {
+        "half": half,
+        "ios": ios,
+        "opset": opset,
+        "verify": bool(verify),
+        "report_page": os.fspath(report or ""),
+    }
+    selector = compute_precision.selects if isinstance(compute_precision, FP16ComputePrecision) else None
+    folder = ScratchFolder()
     written = folder.path / f"model{suffix}"
 
     def convert_source(saved: Source) -> Report:
-        report = _core.convert(
-            saved.path,
-            written,
-            saved.named_inputs(input_requests),
-            size_requests,
-            saved.named_outputs(output_requests),
-            half,
-            ios,
-            opset,
-            bool(verify),
-            saved.samples if verify or saved.capture is None else [],
-            saved.original,
-            saved.capture is not None,
-        )
-        return parse_report(*report, saved.capture, saved.notes)
+        options = json.dumps(request.options(saved.input_names, saved.output_names, saved.buffer_prefix) | settings)
+        samples = saved.samples if verify or saved.capture is None else []
+        outcome = _core.convert(saved.path, written, options, samples, saved.original, bool(saved.capture), selector)
+        return parse_report(*outcome, saved.capture, saved.notes)
 
     failures: list[Error] = []
     with tempfile.TemporaryDirectory(prefix="transom-") as scratch:
-        for saved in _sources(model, inputs, example_inputs, Path(scratch), failures):
+        for saved in _sources(model, request, example_inputs, Path(scratch), failures):
             try:
-                return _ConvertedModel(folder, written, convert_source(saved))
+                found = convert_source(saved)
+                break
             except Error as error:
                 message = str(error) if saved.original is None else str(error).removeprefix(f"{saved.path}: ")
                 failures.append(type(error)(f"by {saved.capture}: {message}" if saved.capture else message))
-    raise type(failures[-1])("\n".join(map(str, failures)))
+        else:
+            raise type(failures[-1])("\n".join(map(str, failures)))
+    converted = Model(written, compute_units=compute_units)
+    converted.report, converted._folder = found, folder
+    if package_dir is not None:
+        converted.save(package_dir)
+    return converted
 
 
-def _sources(
-    model: Any, inputs: Sequence[TensorType], examples: Any, folder: Path, failures: list[Error]
-) -> Iterator[Source]:
+def _sources(model: Any, request: Request, examples: Any, folder: Path, failures: list[Error]) -> Iterator[Source]:
     """The ways to have the model as a file, best first. A way that fails is added to `failures`."""
     if isinstance(model, (str, os.PathLike)):
         if isinstance(examples, Mapping):
@@ -112,31 +132,12 @@ def _sources(
         raise Error(f"cannot convert a {type(model).__name__}: pass a PyTorch model or a path")
     from transom._torch.sources import torch_sources
 
-    return torch_sources(model, inputs, examples, folder, failures)
-
-
-class _ScratchFolder:
-    """Is removed with this object, but not by a forked child: its parent may still need it."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="transom-"))
-        weakref.finalize(self, self._remove, self.path, os.getpid())
-
-    @staticmethod
-    def _remove(path: Path, owner: int) -> None:
-        if os.getpid() == owner:
-            shutil.rmtree(path, ignore_errors=True)
-
-
-class _ConvertedModel(Model):
-    """Keeps the written file, of which `save` makes a copy."""
-
-    def __init__(self, folder: _ScratchFolder, path: Path, report: Report) -> None:
-        super().__init__(_core.load(path), report)
-        self._folder = folder
+    return torch_sources(model, request, examples, folder, failures)
 
 
 def _is_half(value: Any) -> bool | None:
+    if isinstance(value, FP16ComputePrecision):
+        return True
     try:
         return None if value is None else precision(getattr(value, "value", value)) is precision.FLOAT16
     except ValueError:

@@ -1,8 +1,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
+from typing import Any
 
 from transom._arrays import Packed, Unpacked
-from transom._inputs import InputRequest, OutputRequest, SizeRequest
 
 version: str
 
@@ -14,6 +14,8 @@ class Model:
     def input_names(self) -> list[str]: ...
     @property
     def output_names(self) -> list[str]: ...
+    @property
+    def traits(self) -> dict[str, Any]: ...
     def save(self, path: str | PathLike[str], /) -> None: ...
 
 class Session:
@@ -24,17 +26,15 @@ def load(path: str | PathLike[str], /) -> Model: ...
 def convert(
     source: str | PathLike[str],
     destination: str | PathLike[str],
-    inputs: Sequence[InputRequest],
-    sizes: Sequence[SizeRequest],
-    outputs: Sequence[OutputRequest],
-    half: bool | None,
-    ios: int | None,
-    opset: int | None,
-    verify: bool,
+    request: str,
     samples: Sequence[Packed],
     original: Callable[[list[Unpacked]], list[Packed] | str] | None,
     is_eager: bool,
+    may_use_fp16: Callable[[str, str], bool] | None,
 ) -> tuple[str, str]: ...
+def to_picture(image: Sequence[Packed], layout: int, /) -> list[Unpacked]: ...
+def load_spec(path: str | PathLike[str], /) -> tuple[bytes, str]: ...
+def save_spec(encoded: bytes, weights_folder: str, path: str | PathLike[str], check_shapes: bool, /) -> None: ...
 
 class Value:
     def dtype(self) -> str: ...

@@ -1,19 +1,16 @@
-"""Descriptions of a model's inputs, with coremltools' names and defaults."""
+"""Descriptions of a model's inputs and outputs, with coremltools' names and defaults."""
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from transom._core import Error
-
-InputRequest = tuple[str, "list[int | str] | None", "str | None"]
-SizeRequest = tuple[str, int, "int | None", "int | None"]
-OutputRequest = tuple[str, "str | None"]
+from transom._options import colorlayout
 
 
 def _size(value: Any, what: str) -> int:
@@ -39,23 +36,78 @@ class RangeDim:
         self.upper_bound = -1 if upper_bound == -1 else _size(upper_bound, "upper_bound")
         self.default = self.lower_bound if default is None else _size(default, "default")
         self.symbol = symbol
-        if self.default < self.lower_bound or 0 <= self.upper_bound < self.default:
+        if self.default not in self:
             raise Error(f"{self!r} does not hold its default")
+
+    def __contains__(self, size: int) -> bool:
+        return size >= self.lower_bound and (self.upper_bound < 0 or size <= self.upper_bound)
 
     def __repr__(self) -> str:
         return f"RangeDim({self.lower_bound}, {self.upper_bound}, default={self.default}, symbol={self.symbol!r})"
 
 
-class TensorType:
-    """Renames, reshapes or retypes the model's input at the same position. What is None stays as it is."""
+class Shape:
+    """Fixed and flexible sizes. `default` overrides the defaults of the flexible ones."""
+
+    def __init__(self, shape: Sequence[int | RangeDim], default: Sequence[int] | None = None) -> None:
+        if not isinstance(shape, (Sequence, np.ndarray)) or isinstance(shape, str):
+            raise Error(f"a shape is a list or a tuple, not {shape!r}")
+        self.shape = tuple(size if isinstance(size, RangeDim) else _size(size, "a size") for size in shape)
+        usual = tuple(size.default if isinstance(size, RangeDim) else size for size in self.shape)
+        self.default = usual if default is None else tuple(_size(size, "a default size") for size in default)
+        pairs = zip(self.shape, self.default, strict=False)
+        fits = all(given in size if isinstance(size, RangeDim) else given == size for size, given in pairs)
+        if not fits or len(self.default) != len(self.shape):
+            raise Error(f"the default {self.default} is not a case of the shape {self.shape}")
+
+    def to_list(self, default: bool = False) -> list[int] | None:
+        """The sizes, if they are fixed or `default` is asked for."""
+        return list(self.default) if default or self.shape == self.default else None
+
+    def __repr__(self) -> str:
+        return f"Shape({self.shape})"
+
+
+class EnumeratedShapes:
+    """The only shapes that an input takes. The lists of several inputs are paired by position."""
+
+    def __init__(self, shapes: Sequence[Sequence[int] | Shape], default: Sequence[int] | None = None) -> None:
+        self.shapes = [shape if isinstance(shape, Shape) else Shape(shape) for shape in shapes]
+        if len(self.shapes) < 2 or any(shape.to_list() is None for shape in self.shapes):
+            raise Error("EnumeratedShapes takes at least two shapes, without a RangeDim")
+        if len({len(shape.shape) for shape in self.shapes}) > 1:
+            raise Error("enumerated shapes must all have the same number of axes")
+        self.default = self.shapes[0].default if default is None else Shape(default).default
+        self.has_default = default is not None
+        if self.default not in [shape.default for shape in self.shapes]:
+            raise Error(f"the default {self.default} is not among the enumerated shapes")
+
+    def __repr__(self) -> str:
+        return f"EnumeratedShapes({[shape.shape for shape in self.shapes]}, default={self.default})"
+
+
+AnyShape = Sequence["int | RangeDim"] | Shape | EnumeratedShapes
+
+
+class InputType:
+    """Describes the model's input or output at the same position. What is None stays as it is."""
+
+    def __init__(self, name: str | None, shape: AnyShape | None) -> None:
+        if name is not None and not isinstance(name, str):
+            raise Error(f"a name is a string, not {name!r}")
+        self.name = name
+        self.shape = shape if shape is None or isinstance(shape, (Shape, EnumeratedShapes)) else Shape(shape)
+
+
+class TensorType(InputType):
+    """An array."""
 
     def __init__(
-        self, name: str | None = None, shape: Sequence[int | RangeDim] | None = None, dtype: Any = None
+        self, name: str | None = None, shape: AnyShape | None = None, dtype: Any = None, default_value: Any = None
     ) -> None:
-        self.name = name
-        self.shape = (
-            None if shape is None else tuple(s if isinstance(s, RangeDim) else _size(s, "a size") for s in shape)
-        )
+        super().__init__(name, shape)
+        if default_value is not None:
+            raise Error("default_value is not supported: every input has to be passed")
         try:
             self.dtype = None if dtype is None else np.dtype(dtype).type
         except TypeError:
@@ -65,30 +117,72 @@ class TensorType:
         return f"TensorType(name={self.name!r}, shape={self.shape}, dtype={self.dtype})"
 
 
-def to_requests(inputs: Sequence[TensorType]) -> tuple[list[InputRequest], list[SizeRequest]]:
-    if not isinstance(inputs, (list, tuple)) or not all(isinstance(entry, TensorType) for entry in inputs):
-        raise Error("inputs must be a list of TensorType")
-    ranges = [size for entry in inputs for size in entry.shape or () if isinstance(size, RangeDim)]
-    taken = {size.symbol for size in ranges}
-    unused = (name for number in itertools.count() if (name := f"size{number}") not in taken)
-    names = {size: size.symbol or next(unused) for size in dict.fromkeys(ranges)}
+class ImageType(InputType):
+    """An image of 1 x channels x height x width. For an input, the model gets `pixel * scale + bias`."""
 
-    sizes: dict[str, SizeRequest] = {}
-    for size, name in names.items():
-        request = (name, size.lower_bound, None if size.upper_bound == -1 else size.upper_bound, size.default)
-        if sizes.setdefault(name, request) != request:
-            raise Error(f"the symbol {name!r} is given two different ranges or defaults")
+    def __init__(
+        self,
+        name: str | None = None,
+        shape: AnyShape | None = None,
+        scale: float = 1.0,
+        bias: float | Sequence[float] | None = None,
+        color_layout: colorlayout | str = colorlayout.RGB,
+        channel_first: bool | None = None,
+    ) -> None:
+        super().__init__(name, shape)
+        if channel_first is not None and not channel_first:
+            raise Error("channel_first=False is not supported; permute the image inside the model")
+        try:
+            self.color_layout = colorlayout(getattr(color_layout, "value", color_layout))
+            self.scale = float(scale)
+            self.bias = [] if bias is None else [float(value) for value in np.ravel(bias)]
+        except (TypeError, ValueError) as error:
+            raise Error(
+                f"an image takes a colorlayout, a number as its scale and numbers as its bias: {error}"
+            ) from None
+        if not np.isfinite([self.scale, *self.bias]).all():
+            raise Error("an image's scale and bias must be finite")
 
-    def to_request(entry: TensorType) -> InputRequest:
-        shape = None if entry.shape is None else [names[s] if isinstance(s, RangeDim) else s for s in entry.shape]
-        return entry.name or "", shape, None if entry.dtype is None else np.dtype(entry.dtype).name
-
-    return [to_request(entry) for entry in inputs], list(sizes.values())
+    def __repr__(self) -> str:
+        return f"ImageType(name={self.name!r}, shape={self.shape}, color_layout={self.color_layout})"
 
 
-def to_output_requests(outputs: Sequence[TensorType]) -> list[OutputRequest]:
-    if not isinstance(outputs, (list, tuple)) or not all(isinstance(entry, TensorType) for entry in outputs):
-        raise Error("outputs must be a list of TensorType")
-    if any(entry.shape is not None for entry in outputs):
-        raise Error("an output cannot be given a shape: it follows from the inputs")
-    return [(entry.name or "", None if entry.dtype is None else np.dtype(entry.dtype).name) for entry in outputs]
+class StateType:
+    """A buffer that the model keeps between predictions. `name` is as in `named_buffers`."""
+
+    def __init__(self, wrapped_type: TensorType, name: str | None = None) -> None:
+        if not isinstance(wrapped_type, TensorType) or wrapped_type.name is not None or not name:
+            raise Error("a StateType takes a TensorType without a name, and the name of a buffer")
+        if wrapped_type.dtype not in (None, np.float16):
+            raise Error("a state can only be float16")
+        shape = wrapped_type.shape
+        if shape is not None and (not isinstance(shape, Shape) or shape.to_list() is None):
+            raise Error("a state has a fixed shape")
+        self.wrapped_type = wrapped_type
+        self.name = name
+
+
+class ClassifierConfig:
+    """`class_labels` is a list of strings or of integers, or the path of a file with a label on each line."""
+
+    def __init__(
+        self,
+        class_labels: Any,
+        predicted_feature_name: str | None = "classLabel",
+        predicted_probabilities_output: str | None = None,
+    ) -> None:
+        if isinstance(class_labels, (str, Path)):
+            try:
+                lines = Path(class_labels).read_text(encoding="utf-8-sig").splitlines()
+            except (OSError, ValueError) as error:
+                raise Error(f"cannot read the class labels: {error}") from None
+            class_labels = [line.strip() for line in lines if line.strip()]
+        labels = list(class_labels)
+        if not labels or not all(isinstance(label, str) for label in labels):
+            try:
+                labels = [operator.index(label) for label in labels or [None]]
+            except TypeError:
+                raise Error("class labels must be all strings or all integers, and there must be some") from None
+        self.class_labels = labels
+        self.predicted_feature_name = predicted_feature_name or "classLabel"
+        self.predicted_probabilities_output = predicted_probabilities_output

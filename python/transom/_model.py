@@ -1,26 +1,118 @@
-"""A model that can be run and saved."""
+"""A model that can be run, described and saved."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+import os
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from os import PathLike
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from transom import _core
 from transom._arrays import pack, unpack
+from transom._core import Error
+from transom._options import ComputeUnit, colorlayout
 from transom._report import Report
+from transom._scratch import ScratchFolder
+from transom._spec import load_spec_and_weights, save_spec
+
+
+class State:
+    """What a stateful model keeps between predictions. `Model.make_state` gives one, with all zeros."""
+
+    def __init__(self, arrays: dict[str, NDArray[Any]]) -> None:
+        self._arrays = arrays
+
+    def read_state(self, name: str) -> NDArray[np.float32]:
+        if name not in self._arrays:
+            raise Error(f"there is no state {name!r}; there are {list(self._arrays)}")
+        return self._arrays[name].astype(np.float32)
+
+    def write_state(self, name: str, value: Any) -> None:
+        if np.shape(value) != self.read_state(name).shape:
+            raise Error(f"the state {name!r} has the shape {self._arrays[name].shape}, not {np.shape(value)}")
+        self._arrays[name] = np.array(value, np.float16)
+
+
+class _FeatureTexts:
+    """The short description of each input, or of each output, by name."""
+
+    def __init__(self, features: Any) -> None:
+        self._features = {feature.name: feature for feature in features}
+
+    def _feature(self, name: str) -> Any:
+        if name not in self._features:
+            raise Error(f"there is no feature {name!r}; there are {list(self)}")
+        return self._features[name]
+
+    def __getitem__(self, name: str) -> str:
+        return str(self._feature(name).shortDescription)
+
+    def __setitem__(self, name: str, text: str) -> None:
+        self._feature(name).shortDescription = text
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._features)
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __repr__(self) -> str:
+        return f"Features({','.join(self)})"
+
+
+def _metadata(field: str) -> Any:
+    return property(
+        lambda model: getattr(model._spec.description.metadata, field),
+        lambda model, text: setattr(model._spec.description.metadata, field, text),
+    )
 
 
 class Model:
-    """Made by `convert` and `load`."""
+    """A model of any format, which is also `transom.models.MLModel`. `model` is a path, or a Core ML spec."""
 
-    def __init__(self, core: _core.Model, report: Report | None = None) -> None:
-        self._core = core
-        self.report = report
+    author = _metadata("author")
+    license = _metadata("license")
+    short_description = _metadata("shortDescription")
+    version = _metadata("versionString")
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        skip_model_load: bool = False,
+        compute_units: ComputeUnit = ComputeUnit.ALL,
+        weights_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        try:
+            self.compute_unit = ComputeUnit(getattr(compute_units, "value", compute_units))
+        except ValueError:
+            raise Error(f"compute_units must be a ComputeUnit, not {compute_units!r}") from None
+        self.report: Report | None = None
         """What the conversion checked and found. None for a model that was loaded."""
+        self._folder: ScratchFolder | None = None
+        if isinstance(model, (str, os.PathLike)):
+            self._path = Path(model).absolute()
+        elif hasattr(model, "specificationVersion"):
+            self._folder = ScratchFolder()
+            self._path = self._folder.path / ("model.mlpackage" if model.HasField("mlProgram") else "model.mlmodel")
+            save_spec(model, self._path, weights_dir=weights_dir)
+        else:
+            raise Error(f"a model is made from a path or a spec, not from a {type(model).__name__}")
+        if not skip_model_load or not self._path.exists():
+            self.__dict__["_core"] = _core.load(model if self._folder is None else self._path)
+
+    @cached_property
+    def _core(self) -> _core.Model:
+        return _core.load(self._path)
+
+    @cached_property
+    def _session(self) -> Any:
+        return _core.Session(self._core)
 
     @property
     def input_names(self) -> list[str]:
@@ -30,25 +122,118 @@ class Model:
     def output_names(self) -> list[str]:
         return self._core.output_names
 
-    def predict(self, data: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        """Runs the model on the CPU. Arrays are cast to the declared types, and the outputs come in order."""
-        if not isinstance(data, Mapping) or not all(isinstance(name, str) and name for name in data):
-            raise _core.Error(f"predict takes a dict from input name to array; the inputs are {self.input_names}")
-        outputs = self._session.run([pack(name, value) for name, value in data.items()])
-        return {name: unpack(dtype, shape, contents) for name, dtype, shape, contents in outputs}
+    def predict(self, data: Any, state: State | None = None, useCPUOnly: bool = False) -> Any:  # noqa: N803
+        """Runs the model on the CPU, and returns a dict in the outputs' order. A list of dicts gives a list.
 
-    def save(self, save_path: str | PathLike[str]) -> None:
-        """Writes the model. With another format's extension, it is converted with the default options."""
-        self._core.save(save_path)
+        Arrays are cast to the declared types. Images are PIL images. A classifier gives a label and a dict of scores.
+        """
+        if isinstance(data, list) and data and all(isinstance(entry, Mapping) for entry in data):
+            return [self.predict(entry, state) for entry in data]
+        if not isinstance(data, Mapping) or not all(isinstance(name, str) and name for name in data):
+            raise Error(f"predict takes a dict from input name to array; the inputs are {self.input_names}")
+        traits = self._traits
+        state_names = self._state_names
+        if state is not None and not (isinstance(state, State) and list(state._arrays) == state_names):
+            raise Error("state must come from this model's make_state()")
+        if state is None and any(name not in data for name in state_names):
+            raise Error("this model has state; pass state=model.make_state()")
+
+        feed = {**data, **(state._arrays if state else {})}
+        packed = [pack(name, _pixels(name, value, traits["input_images"].get(name))) for name, value in feed.items()]
+        outputs: dict[str, Any] = {name: unpack(*array) for name, *array in self._session.run(packed)}
+        for name, updated in zip(reversed(state_names if state else ()), reversed(list(outputs)), strict=False):
+            state._arrays[name] = outputs.pop(updated)  # type: ignore[union-attr]
+        for name, layout in traits["output_images"].items():
+            outputs[name] = _image(outputs[name], layout)
+        return outputs | (_classified(outputs, *traits["classes"]) if "classes" in traits else {})
 
     @cached_property
-    def _session(self) -> _core.Session:
-        return _core.Session(self._core)
+    def _traits(self) -> dict[str, Any]:
+        return self._core.traits
+
+    @property
+    def _state_names(self) -> list[str]:
+        return self.input_names[len(self.input_names) - len(self._traits["state_shapes"]) :]
+
+    def make_state(self) -> State:
+        if not self._state_names:
+            raise Error("this model has no state")
+        shapes = zip(self._state_names, self._traits["state_shapes"], strict=True)
+        return State({name: np.zeros(shape, np.float16) for name, shape in shapes})
+
+    def save(self, save_path: str | os.PathLike[str]) -> None:
+        """Writes the model. With another format's extension, it is converted with the default options."""
+        path = Path(save_path)
+        if not path.suffix and self._path.suffix == ".mlpackage":
+            path = path.with_name(path.name + ".mlpackage")
+        if "_loaded_spec" not in self.__dict__:
+            self._core.save(path)
+        elif path.suffix == (".mlpackage" if self._spec.HasField("mlProgram") else ".mlmodel"):
+            save_spec(self._spec, path, weights_dir=self.weights_dir)
+        else:
+            Model(self._spec, weights_dir=self.weights_dir).save(path)
+
+    @cached_property
+    def _loaded_spec(self) -> tuple[Any, str | None]:
+        return load_spec_and_weights(self._path)
+
+    @property
+    def _spec(self) -> Any:
+        return self._loaded_spec[0]
+
+    def get_spec(self) -> Any:
+        """A copy of a Core ML model's `Model` message."""
+        return copy.deepcopy(self._spec)
+
+    @property
+    def weights_dir(self) -> str | None:
+        return self._loaded_spec[1]
+
+    @property
+    def user_defined_metadata(self) -> Any:
+        return self._spec.description.metadata.userDefined
+
+    @property
+    def input_description(self) -> _FeatureTexts:
+        return _FeatureTexts(self._spec.description.input)
+
+    @property
+    def output_description(self) -> _FeatureTexts:
+        return _FeatureTexts(self._spec.description.output)
 
     def __repr__(self) -> str:
         return f"<transom.Model inputs={self.input_names} outputs={self.output_names}>"
 
 
-def load(path: str | PathLike[str]) -> Model:
+def _pixels(name: str, value: Any, layout: int | None) -> Any:
+    """A PIL image as the array that the core takes for one. Anything else stays as it is."""
+    if not hasattr(value, "getbands"):
+        return value
+    if layout is None:
+        raise Error(f"the input {name!r} is an array and not an image; convert it as an ImageType")
+    if value.mode == "F" and list(colorlayout)[layout] is colorlayout.GRAYSCALE_FLOAT16:
+        return np.asarray(value)[None, None]
+    return np.asarray(value if value.mode in ("L", "RGB") else value.convert("RGB"))
+
+
+def _image(array: NDArray[Any], layout: int) -> Any:
+    from PIL import Image
+
+    if list(colorlayout)[layout] is colorlayout.GRAYSCALE_FLOAT16:
+        return Image.fromarray(array[0, 0].astype(np.float32))
+    picture = unpack(*_core.to_picture([pack("", array)], layout)[0][1:])
+    return Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+
+
+def _classified(outputs: dict[str, Any], labels: list[Any], label: int, scores: int | None) -> dict[str, Any]:
+    names = list(outputs)
+    number = int(outputs[names[label]].item())
+    found = {names[label]: labels[number] if isinstance(labels[0], str) else number}
+    if scores is not None:
+        found[names[scores]] = dict(zip(labels, outputs[names[scores]].ravel().tolist(), strict=True))
+    return found
+
+
+def load(path: str | os.PathLike[str]) -> Model:
     """Reads a .pt2, TorchScript, ONNX or Core ML model."""
-    return Model(_core.load(path))
+    return Model(Path(path))

@@ -18,3 +18,21 @@ class target(IntEnum):  # noqa: N801
     iOS17 = macOS14 = watchOS10 = tvOS17 = 8  # noqa: N815
     iOS18 = macOS15 = watchOS11 = tvOS18 = 9  # noqa: N815
     iOS26 = macOS26 = watchOS26 = tvOS26 = 10  # noqa: N815
+
+
+class colorlayout(Enum):  # noqa: N801
+    """In the order of the core's `ColorLayout`."""
+
+    RGB = "RGB"
+    BGR = "BGR"
+    GRAYSCALE = "G"
+    GRAYSCALE_FLOAT16 = "G_FLOAT16"
+
+
+class ComputeUnit(Enum):
+    """Where an app lets Core ML run a model. Transom always runs it on the CPU."""
+
+    ALL = 1
+    CPU_AND_GPU = 2
+    CPU_ONLY = 3
+    CPU_AND_NE = 4

@@ -75,8 +75,8 @@ def _predict(model: Any, data: Mapping[str, Any], state: _State | None) -> dict[
         held[name] = outputs.pop(f"{name}_updated")
     # A device gives no scalars, and Apple's Python binding no float16.
     return {
-        name: np.atleast_1d(array.astype(np.float32) if array.dtype == np.float16 else array)
-        for name, array in outputs.items()
+        name: np.atleast_1d(value.astype(np.float32) if value.dtype == np.float16 else value) if isinstance(value, np.ndarray) else value
+        for name, value in outputs.items()
     }
 
 

@@ -1,9 +1,11 @@
 #include "api/convert.h"
 
 #include <algorithm>
-#include <set>
 
+#include "api/half_precision.h"
+#include "api/interface.h"
 #include "api/model_file.h"
+#include "api/page.h"
 #include "base/error.h"
 #include "base/output.h"
 #include "base/text.h"
@@ -11,7 +13,6 @@
 #include "formats/coreml/package.h"
 #include "formats/coreml/writer.h"
 #include "formats/onnx/writer.h"
-#include "passes/rewrite.h"
 #include "passes/size_record.h"
 #include "transom/transom.h"
 #include "verify/compare.h"
@@ -31,6 +32,9 @@ void check_options(const ConvertOptions& options, Format format) {
   check(!options.ios || is_coreml(format), "a deployment target only applies to Core ML");
   check(options.precision != Precision::fp16 || format != Format::neural_network,
         "a NeuralNetwork has no choice of precision; for fp16, use ML Program: write an .mlpackage");
+  check(
+      !options.may_use_fp16 || options.precision == Precision::fp16 || (!options.precision && format == Format::coreml),
+      "ops can only be selected for fp16 precision");
   check(!options.opset || format == Format::onnx, "an opset only applies to ONNX");
 
   for (const InputSpec& input : options.inputs) {
@@ -41,47 +45,6 @@ void check_options(const ConvertOptions& options, Format format) {
             "\"{}\" cannot name a size; use letters, digits and underscores", *name);
     }
   }
-}
-
-void apply_outputs(Program& program, const std::vector<OutputSpec>& specs) {
-  std::vector<std::string>& names = program.signature.outputs;
-  check(specs.size() <= names.size(), "{} outputs are described, but the model has {}: {}", specs.size(), names.size(),
-        join(names));
-  std::set<std::string> taken(program.signature.inputs.begin(), program.signature.inputs.end());
-  for (size_t i = 0; i < specs.size(); ++i) {
-    if (!specs[i].name.empty()) names[i] = specs[i].name;
-  }
-  for (const std::string& name : specs.empty() ? std::vector<std::string>() : names)
-    check(taken.insert(name).second, "two inputs or outputs are named \"{}\"", name);
-  if (std::ranges::none_of(specs, [](const OutputSpec& spec) { return spec.dtype.has_value(); })) return;
-
-  Builder b;
-  Values inputs;
-  for (const Value input : program.graph.inputs()) inputs.push_back(b.input(input.type()));
-  Values outputs = inline_graph(b, program.graph, inputs);
-  for (size_t i = 0; i < specs.size(); ++i) {
-    const DType dtype = specs[i].dtype.value_or(outputs[i].dtype());
-    check(is_complex(dtype) == is_complex(outputs[i].dtype()), "the output \"{}\" is {}, and cannot be {}", names[i],
-          outputs[i].dtype(), dtype);
-    outputs[i] = b.cast(outputs[i], dtype);
-  }
-  program.graph = std::move(b).finish(std::move(outputs));
-}
-
-/// The inputs of a converted model, as a request to its source.
-InputRequests requests_like(const Program& program) {
-  InputRequests requests;
-  for (const Value input : program.graph.inputs()) {
-    std::vector<AxisSpec>& shape = requests.inputs.emplace_back(InputSpec{.dtype = input.dtype()}).shape.emplace();
-    for (const Dim& size : input.shape()) {
-      shape.push_back(size.is_constant() ? AxisSpec(size.value()) : AxisSpec(to_identifier(size.str())));
-      const auto* name = std::get_if<std::string>(&shape.back());
-      if (name == nullptr || std::ranges::count(requests.sizes, *name, &SizeSpec::name) > 0) continue;
-      requests.sizes.push_back({*name, std::max<int64_t>(size.range().lowest, 1), size.range().highest,
-                                program.signature.default_sizes.find(size)});
-    }
-  }
-  return requests;
 }
 
 /// A written file has to name default sizes at which it runs.
@@ -114,9 +77,10 @@ void note_interface(const Graph& graph, Report& report) {
 
 std::string_view precision_name(Precision precision) { return precision == Precision::fp16 ? "fp16" : "fp32"; }
 
-void write_coreml(const Program& program, const fs::path& path, const ConvertOptions& options, Report& report) {
+void write_coreml(const Program& program, const fs::path& path, const ConvertOptions& options, const Narrowing& narrow,
+                  Report& report) {
   const Precision precision = options.precision.value_or(Precision::fp16);
-  const coreml::Translation translation = coreml::translate(program, {options.ios, precision});
+  const coreml::Translation translation = coreml::translate(program, {options.ios, precision, narrow});
   coreml::write_package(translation.model, path);
   report.target = fmt::format("Core ML for iOS {}, {}", coreml::ios_of_version(translation.model.version),
                               precision_name(precision));
@@ -131,12 +95,20 @@ void write_neural_network(const Program& program, const fs::path& path, const Co
   append(report.warnings, written.warnings);
 }
 
-void write_onnx(const Program& program, const fs::path& path, const ConvertOptions& options, Report& report) {
-  onnx::WriteOptions settings{.precision = options.precision};
+void write_onnx(const Program& program, const fs::path& path, const ConvertOptions& options, const Narrowing& narrow,
+                Report& report) {
+  onnx::WriteOptions settings{.precision = options.precision, .narrow = narrow};
   settings.opset = options.opset.value_or(settings.opset);
   append(report.warnings, onnx::write(program, path, settings));
   report.target = fmt::format("ONNX opset {}{}", settings.opset,
                               options.precision ? fmt::format(", {}", precision_name(*options.precision)) : "");
+}
+
+void write(const Adapted& model, const fs::path& path, Format format, const ConvertOptions& options, Report& report) {
+  if (format == Format::neural_network) return write_neural_network(model.program, path, options, report);
+  SafeNarrowing narrowing(model.program, model.samples, options);
+  (format == Format::onnx ? write_onnx : write_coreml)(model.program, path, options, std::ref(narrowing), report);
+  report.kept_in_fp32 = narrowing.kept();
 }
 
 ModelFile read_back(const fs::path& path) {
@@ -189,52 +161,42 @@ Report convert_live(const fs::path& source, const fs::path& destination, const C
   const Format format = format_to_write(destination);
   check_options(options, format);
   StagedOutput output(destination);
+  std::optional<StagedOutput> page;
+  if (!options.report_page.empty()) page.emplace(options.report_page);
   Report report;
   in_file(source, [&] {
     announce("Reading");
-    ModelFile file = read_model(source, {options.inputs, options.sizes}, options.samples);
-    Program& program = file.program;
+    ModelFile file = read_model(source, input_requests(options), options.samples);
     check(options.verify || options.samples.empty() || file.format == Format::torchscript,
           "samples are only used by verification, which is turned off");
-    apply_outputs(program, options.outputs);
+    Adapted model = adapt(std::move(file.program), options, format, original);
+    Program& program = model.program;
     report.warnings = program.warnings;
-    if (original.is_eager && options.verify) drop_needless_guards(program, original, options.samples);
+    if (original.is_eager && options.verify) drop_needless_guards(program, model.original, model.samples);
     settle_default_sizes(program, report);
     note_interface(program.graph, report);
 
     announce("Writing");
-    (format == Format::onnx     ? write_onnx
-     : format == Format::coreml ? write_coreml
-                                : write_neural_network)(program, output.path(), options, report);
-    if (!options.verify && !is_coreml(format)) return;
+    write(model, output.path(), format, options, report);
+    if (!options.verify && !is_coreml(format) && !page) return;
 
     const ModelFile written = read_back(output.path());
     if (is_coreml(format)) expect_device_rules(written, report);
-    if (!options.verify) return;
-    const CompareOptions comparison{.samples = options.samples,
+    std::vector<LayerError> layers;
+    const CompareOptions comparison{.samples = model.samples,
                                     .progress = options.progress,
                                     .warn_of_empty_tensors = is_coreml(format),
-                                    .original = original,
-                                    .may_have_frozen_sizes = file.format == Format::torchscript};
-    compare_programs(program, written.program, comparison, report);
-    expect_verified(source, report);
+                                    .original = model.original,
+                                    .may_have_frozen_sizes = file.format == Format::torchscript,
+                                    .layers = page ? &layers : nullptr};
+    if (options.verify) compare_programs(program, written.program, comparison, report);
+    if (page) {
+      write_file(page->path(), report_page(output.path().filename().string(), report, written, layers));
+      page->commit();
+    }
+    if (options.verify) expect_verified(source, report);
   });
   in_file(destination, [&] { output.commit(); });
-  return report;
-}
-
-Report verify(const fs::path& source, const fs::path& converted, const NamedTensors& samples) {
-  const ModelFile second = open_model(converted);
-  const bool takes_any_shape = map_if_torchscript(source) && samples.empty();
-  const ModelFile first =
-      open_model(source, takes_any_shape ? requests_like(second.program) : InputRequests(), samples);
-  Report report{.device_rules_checked = is_coreml(second.format)};
-  for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
-  in_file(source, [&] {
-    const CompareOptions options{
-        samples, {}, is_coreml(second.format), conditions_to_fit(first.program.graph, second.program.graph)};
-    compare_programs(first.program, second.program, options, report);
-  });
   return report;
 }
 

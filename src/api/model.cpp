@@ -29,6 +29,7 @@ struct Runner {
              program->graph.inputs()[arguments.size()].type());
       arguments.push_back(*tensor);
     }
+    expect_enumerated(*program, arguments);
     NamedTensors outputs;
     const auto fitted = fallback != nullptr ? fallback->executor_for(*program, arguments) : nullptr;
     for (Tensor& result : (fitted ? *fitted : executor).run(arguments))
@@ -82,6 +83,8 @@ Model load(const fs::path& path) {
   if (state.file.read_for_shapes) state.fallback = std::make_unique<Fallback>(state.file.read_for_shapes);
   return Model(std::make_shared<const Model::State>(std::move(state)));
 }
+
+const Program& program_of(const Model& model) { return model.state_->file.program; }
 
 const std::vector<std::string>& Model::input_names() const { return state_->file.program.signature.inputs; }
 

@@ -45,6 +45,9 @@ ModelFile open_model(const std::filesystem::path& path, const InputRequests& req
 /// The file's contents, if it is TorchScript, which takes inputs of any shape and is read anew for each.
 std::optional<Bytes> map_if_torchscript(const std::filesystem::path& path);
 
+class Model;
+const Program& program_of(const Model& model);
+
 std::vector<std::string> supported_ops(Format format);
 using OpFamilies = std::vector<std::pair<std::string, std::vector<std::string>>>;
 OpFamilies torch_op_families();

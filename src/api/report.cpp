@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -10,6 +11,7 @@ namespace transom {
 namespace {
 
 constexpr std::string_view kOutcomes[] = {"passed", "failed", "not_run"};
+constexpr size_t kMostListed = 12;
 
 std::string line_of(const Check& check) {
   const std::string where = check.sizes.empty() ? check.kind : fmt::format("{} ({})", check.kind, check.sizes);
@@ -48,6 +50,10 @@ std::string Report::str() const {
   if (device_rules_checked) text += "Device rules: checked on the file; nothing ran on a device\n";
   text += checks.empty() ? "Not verified\n" : "Checks, by running the file:\n";
   for (const Check& check : checks) text += line_of(check);
+  if (!kept_in_fp32.empty()) text += "Kept in fp32:\n";
+  for (const auto& [place, reason] : std::span(kept_in_fp32).first(std::min(kMostListed, kept_in_fp32.size())))
+    text += fmt::format("  {:9}  {}\n", reason, place);
+  if (kept_in_fp32.size() > kMostListed) text += fmt::format("  and {} more\n", kept_in_fp32.size() - kMostListed);
   for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", warning);
   return printable_lines(text);
 }
@@ -56,12 +62,16 @@ std::string Report::json() const {
   std::vector<JsonObject> listed;
   listed.reserve(checks.size());
   for (const Check& check : checks) listed.push_back(json_of(check));
+  std::vector<JsonObject> kept;
+  for (const auto& [place, reason] : kept_in_fp32)
+    kept.push_back(JsonObject().text("place", place).text("reason", reason));
   return JsonObject()
       .text("target", target)
       .value("chose_oldest_target", chose_oldest_target)
       .value("device_rules_checked", device_rules_checked)
       .value("verified", verified())
       .objects("checks", listed)
+      .objects("kept_in_fp32", kept)
       .texts("warnings", warnings)
       .str();
 }

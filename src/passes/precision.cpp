@@ -88,7 +88,11 @@ std::vector<bool> find_signal(const Graph& graph) {
 
 }  // namespace
 
-Graph to_half_precision(const Graph& graph) {
+Graph narrow_all(const Graph& graph) {
+  return to_half_precision(graph, [](const Node&) { return false; });
+}
+
+Graph to_half_precision(const Graph& graph, FunctionRef<bool(const Node&)> is_exempt) {
   const std::vector<bool> signal = find_signal(graph);
   const auto is_signal = [&](Value value) { return signal[value.id()]; };
   const auto is_computed_number = [&](Value value) {
@@ -98,11 +102,12 @@ Graph to_half_precision(const Graph& graph) {
   const NodeRewrite narrow = [&](Builder& b, const Node& old, Values inputs) -> std::optional<Values> {
     if (!computes_on_floats(old) || has_large_constant(old) || std::ranges::any_of(old.inputs, is_computed_number))
       return std::nullopt;
-    const bool narrowed = std::ranges::any_of(old.inputs, is_signal);
+    const bool has_signal = std::ranges::any_of(old.inputs, is_signal);
+    const bool narrowed = has_signal && !is_exempt(old);
     // A mask that is built in float32 is cast later, so it has to be saturated all the same.
     const bool builds_mask = only_moves_data(old.op) || old.op == Binary{BinaryFn::mul};
     for (Value& input : inputs) {
-      if (narrowed || builds_mask) input = saturate_mask(b, input);
+      if (has_signal || builds_mask) input = saturate_mask(b, input);
       if (narrowed) input = keep_nonzero(b, input);
     }
     return narrowed ? compute_floats_in(b, old, inputs, DType::f16) : b.build_node(old.op, inputs);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ir/graph.h"
 
 namespace transom {
@@ -9,8 +11,13 @@ namespace transom {
 /// - arithmetic on sizes and positions, such as the angles of a Fourier transform, and ops that apply a number
 ///   computed from sizes;
 /// - ops with a constant that is too large for float16 but is not a mask;
-/// - control flow, and all that is inside it.
-Graph to_half_precision(const Graph& graph);
+/// - control flow, and all that is inside it;
+/// - the ops that `is_exempt` picks, which is asked about all others.
+Graph to_half_precision(const Graph& graph, FunctionRef<bool(const Node&)> is_exempt);
+
+/// How a writer takes its legalized graph to half precision.
+using Narrowing = std::function<Graph(const Graph&)>;
+Graph narrow_all(const Graph& graph);
 
 /// Computes in float32 whatever was float16 or bfloat16. Inputs and outputs keep their types.
 Graph to_single_precision(const Graph& graph);

@@ -19,6 +19,8 @@ class Executor {
   /// Inputs have the graph's dtypes. Their sizes are checked against its ranges and guards.
   Tensors run(const Tensors& inputs) const;
   Tensors run(const Tensors& inputs, Observer observe) const;
+  /// The graph that is run, whose values an observer sees.
+  const Graph& graph() const { return graph_; }
 
  private:
   class Run;

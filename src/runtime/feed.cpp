@@ -5,6 +5,8 @@
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "runtime/executor.h"
+#include "runtime/pictures.h"
 
 namespace transom {
 namespace {
@@ -31,6 +33,21 @@ Tensor conform(const Tensor& tensor, const Type& type) {
   return is_scalar ? result.reshaped(Ints(type.rank(), 1)) : result;
 }
 
+void expect_enumerated(const Program& program, const Tensors& inputs) {
+  const std::vector<Bindings>& options = program.signature.enumerated_sizes;
+  const auto shapes_at = [&](const Bindings& sizes) {
+    std::vector<Shape> shapes;
+    for (const Value input : program.graph.inputs()) shapes.push_back(Shape::of(sizes.evaluate(input.shape())));
+    return join(shapes, " and ");
+  };
+  std::vector<Shape> given;
+  for (const Tensor& input : inputs) given.push_back(Shape::of(input.shape()));
+  std::vector<std::string> allowed;
+  for (const Bindings& sizes : options) allowed.push_back(shapes_at(sizes));
+  check(options.empty() || std::ranges::count(allowed, join(given, " and ")) > 0,
+        "the model does not take {}; its enumerated shapes are: {}", join(given, " and "), join(allowed, "; "));
+}
+
 std::vector<std::optional<Tensor>> arrange(const Program& program, const NamedTensors& given) {
   const std::vector<std::string>& names = program.signature.inputs;
   std::vector<std::optional<Tensor>> tensors(names.size());
@@ -40,8 +57,12 @@ std::vector<std::optional<Tensor>> arrange(const Program& program, const NamedTe
     check(slot < names.size(), "the model has no input {}; its inputs are: {}",
           name.empty() ? std::to_string(i) : fmt::format("\"{}\"", name), join(names));
     check(!tensors[slot], "the input \"{}\" is given twice", names[slot]);
+    const auto image = program.signature.input_images.find(slot);
+    const bool is_image = image != program.signature.input_images.end();
+    const Tensor tensor =
+        is_image && is_picture(given[i].second) ? image_from_picture(given[i].second, image->second) : given[i].second;
     tensors[slot] = with_context([&] { return fmt::format("input \"{}\"", names[slot]); },
-                                 [&] { return conform(given[i].second, program.graph.inputs()[slot].type()); });
+                                 [&] { return conform(tensor, program.graph.inputs()[slot].type()); });
   }
   return tensors;
 }

@@ -10,6 +10,9 @@ namespace transom {
 /// reals, and a scalar a vector, if that is what the input is. A value that the cast would change is an error.
 Tensor conform(const Tensor& tensor, const Type& type);
 
+/// Fails if the model has enumerated shapes, and these inputs are not among them.
+void expect_enumerated(const Program& program, const Tensors& inputs);
+
 /// For each input, its tensor among `given`, conformed. An unnamed tensor goes by its position.
 /// An unknown or repeated name is an error.
 std::vector<std::optional<Tensor>> arrange(const Program& program, const NamedTensors& given);

@@ -54,7 +54,7 @@ class Comparison {
   void run() {
     const std::vector<Condition>& further = options_.further_conditions;
     if (!options_.samples.empty())
-      check_at("given", choose_sizes(source_, SizeChoice::usual, further, sizes_of_samples()));
+      check_at("given", choose_sizes(source_, SizeChoice::usual, further, sizes_of_samples(source_, given_)));
     check_at("default", choose_sizes(source_, SizeChoice::usual, further));
     check_at("smallest", choose_sizes(source_, SizeChoice::smallest, further));
     check_at("awkward", choose_sizes(source_, SizeChoice::awkward, further));
@@ -62,16 +62,6 @@ class Comparison {
   }
 
  private:
-  Bindings sizes_of_samples() const {
-    Bindings sizes;
-    for (size_t i = 0; i < given_.size(); ++i) {
-      if (const std::optional<Tensor>& sample = given_[i])
-        match_input(source_.signature.inputs[i], source_.graph.inputs()[i].type(), *sample, sizes);
-    }
-    check_guards(source_.graph.body(), sizes);
-    return sizes;
-  }
-
   void check_at(std::string kind, const std::optional<Bindings>& sizes) {
     Check check{.kind = std::move(kind), .samples = sampler_.origin(), .tolerance = measure_.tolerance()};
     if (sizes) {
@@ -172,12 +162,19 @@ class Comparison {
       Tensors fed;
       for (size_t i = 0; i < inputs.size(); ++i) fed.push_back(feed(inputs[i], converted_.graph.inputs()[i].type()));
       const size_t worst = measure_outputs(expected, run_converted(fed, check), check);
+      const auto measure_layers = [&] {
+        return layer_errors(source_executor_, inputs, converted_executor_, fed, measure_);
+      };
+      if (options_.layers != nullptr && options_.layers->empty()) *options_.layers = measure_layers();
       if (check.error <= check.tolerance) {
         check.outcome = Check::Outcome::passed;
         return;
       }
-      const std::string first = first_divergence(source_executor_, inputs, converted_executor_, fed, measure_)
-                                    .value_or(source_.graph.outputs()[worst].node().describe());
+      const std::vector<LayerError> layers = measure_layers();
+      const auto beyond =
+          std::ranges::find_if(layers, [&](const LayerError& layer) { return layer.error > check.tolerance; });
+      const std::string first = beyond == layers.end() ? source_.graph.outputs()[worst].node().describe()
+                                                       : fmt::format("{} (error {:.2g})", beyond->place, beyond->error);
       check.detail = fmt::format("the output \"{}\" differs; the first op that diverges is {}",
                                  printable(source_.signature.outputs[worst]), first);
     } catch (const Error& error) {
@@ -214,6 +211,8 @@ class Comparison {
       }
       const std::vector<double> numbers = numbers_of(expected[i]);
       if (first_scales_.size() == i) first_scales_.push_back(measure_.scale(numbers));
+      // A class follows from the scores, and a tie between them may fall either way.
+      if (source_.signature.classes && source_.signature.classes->label_output == i) continue;
       double error = measure_.error(numbers, numbers_of(actual[i]), !is_inexact(expected[i].dtype()),
                                     kInheritedScale * first_scales_[i]);
       // Doubles cannot tell large integers apart.

@@ -4,6 +4,7 @@
 
 #include "ir/program.h"
 #include "transom/report.h"
+#include "verify/divergence.h"
 
 namespace transom {
 
@@ -29,6 +30,8 @@ struct CompareOptions {
   Original original;
   /// Whether to see that the original does not take sizes which the source's guards rule out.
   bool may_have_frozen_sizes = false;
+  /// If not null, it gets the error of each layer in the first check that runs.
+  std::vector<LayerError>* layers = nullptr;
 };
 
 /// Runs both programs at several sizes, and adds the checks and any warnings to `report`.

@@ -37,17 +37,15 @@ void for_each_plane(Value value, const Tensor& tensor, const Visitor& visit) {
 
 }  // namespace
 
-std::optional<std::string> first_divergence(const Executor& source, const Tensors& source_inputs,
-                                            const Executor& converted, const Tensors& converted_inputs,
-                                            const Measure& measure) {
+std::vector<LayerError> layer_errors(const Executor& source, const Tensors& source_inputs, const Executor& converted,
+                                     const Tensors& converted_inputs, const Measure& measure) {
   std::unordered_map<std::string, Excerpt> seen;
   converted.run(converted_inputs, [&](Value value, const Tensor& tensor) {
     for_each_plane(value, tensor, [&](const std::string& key, Excerpt excerpt) { seen[key] = std::move(excerpt); });
   });
 
-  std::optional<std::string> found;
+  std::vector<LayerError> found;
   source.run(source_inputs, [&](Value value, const Tensor& tensor) {
-    if (found) return;
     for_each_plane(value, tensor, [&](const std::string& key, Excerpt expected) {
       const auto twin = seen.find(key);
       if (twin == seen.end() || twin->second.count != expected.count) return;
@@ -57,8 +55,7 @@ std::optional<std::string> first_divergence(const Executor& source, const Tensor
         if (std::abs(expected.numbers[i]) >= 1e38 && std::abs(actual[i]) >= Half::kMax / 2)
           expected.numbers[i] = actual[i];
       }
-      const double error = measure.error(expected.numbers, actual, !is_inexact(tensor.dtype()));
-      if (error > measure.tolerance()) found = fmt::format("{} (error {:.2g})", value.node().describe(), error);
+      found.push_back({value.node().describe(), measure.error(expected.numbers, actual, !is_inexact(tensor.dtype()))});
     });
   });
   return found;

@@ -8,10 +8,14 @@
 
 namespace transom {
 
-/// Runs both models again, lines their values up by label, and describes the first source op whose result is beyond
-/// the tolerance. Nothing if no value that both have is.
-std::optional<std::string> first_divergence(const Executor& source, const Tensors& source_inputs,
-                                            const Executor& converted, const Tensors& converted_inputs,
-                                            const Measure& measure);
+struct LayerError {
+  /// The source op, with its module and line.
+  std::string place;
+  double error;
+};
+
+/// Runs both models again, lines their values up by label, and measures each that both have, in the source's order.
+std::vector<LayerError> layer_errors(const Executor& source, const Tensors& source_inputs, const Executor& converted,
+                                     const Tensors& converted_inputs, const Measure& measure);
 
 }  // namespace transom

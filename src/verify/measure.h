@@ -11,6 +11,7 @@ class Measure {
  public:
   /// Half precision in either graph chooses the looser measure.
   Measure(const Graph& source, const Graph& converted);
+  static Measure for_half() { return Measure(true); }
 
   bool is_half() const { return half_; }
   double tolerance() const;
@@ -22,6 +23,7 @@ class Measure {
                double least_scale = 0) const;
 
  private:
+  explicit Measure(bool half) : half_(half) {}
   bool half_;
 };
 

@@ -127,7 +127,10 @@ Tensors Sampler::make(const Bindings& sizes, Style style) const {
     }
     Random random(i);
     const std::optional<Tensor>& base = bases_[i];
-    const Tensor input = base ? resized(*base, shape, random) : seeded(type.dtype, shape, limit, style, random);
+    const bool is_image = program_.signature.input_images.contains(i);
+    const Tensor input = base       ? resized(*base, shape, random)
+                         : is_image ? cast(seeded(DType::i32, shape, 256, Style::varied, random), type.dtype)
+                                    : seeded(type.dtype, shape, limit, style, random);
     inputs.push_back(limit && is_integer(type.dtype) ? within(input, *limit) : input);
   }
   return inputs;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "runtime/executor.h"
 
 namespace transom {
 namespace {
@@ -85,16 +86,48 @@ class Search {
   int steps_left_ = kMostSteps;
 };
 
+/// The awkward one has the most odd sizes. If none has any it is the smallest, and so not checked again.
+std::optional<Bindings> choose_enumerated(const Program& program, SizeChoice choice,
+                                          const std::vector<Condition>& guards, const Bindings& given) {
+  const Shape symbols = input_symbols(program.graph);
+  std::vector<Bindings> options = program.signature.enumerated_sizes;
+  std::erase_if(options, [&](const Bindings& sizes) {
+    return std::ranges::any_of(guards, [&](const Condition& guard) { return sizes.evaluate(guard) == Truth::no; }) ||
+           std::ranges::any_of(symbols, [&](const Dim& symbol) {
+             return given.find(symbol).value_or(sizes.evaluate(symbol)) != sizes.evaluate(symbol);
+           });
+  });
+  const auto cost = [&](const Bindings& sizes) {
+    const auto is_favoured = [&](const Dim& symbol) {
+      if (choice == SizeChoice::usual) return program.signature.default_sizes.find(symbol) == sizes.evaluate(symbol);
+      return choice == SizeChoice::awkward && sizes.evaluate(symbol) % 2 == 1;
+    };
+    return std::pair(-std::ranges::count_if(symbols, is_favoured), sizes.evaluate(symbols.product()));
+  };
+  return options.empty() ? std::nullopt : std::optional(*std::ranges::min_element(options, {}, cost));
+}
+
 }  // namespace
 
 std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice, const std::vector<Condition>& further,
                                      const Bindings& given) {
   std::vector<Condition> guards = further;
   guards.insert(guards.end(), program.graph.body().guards.begin(), program.graph.body().guards.end());
+  if (!program.signature.enumerated_sizes.empty()) return choose_enumerated(program, choice, guards, given);
   return Search(program, choice, std::move(guards)).extend(given, 0);
 }
 
+Bindings sizes_of_samples(const Program& program, const std::vector<std::optional<Tensor>>& samples) {
+  Bindings sizes;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    if (samples[i]) match_input(program.signature.inputs[i], program.graph.inputs()[i].type(), *samples[i], sizes);
+  }
+  check_guards(program.graph.body(), sizes);
+  return sizes;
+}
+
 std::optional<Bindings> choose_unguarded_sizes(const Program& program, SizeChoice choice) {
+  if (!program.signature.enumerated_sizes.empty()) return std::nullopt;
   return Search(program, choice, {}).extend({}, 0);
 }
 

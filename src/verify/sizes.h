@@ -17,7 +17,10 @@ enum class SizeChoice : uint8_t {
 std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice,
                                      const std::vector<Condition>& further = {}, const Bindings& given = {});
 
-/// The same, as if the graph had no guards.
+/// The sizes that some of the inputs fix. It is an error if the program does not take them.
+Bindings sizes_of_samples(const Program& program, const std::vector<std::optional<Tensor>>& samples);
+
+/// Like `choose_sizes`, as if the graph had no guards.
 std::optional<Bindings> choose_unguarded_sizes(const Program& program, SizeChoice choice);
 
 /// What must hold of the sizes of `source`'s inputs for `other` to take them too.

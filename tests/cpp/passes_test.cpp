@@ -82,9 +82,9 @@ TEST(RandomGraphs, SurviveDecomposition) {
 }
 
 TEST(RandomGraphs, SurviveHalfPrecisionAndTheWayBack) {
-  expect_results_kept({}, to_half_precision, 2e-2);
+  expect_results_kept({}, narrow_all, 2e-2);
   expect_results_kept(
-      {}, [](const Graph& graph) { return to_single_precision(to_half_precision(graph)); }, 2e-2);
+      {}, [](const Graph& graph) { return to_single_precision(narrow_all(graph)); }, 2e-2);
 }
 
 TEST(RandomGraphs, SurviveAnInterfaceChangeAndItsInverse) {
@@ -148,13 +148,13 @@ TEST(HalfPrecision, KeepsLargeConstantsAndSizeArithmeticInSingle) {
     count = sizes(values=[n], scalar=true); total = cast(count, dtype=f32);
     a = mul(x, small); b = mul(a, big); c = div(b, total);
     return c })");
-  expect_same_results(graph, to_half_precision(graph), 1e-4);
+  expect_same_results(graph, narrow_all(graph), 1e-4);
 }
 
 TEST(HalfPrecision, AFullyMaskedRowIsNotNaN) {
   const Graph graph = parse_graph(R"((x: f32[3]) {
     mask = constant(value=f32[]{-3.4e38}); masked = add(x, mask); y = softmax(masked); return y })");
-  expect_same_results(graph, to_half_precision(graph), 1e-3);
+  expect_same_results(graph, narrow_all(graph), 1e-3);
 }
 
 TEST(Legalize, ListsEveryBlockerOnce) {

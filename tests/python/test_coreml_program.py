@@ -178,7 +178,7 @@ def test_a_state_is_an_input_and_an_output(tmp_path):
     assert not broken_rules(tmp_path)
 
 
-@pytest.mark.parametrize(("labels", "best"), [(["a", "b", "c"], 1), ([7, 20, 5], 20)])
+@pytest.mark.parametrize(("labels", "best"), [(["a", "b", "c"], "b"), ([7, 20, 5], 20)])
 @pytest.mark.parametrize("suffix", [".mlpackage", ".mlmodel"])
 def test_an_image_classifier(labels, best, suffix, tmp_path):
     program = mb.program([mb.TensorSpec((1, 3, 2, 2))])(lambda x: mb.reduce_mean(x=x, axes=[2, 3]))
@@ -187,8 +187,8 @@ def test_an_image_classifier(labels, best, suffix, tmp_path):
     path = tmp_path / f"m{suffix}"
     ct.convert(program, inputs=[image], classifier_config=ct.ClassifierConfig(labels), **options).save(str(path))
     outputs = transom.load(path).predict({"x": np.arange(12).reshape(1, 3, 2, 2)})
-    assert outputs.pop("classLabel").tolist() == [best]
-    assert_close(list(outputs.values()), [np.float32([1.75, 32.75, 6.75])])
+    assert outputs.pop("classLabel") == best
+    assert list(outputs.values()) == [dict(zip(labels, [1.75, 32.75, 6.75], strict=True))]
     report = cli("inspect", path).stdout
     assert "BGR values" in report
     assert "Broken" not in report

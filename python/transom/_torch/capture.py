@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from transom._core import Error
-from transom._inputs import RangeDim, TensorType
+from transom._inputs import RangeDim
+from transom._request import Input
 from transom._torch.nesting import Arguments, result_leaves
 
 
@@ -27,14 +28,14 @@ class FlatModule(torch.nn.Module):
         return tuple(tensor for _, tensor in result_leaves(self._arguments.call(self.model, inputs)))
 
 
-def invent_examples(model: torch.nn.Module, inputs: Sequence[TensorType]) -> tuple[torch.Tensor, ...]:
+def invent_examples(model: torch.nn.Module, inputs: Sequence[Input]) -> tuple[torch.Tensor, ...]:
     """Seeded floats in the model's own precision, and integers of 1, at the default sizes."""
     if not inputs or any(entry.shape is None for entry in inputs):
         raise Error("to convert an nn.Module, give example_inputs, or inputs with a shape for each")
     usual_float = next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
     generator = torch.Generator().manual_seed(0)
 
-    def invent(entry: TensorType) -> torch.Tensor:
+    def invent(entry: Input) -> torch.Tensor:
         shape = [size.default if isinstance(size, RangeDim) else size for size in entry.shape or ()]
         dtype = torch.from_numpy(np.zeros((), entry.dtype or np.float32)).dtype
         if dtype.is_floating_point or dtype.is_complex:
@@ -44,16 +45,16 @@ def invent_examples(model: torch.nn.Module, inputs: Sequence[TensorType]) -> tup
     return tuple(map(invent, inputs))
 
 
-def fitted_examples(tensors: Sequence[torch.Tensor], inputs: Sequence[TensorType]) -> tuple[torch.Tensor, ...]:
+def fitted_examples(tensors: Sequence[torch.Tensor], inputs: Sequence[Input]) -> tuple[torch.Tensor, ...]:
     """Copies at the sizes to capture with. PyTorch fixes any size of 1, so a flexible axis gets at least 2."""
-    chosen: dict[object, int] = {}
+    chosen: dict[str | None, int] = {}
 
     def size_for(size: int | RangeDim, given: int) -> int:
         if not isinstance(size, RangeDim):
             return size
         highest = size.upper_bound if size.upper_bound >= 0 else max(given, size.default, 2)
         wanted = given if size.lower_bound <= given <= highest else size.default
-        return chosen.setdefault(size.symbol or size, min(max(wanted, 2), highest))
+        return chosen.setdefault(size.symbol, min(max(wanted, 2), highest))
 
     copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
     for position, entry in enumerate(inputs[: len(copies)]):
@@ -67,7 +68,7 @@ def fitted_examples(tensors: Sequence[torch.Tensor], inputs: Sequence[TensorType
 
 
 def export(
-    model: FlatModule, examples: tuple[torch.Tensor, ...], inputs: Sequence[TensorType]
+    model: FlatModule, examples: tuple[torch.Tensor, ...], inputs: Sequence[Input]
 ) -> torch.export.ExportedProgram:
     def dim_for(size: RangeDim) -> Any:
         return torch.export.Dim.DYNAMIC(min=size.lower_bound, max=None if size.upper_bound < 0 else size.upper_bound)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,19 +12,29 @@ from torch.export.graph_signature import InputKind, OutputKind
 from transom._arrays import Packed, Unpacked, pack, unpack
 from transom._torch.nesting import result_leaves
 
+Buffers = dict[str, tuple[Any, str]]
+"""For each buffer's full name, the mapping that holds it and its key there. A call may put another tensor there."""
+
+
+def buffers_of(model: Any) -> Buffers:
+    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
+    places = ((path, module._buffers, key, value) for path, module in modules for key, value in module._buffers.items())
+    return {f"{path}.{key}".lstrip("."): (held, key) for path, held, key, value in places if value is not None}
+
 
 @contextlib.contextmanager
-def preserving(buffers: Iterable[torch.Tensor]) -> Iterator[None]:
+def preserving(buffers: Buffers) -> Iterator[None]:
     """Undoes what a call does to a model's buffers, such as the running statistics in training mode."""
-    saved = [(buffer, buffer.detach().clone()) for buffer in buffers]
+    saved = [(held, key, held[key], held[key].detach().clone()) for held, key in buffers.values()]
     try:
         yield
     finally:
         with torch.no_grad():
-            for buffer, contents in saved:
+            for held, key, buffer, contents in saved:
+                held[key] = buffer
                 # Batch norm updates its statistics without counting a write, so the contents have to be compared.
-                if buffer.shape != contents.shape or not torch.equal(buffer.nan_to_num(), contents.nan_to_num()):
-                    buffer.set_(contents)  # type: ignore[call-overload]
+                if not torch.equal(buffer.nan_to_num(), contents.nan_to_num()):
+                    buffer.copy_(contents)
 
 
 def summary(error: BaseException) -> str:
@@ -35,25 +45,35 @@ def summary(error: BaseException) -> str:
 
 
 def runner(
-    function: Callable[..., Any], like: Sequence[torch.Tensor], buffers: Sequence[torch.Tensor]
+    function: Callable[..., Any], like: Sequence[torch.Tensor], buffers: Buffers, states: Sequence[str]
 ) -> Callable[[list[Unpacked]], list[Packed] | str]:
-    """`function` takes flat tensors. They are given the dtypes and devices of `like`, as far as that goes."""
+    """`function` takes flat tensors. They are given the dtypes and devices of `like`, as far as that goes.
+
+    The buffers named in `states` are further inputs and outputs, after the others.
+    """
 
     def run(arrays: list[Unpacked]) -> list[Packed] | str:
         tensors = [torch.from_numpy(unpack(*array[1:]).copy()) for array in arrays]
         tensors[: len(like)] = [
             tensor.to(model.device, model.dtype) for tensor, model in zip(tensors, like, strict=False)
         ]
+        count = len(tensors) - len(states)
         try:
             with preserving(buffers), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-                return [pack("", tensor.clone()) for _, tensor in result_leaves(function(*tensors))]
+                places = [buffers[name] for name in states]
+                for (held, key), contents in zip(places, tensors[count:], strict=True):
+                    held[key].copy_(contents)
+                results = [tensor for _, tensor in result_leaves(function(*tensors[:count]))]
+                return [pack("", tensor.clone()) for tensor in (*results, *(held[key] for held, key in places))]
         except Exception as error:
             return summary(error)
 
     return run
 
 
-def program_runner(program: torch.export.ExportedProgram) -> Callable[[list[Unpacked]], list[Packed] | str]:
+def program_runner(
+    program: torch.export.ExportedProgram, states: Sequence[str]
+) -> Callable[[list[Unpacked]], list[Packed] | str]:
     """Calls the graph itself, which spares building a module around it."""
     signature = program.graph_signature
     stored = {**program.state_dict, **program.constants}
@@ -69,14 +89,15 @@ def program_runner(program: torch.export.ExportedProgram) -> Callable[[list[Unpa
             next(fresh) if is_input(spec, value) else stored[spec.target] if spec.target else value
             for spec, value in slots
         ]
-        results = zip(signature.output_specs, program.graph_module(*arguments), strict=True)
+        results = list(zip(signature.output_specs, program.graph_module(*arguments), strict=True))
+        stored.update(
+            {spec.target or "": result for spec, result in results if spec.kind == OutputKind.BUFFER_MUTATION}
+        )
         return [result for spec, result in results if spec.kind == OutputKind.USER_OUTPUT]
 
-    changeable = (
-        stored[spec.target or ""] for spec, _ in slots if spec.kind in (InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
-    )
-    buffers = [tensor for tensor in changeable if isinstance(tensor, torch.Tensor)]
-    return runner(call, [value for spec, value in slots if is_input(spec, value)], buffers)
+    changeable = (spec.target or "" for spec, _ in slots if spec.kind in (InputKind.BUFFER, InputKind.CONSTANT_TENSOR))
+    buffers: Buffers = {name: (stored, name) for name in changeable}
+    return runner(call, [value for spec, value in slots if is_input(spec, value)], buffers, states)
 
 
 def script_call(function: Any) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ import torch
 
 from transom._arrays import Packed, pack
 from transom._core import Error
-from transom._inputs import TensorType
+from transom._request import Request
 from transom._source import Source
 from transom._torch import capture
 from transom._torch.nesting import Arguments, output_names, result_leaves
-from transom._torch.running import preserving, program_runner, runner, script_call, summary
+from transom._torch.running import buffers_of, preserving, program_runner, runner, script_call, summary
 
 _TRAINING_NOTE = (
     "The model is in training mode, and is converted as it is: batch norms use each batch's own statistics, and random "
@@ -27,19 +27,21 @@ _TRAINING_NOTE = (
 )
 
 
-def torch_sources(
-    model: Any, inputs: Sequence[TensorType], examples: Any, folder: Path, failures: list[Error]
-) -> Iterator[Source]:
+def torch_sources(model: Any, request: Request, examples: Any, folder: Path, failures: list[Error]) -> Iterator[Source]:
     if isinstance(model, torch.export.ExportedProgram):
-        yield Source(_save_program(model, folder), _samples(examples), program_runner(model))
+        yield Source(_save_program(model, folder), _samples(examples), program_runner(model, _state_names(request)))
     elif isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
-        yield _script_source(model, examples, folder)
+        yield _script_source(model, request, examples, folder)
     elif isinstance(model, torch.nn.Module):
-        yield from _module_sources(model, inputs, examples, folder, failures)
+        yield from _module_sources(model, request, examples, folder, failures)
     else:
         raise Error(
             f"cannot convert a {type(model).__name__}: pass an nn.Module, an ExportedProgram, TorchScript or a path"
         )
+
+
+def _state_names(request: Request) -> list[str]:
+    return [state.name for state in request.states]
 
 
 def _samples(examples: Any) -> list[Packed]:
@@ -77,22 +79,23 @@ def _save_script(model: Any, folder: Path) -> Path:
     return path
 
 
-def _script_source(model: Any, examples: Any, folder: Path) -> Source:
+def _script_source(model: Any, request: Request, examples: Any, folder: Path) -> Source:
     path = _save_script(model, folder)
-    buffers = list(model.buffers()) if isinstance(model, torch.nn.Module) else []
+    buffers, states = buffers_of(model), _state_names(request)
     if examples is None:
-        return Source(path, [], runner(lambda *tensors: script_call(model)(*tensors), [], buffers))
+        return Source(path, [], runner(lambda *tensors: script_call(model)(*tensors), [], buffers, states))
     arguments = Arguments(examples)
     function = script_call(model) if arguments.is_flat else lambda *tensors: arguments.call(model, tensors)
-    return Source(path, _samples(examples), runner(function, arguments.tensors, buffers))
+    return Source(path, _samples(examples), runner(function, arguments.tensors, buffers, states))
 
 
 def _module_sources(
-    model: torch.nn.Module, inputs: Sequence[TensorType], examples: Any, folder: Path, failures: list[Error]
+    model: torch.nn.Module, request: Request, examples: Any, folder: Path, failures: list[Error]
 ) -> Iterator[Source]:
+    inputs = request.inputs
     arguments = Arguments(capture.invent_examples(model, inputs) if examples is None else examples, model.forward)
     flat = capture.FlatModule(model, arguments)
-    buffers = list(model.buffers())
+    buffers = buffers_of(model)
 
     def fitted() -> tuple[torch.Tensor, ...]:
         return capture.fitted_examples(arguments.tensors, inputs)
@@ -106,7 +109,8 @@ def _module_sources(
     source = Source(
         folder,
         [] if examples is None else [pack("", tensor) for tensor in arguments.tensors],
-        runner(flat, arguments.tensors, buffers),
+        runner(flat, arguments.tensors, buffers, _state_names(request)),
+        buffer_prefix="model.",
         input_names=arguments.names,
         output_names=output_names(paths, [*given_names, *arguments.names[len(given_names) :]]),
     )

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "formats/coreml/mil.h"
+#include "formats/coreml/traits.h"
 #include "passes/size_record.h"
 
 namespace transom::coreml {
@@ -58,7 +59,7 @@ Type boundary_type(const Type& type, int version) {
 }
 
 std::vector<std::string> interface_blockers(const Graph& graph, const Signature& signature, int version) {
-  std::vector<std::string> found;
+  std::vector<std::string> found = trait_blockers(graph, signature, version);
   if (graph.inputs().empty() && version < kIos18) found.emplace_back("a model without inputs needs iOS 18");
   const auto check_port = [&](std::string_view role, const std::string& name, Value value) {
     if (value.rank() > kMostRank)
@@ -80,7 +81,11 @@ std::vector<std::string> interface_blockers(const Graph& graph, const Signature&
 
 Signature adapted_signature(const Program& source, std::vector<std::string>& warnings) {
   Signature signature = with_legal_names(source.signature, warnings);
-  note_narrowing(source.graph, warnings);
+  if (signature.classes) {
+    note_narrowing(without_label(source).graph, warnings);
+  } else {
+    note_narrowing(source.graph, warnings);
+  }
   return signature;
 }
 
@@ -98,6 +103,7 @@ Description describe(const Program& program, const Graph& source, int version) {
   }
   if (!input_symbols(program.graph).empty())
     described.metadata.emplace(SizeRecord::kKey, SizeRecord::of(program, source).str());
+  describe_traits(program, described);
   return described;
 }
 

@@ -16,7 +16,7 @@ SizeRange decode_range(const ProtoReader& range) {
 }
 
 void enumerate(Feature& decoded, const std::vector<Ints>& shapes) {
-  decoded.enumerated_shapes = shapes.size();
+  decoded.enumerated_shapes = shapes;
   for (const Ints& shape : shapes) {
     check(shape.size() == shapes[0].size(), "its enumerated shapes differ in rank, which is not supported");
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -88,16 +88,58 @@ std::vector<Feature> decode_features(const ProtoReader& message, uint32_t field)
   return features;
 }
 
-ProtoWriter encode(const Feature& entry) {
+ProtoWriter encode(SizeRange range) {
+  return ProtoWriter().integer(feature::kLowerBound, range.lowest).integer(feature::kUpperBound, range.highest);
+}
+
+ProtoWriter encode_array(const Feature& entry) {
   using namespace feature;
   ProtoWriter array;
   array.packed(kShape, entry.shape)
       .integer(kDataType, std::ranges::find(kDataTypes, entry.dtype, &DataType::second)->first);
-  ProtoWriter ranges;
-  for (const auto& [lowest, highest] : entry.ranges)
-    ranges.message(kSizeRanges, ProtoWriter().integer(kLowerBound, lowest).integer(kUpperBound, highest));
-  if (!entry.ranges.empty()) array.message(kShapeRange, ranges);
-  return ProtoWriter().bytes(kName, entry.name).message(kType, ProtoWriter().message(kMultiArrayType, array));
+  ProtoWriter choices;
+  for (const Ints& shape : entry.enumerated_shapes) choices.message(kShapes, ProtoWriter().packed(kShape, shape));
+  if (!entry.enumerated_shapes.empty()) return array.message(kEnumeratedShapes, choices);
+  for (const SizeRange range : entry.ranges) choices.message(kSizeRanges, encode(range));
+  return entry.ranges.empty() ? array : array.message(kShapeRange, choices);
+}
+
+ProtoWriter encode_image(Feature entry) {
+  using namespace image;
+  // An output of varying size comes back empty unless it is described like this.
+  if (entry.shape.empty()) {
+    entry.shape = {1, 1, 1, 1};
+    entry.ranges.assign(4, {1, kUnknown});
+  }
+  const auto size_of = [](const Ints& shape) {
+    return ProtoWriter().integer(kWidth, shape[3]).integer(kHeight, shape[2]);
+  };
+  const int64_t gray = entry.dtype == DType::f16 ? kHalfGray : kGray;
+  ProtoWriter encoded = size_of(entry.shape);
+  encoded.integer(kColorSpace, entry.kind == FeatureKind::gray_image  ? gray
+                               : entry.kind == FeatureKind::rgb_image ? kRgb
+                                                                      : kBgr);
+  ProtoWriter sizes;
+  for (const Ints& shape : entry.enumerated_shapes) sizes.message(kSizes, size_of(shape));
+  if (!entry.enumerated_shapes.empty()) return encoded.message(kEnumeratedSizes, sizes);
+  if (entry.ranges.empty()) return encoded;
+  return encoded.message(
+      kImageSizeRange,
+      sizes.message(kWidthRange, encode(entry.ranges[3])).message(kHeightRange, encode(entry.ranges[2])));
+}
+
+ProtoWriter encode_type(const Feature& entry) {
+  using namespace feature;
+  ProtoWriter type;
+  if (entry.is_image()) return type.message(kImageType, encode_image(entry));
+  if (entry.kind == FeatureKind::array) return type.message(kMultiArrayType, encode_array(entry));
+  if (entry.kind == FeatureKind::label) return type.message(entry.has_named_classes ? kStringType : kInt64Type, {});
+  return type.message(kDictionaryType,
+                      ProtoWriter().message(entry.has_named_classes ? kStringKeyType : kInt64KeyType, {}));
+}
+
+ProtoWriter named(const std::string& name, const ProtoWriter& type) {
+  return ProtoWriter().bytes(feature::kName, name).message(feature::kType, type);
 }
 
 std::string note_on(const Feature& feature, bool is_input) {
@@ -110,7 +152,7 @@ std::string note_on(const Feature& feature, bool is_input) {
   }
   if (feature.kind == FeatureKind::label) return "is the likeliest class; one with a name is given by its position";
   if (feature.kind == FeatureKind::probabilities) return "is a dictionary, and here an array in the classes' order";
-  return is_input && feature.enumerated_shapes > 1 ? "has enumerated shapes, and here takes those between them too" : "";
+  return "";
 }
 
 }  // namespace
@@ -140,8 +182,16 @@ Description decode_description(const ProtoReader& encoded) {
 ProtoWriter encode_description(const Description& described) {
   using namespace description;
   ProtoWriter interface;
-  for (const Feature& input : described.inputs) interface.message(kInput, encode(input));
-  for (const Feature& output : described.outputs) interface.message(kOutput, encode(output));
+  for (const Feature& input : described.inputs) interface.message(kInput, named(input.name, encode_type(input)));
+  for (const Feature& output : described.outputs) {
+    interface.message(kOutput, named(output.name, encode_type(output)));
+    if (output.kind == FeatureKind::label) interface.bytes(kPredictedFeatureName, output.name);
+    if (output.kind == FeatureKind::probabilities) interface.bytes(kPredictedProbabilitiesName, output.name);
+  }
+  for (const Feature& state : described.states) {
+    const ProtoWriter wrapped = ProtoWriter().message(feature::kArrayType, encode_array(state));
+    interface.message(kState, named(state.name, ProtoWriter().message(feature::kStateType, wrapped)));
+  }
   ProtoWriter metadata;
   for (const auto& [key, text] : described.metadata) metadata.map_entry(kUserDefined, key, text);
   interface.message(kMetadata, metadata);

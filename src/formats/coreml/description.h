@@ -33,7 +33,9 @@ struct Feature {
   /// One for each axis, or none. They cover all the enumerated shapes.
   std::vector<SizeRange> ranges;
   FeatureKind kind = FeatureKind::array;
-  size_t enumerated_shapes = 0;
+  std::vector<Ints> enumerated_shapes;
+  /// Of a label or its probabilities: whether classes are strings, and not integers.
+  bool has_named_classes = false;
 
   bool is_image() const { return kind >= FeatureKind::gray_image && kind <= FeatureKind::bgr_image; }
 };

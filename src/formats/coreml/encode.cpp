@@ -286,18 +286,22 @@ void write_package(const MilModel& model, const fs::path& path) {
   write_package(model, encode_description(model), path);
 }
 
-void write_package(const MilModel& model, ProtoWriter described, const fs::path& path) {
+fs::path start_package(const fs::path& path) {
   const fs::path folder = path / "Data" / "com.apple.CoreML";
   std::error_code error;
   fs::create_directories((folder / kWeightFile).parent_path(), error);
   check(!error, "cannot write {}: {}", path.filename().string(), error.message());
+  write_file(path / "Manifest.json", kManifest);
+  return folder / "model.mlmodel";
+}
 
+void write_package(const MilModel& model, ProtoWriter described, const fs::path& path) {
+  const fs::path model_path = start_package(path);
   Blobs blobs;
-  OutputFile file(folder / "model.mlmodel");
+  OutputFile file(model_path);
   described.message(model::kMlProgram, ProgramEncoder(model, blobs).run()).write_to(file);
   file.close();
-  blobs.write(folder / kWeightFile);
-  write_file(path / "Manifest.json", kManifest);
+  blobs.write(model_path.parent_path() / kWeightFile);
 }
 
 }  // namespace transom::coreml

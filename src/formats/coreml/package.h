@@ -10,6 +10,9 @@ namespace transom::coreml {
 /// How the name of a `const` begins if its value is written inside the op that reads it.
 constexpr std::string_view kInlinePrefix = "inline@";
 
+/// Makes the folders and the manifest of a package. Returns where its `Model` message goes, beside `weights`.
+std::filesystem::path start_package(const std::filesystem::path& path);
+
 /// Writes the folder `path`, which must not exist. The same model gives the same bytes.
 void write_package(const MilModel& model, const std::filesystem::path& path);
 /// `described` is the `Model` message without its network, which is written in place of the model's own description.

@@ -44,8 +44,8 @@ class Checker {
     if (type.rank() > kMostRank) report(1, "\"{}\" has rank {}", name, type.rank());
     // A constant without elements is also how an empty list of axes is written.
     if (std::ranges::count(type.shape, 0) > 0 && !is_constant) report(4, "\"{}\" is empty", name);
-    const bool is_narrow =
-        type.dtype == MilDType::int8 || type.dtype == MilDType::uint8 || type.dtype == MilDType::int16 || type.dtype == MilDType::uint16;
+    const bool is_narrow = type.dtype == MilDType::int8 || type.dtype == MilDType::uint8 ||
+                           type.dtype == MilDType::int16 || type.dtype == MilDType::uint16;
     const bool is_wide = type.dtype == MilDType::int64 || type.dtype == MilDType::fp64 || type.dtype == MilDType::bf16;
     const bool is_label = type.kind == MilKind::list || (producer != nullptr && producer->type == "classify");
     if ((is_wide && !is_label) || (is_narrow && !is_constant && model_.version < kIos17))
@@ -116,15 +116,17 @@ class Checker {
     check_enumerations();
     for (const Feature& output : model_.outputs) {
       if (inputs.contains(output.name)) report(9, "\"{}\" is both an input and an output", output.name);
-      if (scope_.contains(output.name) && output.kind == FeatureKind::array) check_output(output, scope_.at(output.name), outputs.count(output.name));
+      if (scope_.contains(output.name) && output.kind == FeatureKind::array)
+        check_output(output, scope_.at(output.name), outputs.count(output.name));
     }
   }
 
   void check_enumerations() {
     std::multiset<size_t> lengths;
     for (const Feature& input : model_.inputs) {
-      if (input.enumerated_shapes > kMostEnumeratedShapes) report(13, "\"{}\" has too many enumerated shapes", input.name);
-      if (input.enumerated_shapes > 1) lengths.insert(input.enumerated_shapes);
+      if (input.enumerated_shapes.size() > kMostEnumeratedShapes)
+        report(13, "\"{}\" has too many enumerated shapes", input.name);
+      if (input.enumerated_shapes.size() > 1) lengths.insert(input.enumerated_shapes.size());
     }
     if (lengths.size() > 1 && (model_.version < kIos18 || *lengths.begin() != *lengths.rbegin()))
       report(14, "several inputs can only have enumerated shapes from iOS 18, and then as many each");

@@ -10,10 +10,12 @@
 namespace transom::coreml {
 
 namespace model {
-constexpr uint32_t kSpecificationVersion = 1, kDescription = 2, kNeuralNetworkRegressor = 303, kNeuralNetworkClassifier = 403, kNeuralNetwork = 500, kMlProgram = 502;
+constexpr uint32_t kSpecificationVersion = 1, kDescription = 2, kNeuralNetworkRegressor = 303,
+                   kNeuralNetworkClassifier = 403, kNeuralNetwork = 500, kMlProgram = 502;
 }
 namespace description {
-constexpr uint32_t kInput = 1, kOutput = 10, kState = 13, kFunctions = 20, kDefaultFunctionName = 21, kMetadata = 100;
+constexpr uint32_t kInput = 1, kOutput = 10, kPredictedFeatureName = 11, kPredictedProbabilitiesName = 12, kState = 13,
+                   kFunctions = 20, kDefaultFunctionName = 21, kMetadata = 100;
 constexpr uint32_t kUserDefined = 100;  // in Metadata
 }  // namespace description
 namespace signature {
@@ -22,12 +24,14 @@ constexpr uint32_t kName = 1, kInput = 2, kOutput = 3, kState = 6;
 namespace image {
 constexpr uint32_t kWidth = 1, kHeight = 2, kColorSpace = 3, kEnumeratedSizes = 21, kImageSizeRange = 31;
 constexpr uint32_t kSizes = 1, kWidthRange = 1, kHeightRange = 2;
-constexpr int64_t kRgb = 20, kBgr = 30, kHalfGray = 40;
+constexpr int64_t kGray = 10, kRgb = 20, kBgr = 30, kHalfGray = 40;
 }  // namespace image
 namespace feature {
 constexpr uint32_t kName = 1, kType = 3;
-constexpr uint32_t kInt64Type = 1, kDoubleType = 2, kStringType = 3, kImageType = 4, kMultiArrayType = 5, kDictionaryType = 6, kStateType = 8;                                                  // in FeatureType
+constexpr uint32_t kInt64Type = 1, kDoubleType = 2, kStringType = 3, kImageType = 4, kMultiArrayType = 5,
+                   kDictionaryType = 6, kStateType = 8;                                  // in FeatureType
 constexpr uint32_t kShape = 1, kDataType = 2, kEnumeratedShapes = 21, kShapeRange = 31;  // in ArrayFeatureType
+constexpr uint32_t kInt64KeyType = 1, kStringKeyType = 2;                                // in DictionaryFeatureType
 constexpr uint32_t kArrayType = 1, kShapes = 1, kSizeRanges = 1, kLowerBound = 1, kUpperBound = 2;
 constexpr std::pair<int64_t, DType> kDataTypes[] = {
     {65568, DType::f32}, {65552, DType::f16}, {65600, DType::f64}, {131104, DType::i32}, {131080, DType::i8}};
@@ -48,9 +52,9 @@ constexpr uint32_t kBoundName = 1, kBoundValue = 2;  // in Argument.Binding
 }  // namespace operation
 namespace variable {
 constexpr uint32_t kName = 1, kType = 2;
-constexpr uint32_t kTensorType = 1, kListType = 2, kDictionaryType = 4, kStateType = 5;                            // in ValueType
-constexpr uint32_t kDataType = 1, kRank = 2, kDimensions = 3;  // in TensorType
-constexpr uint32_t kConstant = 1, kUnknownSize = 2;            // in Dimension
+constexpr uint32_t kTensorType = 1, kListType = 2, kDictionaryType = 4, kStateType = 5;  // in ValueType
+constexpr uint32_t kDataType = 1, kRank = 2, kDimensions = 3;                            // in TensorType
+constexpr uint32_t kConstant = 1, kUnknownSize = 2;                                      // in Dimension
 constexpr uint32_t kSize = 1, kVariadic = 1, kElementType = 1, kLength = 2, kWrappedType = 1;
 constexpr uint32_t kKeyType = 1, kValueType = 2;  // in DictionaryType
 }  // namespace variable

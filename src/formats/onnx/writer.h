@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "ir/program.h"
+#include "passes/precision.h"
 #include "transom/options.h"
 
 namespace transom::onnx {
@@ -10,6 +11,7 @@ namespace transom::onnx {
 struct WriteOptions {
   int opset = 18;
   std::optional<Precision> precision;
+  Narrowing narrow = narrow_all;
   /// With more bytes of weights than this, they go to a second file: a protobuf message ends at 2 GB.
   uint64_t most_embedded_bytes = (uint64_t{1} << 31) - (uint64_t{1} << 26);
 };

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/cast.h"
 #include "formats/coreml/mil/families.h"
+#include "formats/coreml/traits.h"
 #include "passes/size_record.h"
 #include "passes/source_ops.h"
 #include "formats/coreml/package.h"
@@ -38,6 +40,16 @@ DeclaredInputs declared_inputs(const MilModel& model) {
     declare_input(declared, feature, dtype_of(type.dtype));
   }
   return declared;
+}
+
+/// The one list that is written as a value.
+decltype(Classes::labels) class_labels(const Block& main) {
+  for (const Operation& op : main.operations) {
+    if (op.type != "const" || op.outputs[0].type.kind != MilKind::list) continue;
+    if (op.texts.empty()) return to_ints(op.value);
+    return op.texts;
+  }
+  return {};
 }
 
 }  // namespace
@@ -119,9 +131,11 @@ Program mil::read(const MilModel& model, const InputRequests& requests) {
     check(static_cast<bool>(outputs.back()), "the state \"{}\" is a string", state.name);
     names.push_back(updated_state_name(state.name));
   }
-  return {.graph = std::move(b).finish(outputs),
-          .signature = {resolved.names, names, resolved.default_sizes},
-          .warnings = interface_notes(model)};
+  Program program{.graph = std::move(b).finish(outputs),
+                  .signature = {resolved.names, names, resolved.default_sizes},
+                  .warnings = interface_notes(model)};
+  read_traits(model, class_labels(model.main), program);
+  return program;
 }
 
 std::vector<std::string> mil::supported_ops() {

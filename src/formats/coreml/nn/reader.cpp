@@ -6,6 +6,7 @@
 #include "base/cast.h"
 #include "formats/coreml/nn/layer.h"
 #include "formats/coreml/nn/rules.h"
+#include "formats/coreml/traits.h"
 #include "passes/size_record.h"
 #include "passes/source_ops.h"
 
@@ -228,9 +229,14 @@ Program read(const Network& network, const InputRequests& requests, std::vector<
     outputs.push_back(as_output(b, network, blobs, output));
     names.push_back(output.name);
   }
-  return {.graph = std::move(b).finish(outputs),
-          .signature = {resolved.names, names, resolved.default_sizes},
-          .warnings = interface_notes(described)};
+  Program program{.graph = std::move(b).finish(outputs),
+                  .signature = {resolved.names, names, resolved.default_sizes},
+                  .warnings = interface_notes(described)};
+  const std::vector<std::string_view> texts = network.body.message("stringClassLabels").texts("vector");
+  decltype(Classes::labels) labels = network.body.message("int64ClassLabels").integers("vector");
+  if (!texts.empty()) labels = std::vector<std::string>(texts.begin(), texts.end());
+  read_traits(described, labels, program);
+  return program;
 }
 
 }  // namespace transom::coreml::nn

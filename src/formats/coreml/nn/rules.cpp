@@ -10,10 +10,13 @@ namespace {
 
 constexpr std::pair<int, std::string_view> kLeastRanks[] = {
     {2, "padding embeddingND"},
-    {3, "batchnorm softmax concat split lrn l2normalize mvn scale bias upsample resizeBilinear crop flatten reorganizeData dot"},
+    {3,
+     "batchnorm softmax concat split lrn l2normalize mvn scale bias upsample resizeBilinear crop flatten "
+     "reorganizeData dot"},
     {4, "convolution pooling embedding"},
-    {5, "convolution3d pooling3d globalPooling3d simpleRecurrent gru uniDirectionalLSTM biDirectionalLSTM reshape permute "
-        "sequenceRepeat cropResize"},
+    {5,
+     "convolution3d pooling3d globalPooling3d simpleRecurrent gru uniDirectionalLSTM biDirectionalLSTM reshape permute "
+     "sequenceRepeat cropResize"},
 };
 
 int least_rank(const Message& layer) {
@@ -80,13 +83,15 @@ class Checker {
       forbid(!used_.contains(input.name), 8, "nothing reads the input \"{}\"", input.name);
       forbid(!network_.maps_ranks_exactly() && !input.is_image() && rank != 1 && rank != 3, 71,
              "the input \"{}\" has rank {}, which needs the exact mapping of ranks", input.name, rank);
-      forbid(input.enumerated_shapes > kMostEnumeratedShapes, 13, "\"{}\" has too many enumerated shapes", input.name);
+      forbid(input.enumerated_shapes.size() > kMostEnumeratedShapes, 13, "\"{}\" has too many enumerated shapes",
+             input.name);
     }
     Names outputs;
     for (const Feature& output : described_.outputs) {
       forbid(inputs.contains(output.name), 9, "\"{}\" is both an input and an output", output.name);
       forbid(!outputs.insert(output.name).second, 10, "\"{}\" is two outputs", output.name);
-      forbid(output.kind == FeatureKind::array && !defined.contains(output.name), 73, "no layer makes the output \"{}\"", output.name);
+      forbid(output.kind == FeatureKind::array && !defined.contains(output.name), 73,
+             "no layer makes the output \"{}\"", output.name);
     }
   }
 
@@ -94,10 +99,12 @@ class Checker {
     place_ = location_of(layer).str() + ": ";
     const std::string_view kind = kind_of(layer);
     const uint32_t number = field_number("layers", kind);
-    forbid(number >= kFirstRankedLayerKind && !network_.maps_ranks_exactly(), 71, "it needs the exact mapping of ranks");
+    forbid(number >= kFirstRankedLayerKind && !network_.maps_ranks_exactly(), 71,
+           "it needs the exact mapping of ranks");
     forbid(number >= kFirstIos14LayerKind && described_.version < kIos14, 0, "it needs iOS 14");
     if (kind == "loadConstantND") check_constant(layer.message(kind));
-    if (kind == "convolution" || kind == "convolution3d") check_convolution(layer.message(kind), layer.texts("input").size());
+    if (kind == "convolution" || kind == "convolution3d")
+      check_convolution(layer.message(kind), layer.texts("input").size());
     if (kind == "innerProduct" || kind == "batchedMatmul") check_weights(layer.message(kind), {"weights", "bias"});
     if (kind == "batchnorm") check_weights(layer.message(kind), {"gamma", "beta", "mean", "variance"});
     if (kind == "upsample") check_upsample(layer.message(kind));
@@ -152,15 +159,18 @@ std::optional<Violation> check_shapes(const Message& layer, const Values& inputs
     return Violation{rule, fmt::format("{}: {}", location_of(layer), message)};
   };
   for (const Value input : inputs) {
-    if (input.rank() > kMostRank) return broken(1, fmt::format("it is given {}, of rank {}", input.shape(), input.rank()));
+    if (input.rank() > kMostRank)
+      return broken(1, fmt::format("it is given {}, of rank {}", input.shape(), input.rank()));
   }
   if (inputs.empty()) return std::nullopt;
   const Value x = inputs[0];
   if (layer.has("batchnorm")) {
     const int64_t channels = layer.message("batchnorm").integer("channels");
     if (x.rank() < 3 || !x.dim(-3).range().contains(channels)) {
-      return broken(76, fmt::format("it needs rank 3 or more with its {} channels on axis -3, and is given {}, of rank {}; "
-                                    "a device fails with \"Error computing NN outputs\"", channels, x.shape(), x.rank()));
+      return broken(76,
+                    fmt::format("it needs rank 3 or more with its {} channels on axis -3, and is given {}, of rank {}; "
+                                "a device fails with \"Error computing NN outputs\"",
+                                channels, x.shape(), x.rank()));
     }
   }
   if (x.rank() >= least_rank(layer)) return std::nullopt;

@@ -4,6 +4,7 @@
 #include "formats/coreml/boundary.h"
 #include "formats/coreml/nn/write_layers.h"
 #include "formats/coreml/schema.h"
+#include "formats/coreml/traits.h"
 #include "ops/sources.h"
 #include "passes/fuse.h"
 #include "passes/interface.h"
@@ -29,13 +30,24 @@ Graph lower(const Graph& source, int version) {
 std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
   std::vector<std::string> found = interface_blockers(graph, signature, version);
   if (found.empty()) found = find_blockers(graph, target(version));
-  if (weight_bytes(graph) > kLargestMessage) found.emplace_back("the weights take 2 GB or more, which is the limit of the file");
+  if (weight_bytes(graph) > kLargestMessage)
+    found.emplace_back("the weights take 2 GB or more, which is the limit of the file");
   return found;
 }
 
 void refuse_unless_empty(const std::vector<std::string>& blockers) {
-  check(blockers.empty(), "a NeuralNetwork cannot hold this model exactly:\n  {}\n"
-        "Use ML Program instead: write an .mlpackage, or pass convert_to=\"mlprogram\".", join(blockers, "\n  "));
+  check(blockers.empty(),
+        "a NeuralNetwork cannot hold this model exactly:\n  {}\n"
+        "Use ML Program instead: write an .mlpackage, or pass convert_to=\"mlprogram\".",
+        join(blockers, "\n  "));
+}
+
+Record labels_of(const Classes& classes) {
+  if (const auto* numbers = std::get_if<Ints>(&classes.labels))
+    return Record("int64ClassLabels").integers("vector", *numbers);
+  Record names("stringClassLabels");
+  for (const std::string& name : std::get<std::vector<std::string>>(classes.labels)) names.text("vector", name);
+  return names;
 }
 
 bool computes_integers(const Graph& graph) {
@@ -56,15 +68,21 @@ Written write(const Program& source, const std::filesystem::path& path, std::opt
   const Program program{lower(source.graph, newest), adapted_signature(source, warnings)};
   refuse_unless_empty(all_blockers(program.graph, program.signature, newest));
   if (computes_integers(program.graph)) {
-    warnings.emplace_back("A NeuralNetwork computes sizes and other integers as floats. They are exact up to 2^24 on the "
-                          "CPU, and only up to 2048 on the GPU and the Neural Engine.");
+    warnings.emplace_back(
+        "A NeuralNetwork computes sizes and other integers as floats. They are exact up to 2^24 on the "
+        "CPU, and only up to 2048 on the GPU and the Neural Engine.");
   }
 
-  Emitter emitter(program);
-  const Record network = emitter.emit_network();
+  const std::optional<Classes>& classes = program.signature.classes;
+  const std::optional<Program> plain = classes ? std::optional(without_label(program)) : std::nullopt;
+  Emitter emitter(plain ? *plain : program);
+  Record network = emitter.emit_network();
+  if (classes)
+    network.text("labelProbabilityLayerName", program.signature.outputs[*classes->scores_output])
+        .message(labels_of(*classes));
   const int version = ios ? newest : emitter.version();
   ProtoWriter encoded = encode_description(describe(program, source.graph, version));
-  encoded.message(model::kNeuralNetwork, network.fields());
+  encoded.message(classes ? model::kNeuralNetworkClassifier : model::kNeuralNetwork, network.fields());
   if (encoded.size() > kLargestMessage) refuse_unless_empty({"the file would take 2 GB or more"});
   OutputFile file(path);
   encoded.write_to(file);

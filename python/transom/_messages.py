@@ -1,0 +1,113 @@
+"""Protobuf classes for the parts of a Core ML model that can be edited. All other fields pass through untouched."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_PACKAGE = "transom.coreml"
+_NETWORK = "layers:NeuralNetworkLayer*=1 preprocessing:NeuralNetworkPreprocessing*=2"
+
+# A field is `name:type=number`. `*` repeats the type, `{}` makes it a map's values, and `|Group` puts it in a oneof.
+_MESSAGES = {
+    "Model": "specificationVersion:int32=1 description:ModelDescription=2 isUpdatable:bool=10 "
+    "neuralNetworkRegressor:NeuralNetwork=303|Type neuralNetworkClassifier:NeuralNetworkClassifier=403|Type "
+    "neuralNetwork:NeuralNetwork=500|Type mlProgram:Program=502|Type",
+    "ModelDescription": "input:FeatureDescription*=1 output:FeatureDescription*=10 predictedFeatureName:string=11 "
+    "predictedProbabilitiesName:string=12 state:FeatureDescription*=13 defaultFunctionName:string=21 "
+    "metadata:Metadata=100",
+    "Metadata": "shortDescription:string=1 versionString:string=2 author:string=3 license:string=4 "
+    "userDefined:string{}=100",
+    "FeatureDescription": "name:string=1 shortDescription:string=2 type:FeatureType=3",
+    "FeatureType": "int64Type:Opaque=1|Type doubleType:Opaque=2|Type stringType:Opaque=3|Type "
+    "imageType:ImageFeatureType=4|Type multiArrayType:ArrayFeatureType=5|Type "
+    "dictionaryType:DictionaryFeatureType=6|Type stateType:StateFeatureType=8|Type isOptional:bool=1000",
+    "ImageFeatureType": "width:int64=1 height:int64=2 colorSpace:ColorSpace=3 "
+    "enumeratedSizes:EnumeratedImageSizes=21|SizeFlexibility imageSizeRange:ImageSizeRange=31|SizeFlexibility",
+    "EnumeratedImageSizes": "sizes:ImageSize*=1",
+    "ImageSize": "width:uint64=1 height:uint64=2",
+    "ImageSizeRange": "widthRange:SizeRange=1 heightRange:SizeRange=2",
+    "SizeRange": "lowerBound:uint64=1 upperBound:int64=2",
+    "ArrayFeatureType": "shape:int64*=1 dataType:ArrayDataType=2 enumeratedShapes:EnumeratedShapes=21|ShapeFlexibility "
+    "shapeRange:ShapeRange=31|ShapeFlexibility",
+    "EnumeratedShapes": "shapes:Shape*=1",
+    "Shape": "shape:int64*=1",
+    "ShapeRange": "sizeRanges:SizeRange*=1",
+    "DictionaryFeatureType": "int64KeyType:Opaque=1|KeyType stringKeyType:Opaque=2|KeyType",
+    "StateFeatureType": "arrayType:ArrayFeatureType=1|Type",
+    "Opaque": "",
+    # Of the networks, only where they use names.
+    "NeuralNetwork": _NETWORK,
+    "NeuralNetworkClassifier": f"{_NETWORK} labelProbabilityLayerName:string=200",
+    "NeuralNetworkPreprocessing": "featureName:string=1",
+    "NeuralNetworkLayer": "name:string=1 input:string*=2 output:string*=3 branch:Branch=605 loop:Loop=615",
+    "Branch": "ifBranch:NeuralNetwork=1 elseBranch:NeuralNetwork=2",
+    "Loop": "conditionVar:string=2 conditionNetwork:NeuralNetwork=3 bodyNetwork:NeuralNetwork=4",
+    "Program": "version:int64=1 functions:Function{}=2",
+    "Function": "inputs:NamedValueType*=1 opset:string=2 block_specializations:Block{}=3",
+    "Block": "inputs:NamedValueType*=1 outputs:string*=2 operations:Operation*=3",
+    "Operation": "type:string=1 inputs:Argument{}=2 outputs:NamedValueType*=3 blocks:Block*=4",
+    "NamedValueType": "name:string=1",
+    "Argument": "arguments:Binding*=1",
+    "Binding": "name:string=1|binding value:Opaque=2|binding",
+}
+_ENUMS = {
+    "ColorSpace": {"INVALID_COLOR_SPACE": 0, "GRAYSCALE": 10, "RGB": 20, "BGR": 30, "GRAYSCALE_FLOAT16": 40},
+    "ArrayDataType": {
+        "INVALID_ARRAY_DATA_TYPE": 0,
+        "FLOAT32": 65568,
+        "DOUBLE": 65600,
+        "INT32": 131104,
+        "INT8": 131080,
+        "FLOAT16": 65552,
+    },
+}
+
+_Field = descriptor_pb2.FieldDescriptorProto
+
+
+def _add_field(message: Any, name: str, kind: str, number: int) -> Any:
+    field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
+    if kind.endswith(("*", "{}")):
+        field.label = _Field.LABEL_REPEATED
+    plain = kind.rstrip("*{}")
+    if kind.endswith("{}"):
+        entry = message.nested_type.add(name=f"{''.join(w[0].upper() + w[1:] for w in name.split('_'))}Entry")
+        entry.options.map_entry = True
+        _add_field(entry, "key", "string", 1)
+        _add_field(entry, "value", plain, 2)
+        field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{message.name}.{entry.name}"
+    elif plain in _ENUMS:
+        enum = message.enum_type.add(name=plain)
+        for label, value in _ENUMS[plain].items():
+            enum.value.add(name=label, number=value)
+        field.type, field.type_name = _Field.TYPE_ENUM, f".{_PACKAGE}.{message.name}.{plain}"
+    elif plain in _MESSAGES:
+        field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{plain}"
+    else:
+        field.type = getattr(_Field, f"TYPE_{plain.upper()}")
+    return field
+
+
+@functools.cache
+def _pool() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="transom/coreml.proto", package=_PACKAGE, syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for text in fields.split():
+            declaration, _, group = text.partition("|")
+            name, kind, number = declaration.replace("=", ":").split(":")
+            field = _add_field(message, name, kind, int(number))
+            if group and not message.oneof_decl:
+                message.oneof_decl.add(name=group)
+            if group:
+                field.oneof_index = 0
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{name}"))

@@ -1,0 +1,175 @@
+"""Spells `convert`'s descriptions of inputs and outputs as the core's options."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from transom._core import Error
+from transom._inputs import (
+    ClassifierConfig,
+    EnumeratedShapes,
+    ImageType,
+    InputType,
+    RangeDim,
+    Shape,
+    StateType,
+    TensorType,
+)
+from transom._options import colorlayout
+
+Options = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input with each flexible size as a named range, which is what capturing a module needs."""
+
+    name: str | None
+    shape: tuple[int | RangeDim, ...] | None
+    dtype: Any
+    image: ImageType | None
+
+
+class Request:
+    def __init__(self, inputs: Any, outputs: Any, classifier: Any, states: Any) -> None:
+        described = list(_flattened(inputs, "inputs"))
+        self._outputs = list(_flattened(outputs, "outputs"))
+        if classifier is not None and not isinstance(classifier, ClassifierConfig):
+            raise Error("classifier_config must be a ClassifierConfig")
+        if not isinstance(states or [], (list, tuple)) or not all(isinstance(s, StateType) for s in states or ()):
+            raise Error("states must be a list of StateType")
+        self._classifier = classifier
+        self.states: Sequence[StateType] = states or ()
+
+        shapes = [entry.shape for entry in described]
+        taken = {
+            size.symbol
+            for shape in shapes
+            if isinstance(shape, Shape)
+            for size in shape.shape
+            if isinstance(size, RangeDim)
+        }
+        self._unused = (name for number in itertools.count() if (name := f"size{number}") not in taken)
+        self._ranges: dict[str, RangeDim] = {}
+        self._names: dict[object, str] = {}
+        self._lists: dict[str, tuple[int, ...]] = {}
+        self._usual = _usual_position([shape for shape in shapes if isinstance(shape, EnumeratedShapes)])
+        self.inputs = [
+            Input(
+                entry.name,
+                self._sizes_of(entry.shape),
+                getattr(entry, "dtype", None),
+                entry if isinstance(entry, ImageType) else None,
+            )
+            for entry in described
+        ]
+
+    def _sizes_of(self, shape: Shape | EnumeratedShapes | None) -> tuple[int | RangeDim, ...] | None:
+        if isinstance(shape, Shape):
+            pairs = zip(shape.shape, shape.default, strict=True)
+            return tuple(self._named(size, usual) if isinstance(size, RangeDim) else size for size, usual in pairs)
+        return None if shape is None else tuple(map(self._listed, zip(*(s.default for s in shape.shapes), strict=True)))
+
+    def _named(self, size: RangeDim, usual: int, key: object = None) -> RangeDim:
+        name = size.symbol or self._names.get(key or size) or self._names.setdefault(key or size, next(self._unused))
+        known = self._ranges.setdefault(name, RangeDim(size.lower_bound, size.upper_bound, usual, name))
+        if (known.lower_bound, known.upper_bound, known.default) != (size.lower_bound, size.upper_bound, usual):
+            raise Error(f"the symbol {name!r} is given two different ranges or defaults")
+        return known
+
+    def _listed(self, values: tuple[int, ...]) -> int | RangeDim:
+        """Axes that list the same values are one size."""
+        if len(set(values)) == 1:
+            return values[0]
+        size = self._named(RangeDim(min(values), max(values)), values[self._usual], key=values)
+        self._lists[size.symbol or ""] = values
+        return size
+
+    def options(self, input_names: Sequence[str], output_names: Sequence[str], buffer_prefix: str) -> Options:
+        """The names are the model's own, for where the descriptions have none."""
+        inputs = itertools.zip_longest(map(_input_options, self.inputs), input_names)
+        outputs = itertools.zip_longest(map(_output_options, self._outputs), output_names)
+        return {
+            "inputs": [_with_name(options, name) for options, name in inputs],
+            "outputs": [_with_name(options, name) for options, name in outputs],
+            "sizes": [
+                {
+                    "name": name,
+                    "lowest": size.lower_bound,
+                    "highest": None if size.upper_bound < 0 else size.upper_bound,
+                    "usual": size.default,
+                }
+                for name, size in self._ranges.items()
+            ],
+            "enumerated_sizes": [
+                dict(zip(self._lists, values, strict=True)) for values in zip(*self._lists.values(), strict=True)
+            ],
+            "classifier": self._classifier and _classifier_options(self._classifier),
+            "states": [
+                {
+                    "buffer": buffer_prefix + state.name,
+                    "name": state.name.replace(".", "_"),
+                    "shape": state.wrapped_type.shape and state.wrapped_type.shape.default,
+                }
+                for state in self.states
+            ],
+        }
+
+
+def _flattened(entries: Any, role: str) -> Iterator[InputType]:
+    if not isinstance(entries, (list, tuple, type(None))):
+        raise Error(f"{role} must be a list of TensorType or ImageType")
+    for entry in entries or ():
+        yield from [entry] if isinstance(entry, (TensorType, ImageType)) else _flattened(entry or 0, role)
+
+
+def _usual_position(lists: Sequence[EnumeratedShapes]) -> int:
+    if len({len(entry.shapes) for entry in lists}) > 1:
+        raise Error("the enumerated shapes of several inputs are paired by position, so they need lists of one length")
+    stated = [entry for entry in lists if entry.has_default]
+    for position in range(len(stated[0].shapes) if stated else 1):
+        if all(entry.shapes[position].default == entry.default for entry in stated):
+            return position
+    raise Error("the defaults of the enumerated shapes must be at the same position in their lists")
+
+
+def _with_name(options: Options | None, own: str | None) -> Options:
+    return {**(options or {}), "name": (options or {}).get("name") or own or ""}
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    return None if dtype is None else str(np.dtype(dtype).name)
+
+
+def _layout_number(image: ImageType) -> int:
+    return list(colorlayout).index(image.color_layout)
+
+
+def _input_options(entry: Input) -> Options:
+    image = entry.image
+    return {
+        "name": entry.name,
+        "shape": entry.shape and [size.symbol if isinstance(size, RangeDim) else size for size in entry.shape],
+        "dtype": _dtype_name(entry.dtype),
+        "image": image and {"layout": _layout_number(image), "scale": image.scale, "bias": image.bias},
+    }
+
+
+def _output_options(entry: InputType) -> Options:
+    if entry.shape is not None:
+        raise Error("an output cannot be given a shape: it follows from the inputs")
+    if not isinstance(entry, ImageType):
+        return {"name": entry.name, "dtype": _dtype_name(getattr(entry, "dtype", None))}
+    if entry.scale != 1 or any(entry.bias):
+        raise Error("an image output has no scale or bias; make the model return values from 0 to 255")
+    return {"name": entry.name, "image": _layout_number(entry)}
+
+
+def _classifier_options(config: ClassifierConfig) -> Options:
+    scores = config.predicted_probabilities_output or ""
+    return {"labels": config.class_labels, "label_output": config.predicted_feature_name, "scores": scores}

@@ -1,0 +1,44 @@
+"""Reads and writes a Core ML model's `Model` message, which coremltools calls its spec."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any
+
+from transom import _core
+
+EDITED_SHAPES = "transom.edited_shapes"
+"""A metadata key that asks for the shapes to be checked when the spec is saved. It is not saved itself."""
+
+
+def load_spec_and_weights(path: str | os.PathLike[str]) -> tuple[Any, str | None]:
+    from transom._messages import message_class
+
+    encoded, weights = _core.load_spec(path)
+    return message_class("Model").FromString(encoded), weights or None
+
+
+def save_spec(
+    spec: Any,
+    filename: str | os.PathLike[str],
+    auto_set_specification_version: bool = False,
+    weights_dir: str | os.PathLike[str] | None = None,
+) -> None:
+    """Writes an .mlmodel or an .mlpackage. An ML Program needs its `weights_dir`.
+
+    If `flexible_shape_utils` changed the shapes, and an op cannot serve the new ones, that is an error.
+    """
+    if auto_set_specification_version:
+        raise _core.Error("auto_set_specification_version is not supported; set spec.specificationVersion")
+    edited = EDITED_SHAPES in spec.description.metadata.userDefined
+    if edited:
+        spec = type(spec).FromString(spec.SerializeToString())
+        del spec.description.metadata.userDefined[EDITED_SHAPES]
+    _core.save_spec(spec.SerializeToString(deterministic=True), os.fspath(weights_dir or ""), filename, edited)
+    if edited:
+        warnings.warn(
+            "Every op takes the new shapes, but a number that the conversion worked out from the old ones would not "
+            "show. Compare with the source, as by `transom verify`.",
+            stacklevel=2,
+        )

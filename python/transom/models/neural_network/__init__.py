@@ -1,0 +1,5 @@
+"""Of coremltools' tools for NeuralNetworks, those that edit shapes."""
+
+from transom.models.neural_network import flexible_shape_utils
+
+__all__ = ["flexible_shape_utils"]

@@ -1,0 +1,97 @@
+"""Reads, edits and writes a Core ML model's spec."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, MutableSequence
+from typing import Any
+
+from transom._core import Error
+from transom._spec import load_spec_and_weights, save_spec
+
+__all__ = ["load_spec", "rename_feature", "save_spec"]
+
+Rename = Callable[[str], str]
+
+
+def load_spec(model_path: str | os.PathLike[str]) -> Any:
+    """The `Model` message of an .mlmodel or an .mlpackage."""
+    return load_spec_and_weights(model_path)[0]
+
+
+def rename_feature(
+    spec: Any, current_name: str, new_name: str, rename_inputs: bool = True, rename_outputs: bool = True
+) -> None:
+    """Renames an input or an output, in the description and throughout the network."""
+    description = spec.description
+    candidates = [*(description.input if rename_inputs else ()), *(description.output if rename_outputs else ())]
+    features = [feature for feature in candidates if feature.name == current_name]
+    if not features:
+        raise Error(f"there is no feature {current_name!r}; there are {[feature.name for feature in candidates]}")
+    if spec.HasField("mlProgram") and not re.fullmatch(r"[A-Za-z_]\w*", new_name, re.ASCII):
+        raise Error(f"{new_name!r} is not a name that an ML Program allows; use letters, digits and underscores")
+
+    used: set[str] = set()
+    _rename_all(spec, lambda name: used.add(name) or name)  # type: ignore[func-returns-value]
+    if new_name in {feature.name for feature in (*description.input, *description.output, *description.state)} - {
+        current_name
+    }:
+        raise Error(f"the name {new_name!r} is taken")
+    # A value inside the network that has the new name makes way.
+    spare = next(name for count in range(1, len(used) + 2) if (name := new_name + "_" * count) not in used)
+    _rename_all(spec, lambda name: new_name if name == current_name else spare if name == new_name else name)
+    for feature in features:
+        feature.name = new_name
+
+
+def _rename_all(spec: Any, rename: Rename) -> None:
+    _rename_fields(spec.description, rename, "predictedFeatureName", "predictedProbabilitiesName")
+    kind = spec.WhichOneof("Type")
+    if kind != "mlProgram":
+        _rename_in_network(getattr(spec, kind), rename)
+        return
+    for function in spec.mlProgram.functions.values():
+        for variable in function.inputs:
+            _rename_fields(variable, rename, "name")
+        for block in function.block_specializations.values():
+            _rename_in_block(block, rename)
+
+
+def _rename_fields(message: Any, rename: Rename, *fields: str) -> None:
+    for field in fields:
+        if getattr(message, field, ""):
+            setattr(message, field, rename(getattr(message, field)))
+
+
+def _rename_list(names: MutableSequence[str], rename: Rename) -> None:
+    names[:] = [rename(name) for name in names]
+
+
+def _rename_in_block(block: Any, rename: Rename) -> None:
+    _rename_list(block.outputs, rename)
+    for variable in block.inputs:
+        _rename_fields(variable, rename, "name")
+    for op in block.operations:
+        for named in (*op.outputs, *(binding for argument in op.inputs.values() for binding in argument.arguments)):
+            _rename_fields(named, rename, "name")
+        for inner in op.blocks:
+            _rename_in_block(inner, rename)
+
+
+def _rename_in_network(network: Any, rename: Rename) -> None:
+    _rename_fields(network, rename, "labelProbabilityLayerName")
+    for step in network.preprocessing:
+        _rename_fields(step, rename, "featureName")
+    for layer in network.layers:
+        _rename_list(layer.input, rename)
+        _rename_list(layer.output, rename)
+        _rename_fields(layer.loop, rename, "conditionVar")
+        for inner in (
+            layer.branch.ifBranch,
+            layer.branch.elseBranch,
+            layer.loop.conditionNetwork,
+            layer.loop.bodyNetwork,
+        ):
+            if inner.layers:
+                _rename_in_network(inner, rename)

@@ -1,0 +1,21 @@
+// A Core ML model's `Model` message, which coremltools calls its spec, apart from its weight files.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace transom {
+
+struct Spec {
+  std::string encoded;
+  /// Empty if the model has no such folder.
+  std::filesystem::path weights_folder;
+};
+
+Spec load_spec(const std::filesystem::path& path);
+
+/// Writes an .mlmodel or an .mlpackage, after reading it back. With `check_shapes`, the network must also take the
+/// extremes of the shapes that its description allows; if not, the error names the first op that cannot.
+void save_spec(const Spec& spec, const std::filesystem::path& path, bool check_shapes);
+
+}  // namespace transom

@@ -1,0 +1,74 @@
+#include "formats/coreml/function.h"
+
+#include <algorithm>
+
+#include "base/cast.h"
+#include "formats/coreml/emitter.h"
+#include "formats/coreml/traits.h"
+#include "ops/builder.h"
+
+namespace transom::coreml {
+namespace {
+
+void rename_uses(Block& block, const std::string& from, const std::string& to) {
+  for (Operation& op : block.operations) {
+    for (auto& parameter : op.inputs) std::ranges::replace(parameter.second, from, to);
+    for (Block& inner : op.blocks) rename_uses(inner, from, to);
+  }
+}
+
+/// The emitter has written each state as an input and an output.
+void bind_states(Block& main, size_t count, ValueNames& names) {
+  const size_t first_output = main.outputs.size() - count;
+  for (size_t i = 0; i < count; ++i) {
+    Variable& state = main.inputs[main.inputs.size() - count + i];
+    const Variable value{names.temporary("state"), state.type};
+    state.type.kind = MilKind::state;
+    rename_uses(main, state.name, value.name);
+    main.operations.insert(main.operations.begin(), {"read_state", {{"input", {state.name}}}, {value}});
+    main.operations.push_back({"write_state", {{"input", {state.name}}, {"data", {main.outputs[first_output + i]}}}});
+  }
+  main.outputs.resize(first_output);
+}
+
+Operation labels_constant(const Classes& classes, std::string name) {
+  Operation op{.type = "const"};
+  const auto* texts = std::get_if<std::vector<std::string>>(&classes.labels);
+  const Ints numbers = texts != nullptr ? axis_range(0, std::ssize(*texts)) : std::get<Ints>(classes.labels);
+  if (texts != nullptr) op.texts = *texts;
+  op.value = integer_tensor(DType::i64, {std::ssize(numbers)}, numbers);
+  op.outputs = {{std::move(name), {texts != nullptr ? MilDType::string : MilDType::int64, {}, MilKind::list}}};
+  op.outputs[0].type.length = std::ssize(numbers);
+  return op;
+}
+
+}  // namespace
+
+Block emit_function(const Program& program, int version) {
+  const Signature& signature = program.signature;
+  const std::optional<Classes>& classes = signature.classes;
+  // The scores' name goes to the dictionary, so the array needs another.
+  const std::string array = classes ? signature.outputs[*classes->scores_output] + "_array" : "";
+  std::optional<Program> plain;
+  if (classes) {
+    plain = without_label(program);
+    std::ranges::replace(plain->signature.outputs, signature.outputs[*classes->scores_output], array);
+  }
+  Emitter emitter(plain ? *plain : program, version);
+  Block main = emitter.emit_program();
+  bind_states(main, signature.state_count, emitter.names());
+  if (!classes) return main;
+
+  const Variable labels =
+      main.operations.emplace_back(labels_constant(*classes, emitter.names().temporary("classes"))).outputs[0];
+  main.operations.push_back(
+      {"classify",
+       {{"probabilities", {array}}, {"classes", {labels.name}}},
+       {{signature.outputs[classes->label_output], {labels.type.dtype, {}}},
+        {signature.outputs[*classes->scores_output], {labels.type.dtype, {}, MilKind::dictionary}}}});
+  main.outputs.assign(signature.outputs.begin(),
+                      signature.outputs.end() - static_cast<ptrdiff_t>(signature.state_count));
+  return main;
+}
+
+}  // namespace transom::coreml
