@@ -75,7 +75,9 @@ def _predict(model: Any, data: Mapping[str, Any], state: _State | None) -> dict[
         held[name] = outputs.pop(f"{name}_updated")
     # A device gives no scalars, and Apple's Python binding no float16.
     return {
-        name: np.atleast_1d(value.astype(np.float32) if value.dtype == np.float16 else value) if isinstance(value, np.ndarray) else value
+        name: np.atleast_1d(value.astype(np.float32) if value.dtype == np.float16 else value)
+        if isinstance(value, np.ndarray)
+        else value
         for name, value in outputs.items()
     }
 
