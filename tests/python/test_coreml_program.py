@@ -80,13 +80,16 @@ class Masked(torch.nn.Module):
         return torch.nn.functional.avg_pool1d(x * wide, 2).reshape(x.shape[2] // 2, -1)
 
 
-@pytest.mark.parametrize("precision", list(ct.precision))
+@pytest.mark.parametrize("precision", [*ct.precision, None])
 def test_computed_sizes_stay_symbolic(precision, tmp_path):
     length = ct.RangeDim(2, 64, default=8)
     traced = torch.jit.trace(Masked(), (torch.ones(1, 3, 8), torch.ones(1, 8)))
     inputs = [ct.TensorType("x", (1, 3, length)), ct.TensorType("mask", (1, length))]
-    model = loaded(written(traced, inputs=inputs, compute_precision=precision), tmp_path)
-    assert " item(" not in cli("inspect", "--graph", tmp_path / "m.mlpackage").stdout
+    path = tmp_path / ("m.mlpackage" if precision else "m.mlmodel")
+    target = ct.target.iOS18 if precision else ct.target.iOS14
+    written(traced, inputs=inputs, compute_precision=precision, minimum_deployment_target=target).save(str(path))
+    assert " item(" not in cli("inspect", "--graph", path).stdout
+    model = transom.load(path)
     model.save(tmp_path / "m.onnx")
     sample = torch.randn(1, 3, 21), torch.rand(1, 21)
     dtype = np.float16 if precision == ct.precision.FLOAT16 else np.float32

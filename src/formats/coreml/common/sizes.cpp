@@ -25,6 +25,11 @@ struct Fraction {
 };
 using Elements = std::optional<std::vector<Fraction>>;
 
+Fraction quotient(const Dim& over, const Dim& under) {
+  const std::optional<Dim> whole = exact_quotient(over, under);
+  return whole ? Fraction{*whole} : Fraction{over, under};
+}
+
 std::optional<Fraction> combine(BinaryFn fn, const Fraction& x, const Fraction& y) {
   const Dim left = x.over * y.under;
   const Dim right = y.over * x.under;
@@ -45,7 +50,7 @@ std::optional<Fraction> combine(BinaryFn fn, const Fraction& x, const Fraction& 
     case BinaryFn::min: return Fraction{min(left, right)};
     case BinaryFn::max: return Fraction{max(left, right)};
     case BinaryFn::floor_div: return divides ? std::optional(Fraction{floor_div(left, right)}) : std::nullopt;
-    case BinaryFn::div: return divides ? std::optional(Fraction{left, right}) : std::nullopt;
+    case BinaryFn::div: return divides ? std::optional(quotient(left, right)) : std::nullopt;
     default: return std::nullopt;
   }
 }
@@ -137,7 +142,7 @@ std::optional<Shape> known_sizes(Value x) {
 
 Shape read_sizes(Builder& b, Value x, Range range) {
   x = b.flatten(x);
-  if (const std::optional<Shape> known = known_sizes(x)) return *known;
+  if (const std::optional<Shape> known = known_sizes(b.cast(x, DType::i64))) return *known;
   if (x.produced_by<Concat>() == nullptr) return b.to_sizes(b.cast(x, DType::i64), range);
   Shape sizes;
   for (const Value part : x.node().inputs) sizes = sizes.followed_by(read_sizes(b, part, range));

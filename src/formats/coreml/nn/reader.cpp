@@ -36,6 +36,9 @@ class Blobs {
   Blobs(Builder& b, std::vector<Violation>& violations) : b_(b), violations_(violations) {}
 
   void define(std::string_view name, Value value) {
+    // Arithmetic on sizes is folded layer by layer, so that no long chain of it has to be followed later.
+    if (const std::optional<Shape> sizes = constant_of(value) == nullptr ? known_sizes(value) : std::nullopt)
+      value = b_.sizes(*sizes);
     values_[name] = b_.reshape(b_.cast(value, DType::f32), value.shape().padded_to(1));
     b_.offer_label(values_[name], std::string(name));
   }
