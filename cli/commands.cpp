@@ -5,6 +5,7 @@
 
 #include <unistd.h>
 
+#include "api/compress.h"
 #include "api/inspect.h"
 #include "api/model_file.h"
 #include "arguments.h"
@@ -48,6 +49,17 @@ void show(const Flags& flags, const std::string& text, const std::string& json) 
   }
 }
 
+compression::Scheme scheme_of(const Flags& flags) {
+  using namespace compression;
+  if (flags.quantize && flags.block)
+    return {
+        Quantize{.bits = *flags.quantize, .granularity = Quantize::Granularity::block, .block_sizes = {*flags.block}}};
+  if (flags.quantize) return {Quantize{*flags.quantize}};
+  if (flags.palettize) return {Palettize{.bits = flags.palettize}};
+  if (flags.prune) return {PruneSmallest{*flags.prune}};
+  throw UsageError("choose one of --quantize, --palettize and --prune");
+}
+
 ConvertOptions convert_options(const Flags& flags) {
   ConvertOptions options{.opset = flags.opset, .verify = !flags.no_verify};
   for (const std::string& input : flags.inputs) options.inputs.push_back(parse_input(input));
@@ -80,6 +92,18 @@ ExitStatus convert_command(const Flags& flags) {
     const ProgressLine progress(flags);
     options.progress = [&](std::string_view step) { progress.show(step); };
     report = convert(flags.model, flags.output, options);
+  }
+  show(flags, fmt::format("Wrote {}\n{}", flags.output, report), report.json());
+  return kDone;
+}
+
+ExitStatus compress_command(const Flags& flags) {
+  const CompressOptions options{compression::Plan{scheme_of(flags)}, !flags.no_verify, read_tensors(flags.tensors)};
+  CompressionReport report;
+  {
+    const ProgressLine progress(flags);
+    progress.show("Compressing");
+    report = compress(flags.model, flags.output, options);
   }
   show(flags, fmt::format("Wrote {}\n{}", flags.output, report), report.json());
   return kDone;

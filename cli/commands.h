@@ -26,6 +26,10 @@ struct Flags {
   std::string target;
   std::optional<int> opset;
   std::string format = "torch";
+  std::optional<int> quantize;
+  std::optional<int64_t> block;
+  std::optional<int> palettize;
+  std::optional<double> prune;
   bool no_verify = false;
   bool graph = false;
   bool json = false;
@@ -33,6 +37,7 @@ struct Flags {
 };
 
 ExitStatus convert_command(const Flags& flags);
+ExitStatus compress_command(const Flags& flags);
 ExitStatus run_command(const Flags& flags);
 ExitStatus verify_command(const Flags& flags);
 ExitStatus inspect_command(const Flags& flags);

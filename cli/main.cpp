@@ -16,6 +16,7 @@ class CommandLine {
     app_.require_subcommand(1);
     app_.footer("Exit status: 0 done, 1 refused, 2 wrong usage, 3 verification failed.");
     add_convert();
+    add_compress();
 
     CLI::App& run =
         add("run", "Run a model on the CPU.", "model.mlpackage -i image=image.npy -o result.npz", run_command);
@@ -113,6 +114,27 @@ class CommandLine {
         ->transform(CLI::IsMember({"ios13", "ios14", "ios15", "ios16", "ios17", "ios18", "ios26"}, CLI::ignore_case));
     convert.add_option("--opset", flags_.opset, "The ONNX opset; 18 by default.");
     convert.add_flag("--no-verify", flags_.no_verify, "Do not run the written file.");
+  }
+
+  void add_compress() {
+    CLI::App& compress = add("compress", "Make a model's weights smaller, and measure how its outputs change.",
+                             "model.mlpackage -o small.mlpackage --quantize 8", compress_command);
+    compress.add_option("model", flags_.model, "An ML Program, or to quantize also an ONNX model.")->required();
+    compress.add_option("-o,--output", flags_.output, "The .mlpackage or .onnx to write.")->required();
+    CLI::Option* quantize = compress.add_option("--quantize", flags_.quantize, "Store integers of so many bits.")
+                                ->check(CLI::IsMember({4, 8}));
+    compress.add_option("--block", flags_.block, "A scale for so many input channels, and not for all.")
+        ->check(CLI::PositiveNumber)
+        ->needs(quantize);
+    CLI::Option* palettize =
+        compress.add_option("--palettize", flags_.palettize, "Store indices of so many bits into a table.")
+            ->check(CLI::IsMember({1, 2, 3, 4, 6, 8}))
+            ->excludes(quantize);
+    compress.add_option("--prune", flags_.prune, "Drop this share of each weight, the smallest elements.")
+        ->check(CLI::Range(0.0, 1.0))
+        ->excludes(quantize, palettize);
+    add_samples(compress);
+    compress.add_flag("--no-verify", flags_.no_verify, "Do not run the files.");
   }
 
   CLI::App app_;

@@ -13,10 +13,12 @@
 #include "api/convert.h"
 #include "api/model_file.h"
 #include "api/spec.h"
+#include "arrays.h"
 #include "base/cast.h"
 #include "base/error.h"
-#include "mil_bindings.h"
 #include "base/json.h"
+#include "compression_bindings.h"
+#include "mil_bindings.h"
 #include "runtime/pictures.h"
 #include "transom/transom.h"
 
@@ -26,23 +28,6 @@ namespace transom {
 namespace {
 
 using Path = std::filesystem::path;
-using Array =
-    std::tuple<std::string, std::string, Ints, nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>>;
-DType dtype_named(const std::string& name) {
-  const std::optional<DType> dtype = parse_dtype(name);
-  if (!dtype) fail("the dtype {} is not supported", name);
-  return *dtype;
-}
-
-/// The tensors borrow the arrays' memory, which the caller holds for the length of the call.
-NamedTensors borrow(const std::vector<Array>& arrays) {
-  NamedTensors tensors;
-  for (const auto& [name, dtype, shape, bytes] : arrays) {
-    const std::string_view contents(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    tensors.emplace_back(name, tensor_from_bytes(dtype_named(dtype), shape, contents, nullptr));
-  }
-  return tensors;
-}
 
 nb::list to_python(const NamedTensors& tensors) {
   nb::list arrays;
@@ -213,6 +198,7 @@ void define(nb::module_& module) {
   module.def("load_spec", load_spec_file);
   module.def("save_spec", save_spec_file);
   define_mil(module);
+  define_compression(module);
   module.attr("version") = version();
 }
 

@@ -1,6 +1,6 @@
 """Converts PyTorch models to Core ML and ONNX, and proves each conversion by running the written file."""
 
-from transom import converters, models, onnx, proto, transform, utils
+from transom import converters, models, onnx, optimize, proto, transform, utils
 from transom._convert import convert
 from transom._core import Error, VerificationError
 from transom._core import version as __version__
@@ -30,6 +30,7 @@ __all__ = [
     "load",
     "models",
     "onnx",
+    "optimize",
     "precision",
     "proto",
     "target",

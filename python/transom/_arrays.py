@@ -1,5 +1,6 @@
 """Arrays in the form in which they cross into the core."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,14 @@ def pack(name: str, value: Any) -> Packed:
         raise Error(f"input {name!r} must be an array of numbers, not {type(value).__name__} of {array.dtype}")
     native = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
     return name, native.dtype.name, list(array.shape), native.reshape(-1).view(np.uint8)
+
+
+def pack_samples(examples: Any) -> list[Packed]:
+    """Takes a dict by name, a tuple by position, one array, or None."""
+    if isinstance(examples, Mapping):
+        return [pack(str(name), value) for name, value in examples.items()]
+    values = () if examples is None else examples if isinstance(examples, (tuple, list)) else [examples]
+    return [pack("", value) for value in values]
 
 
 def unpack(dtype: str, shape: list[int], contents: bytearray) -> NDArray[Any]:

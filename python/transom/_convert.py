@@ -6,12 +6,12 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from transom import _core
-from transom._arrays import pack
+from transom._arrays import pack_samples
 from transom._core import Error
 from transom._inputs import ClassifierConfig, InputType, StateType
 from transom._model import Model
@@ -121,12 +121,7 @@ def convert(
 def _sources(model: Any, request: Request, examples: Any, folder: Path, failures: list[Error]) -> Iterator[Source]:
     """The ways to have the model as a file, best first. A way that fails is added to `failures`."""
     if isinstance(model, (str, os.PathLike)):
-        if isinstance(examples, Mapping):
-            samples = [pack(str(name), value) for name, value in examples.items()]
-        else:
-            values = () if examples is None else examples if isinstance(examples, (tuple, list)) else [examples]
-            samples = [pack("", value) for value in values]
-        return iter([Source(Path(model), samples)])
+        return iter([Source(Path(model), pack_samples(examples))])
     # Whoever has a PyTorch object has imported PyTorch.
     if "torch" not in sys.modules:
         raise Error(f"cannot convert a {type(model).__name__}: pass a PyTorch model or a path")

@@ -1,0 +1,5 @@
+"""Makes converted models smaller."""
+
+from transom.optimize import coreml
+
+__all__ = ["coreml"]

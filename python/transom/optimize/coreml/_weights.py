@@ -1,0 +1,117 @@
+"""The calls that change a model's weights."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from transom import _core
+from transom._arrays import pack_samples
+from transom._core import Error
+from transom._model import Model
+from transom._scratch import ScratchFolder
+from transom.optimize.coreml._config import (
+    OpCompressorConfig,
+    OpLinearQuantizerConfig,
+    OpMagnitudePrunerConfig,
+    OpPalettizerConfig,
+    OpThresholdPrunerConfig,
+    OptimizationConfig,
+)
+from transom.optimize.coreml._report import CompressionReport, parse_report
+
+_Plan = tuple[_core.Scheme | None, dict[str, _core.Scheme | None], dict[str, _core.Scheme | None]]
+
+
+class CompressedModel(Model):
+    """Keeps the written file, of which `save` makes a copy."""
+
+    report: CompressionReport  # type: ignore[assignment]
+
+    def __init__(self, original: Model, folder: ScratchFolder, path: Path, report: CompressionReport) -> None:
+        super().__init__(path, compute_units=original.compute_unit)
+        self._folder = folder
+        self.report = report
+
+
+def linear_quantize_weights(
+    mlmodel: Model,
+    config: OptimizationConfig,
+    joint_compression: bool = False,
+    *,
+    example_inputs: Any = None,
+    verify: bool = True,
+) -> CompressedModel:
+    """Stores the weights of an ML Program or an ONNX model as integers.
+
+    Args:
+        mlmodel: From `convert` or `load`. It is left as it is.
+        config: Holds `OpLinearQuantizerConfig`s.
+        joint_compression: Must be False: a weight that is already compressed stays as it is.
+        example_inputs: What to measure the output error on: a tuple by position, or a dict by name.
+        verify: Whether to measure it, by running both files.
+
+    Returns:
+        A new model, whose `report` has the size saved and the output error.
+    """
+    return _rewrite(mlmodel, _plan(config, joint_compression, OpLinearQuantizerConfig), example_inputs, verify)
+
+
+def palettize_weights(
+    mlmodel: Model,
+    config: OptimizationConfig,
+    joint_compression: bool = False,
+    *,
+    example_inputs: Any = None,
+    verify: bool = True,
+) -> CompressedModel:
+    """Stores the weights of an ML Program as indices into tables. See `linear_quantize_weights`."""
+    return _rewrite(mlmodel, _plan(config, joint_compression, OpPalettizerConfig), example_inputs, verify)
+
+
+def prune_weights(
+    mlmodel: Model,
+    config: OptimizationConfig,
+    joint_compression: bool = False,
+    *,
+    example_inputs: Any = None,
+    verify: bool = True,
+) -> CompressedModel:
+    """Stores the weights of an ML Program without their small elements. See `linear_quantize_weights`."""
+    plan = _plan(config, joint_compression, OpMagnitudePrunerConfig, OpThresholdPrunerConfig)
+    return _rewrite(mlmodel, plan, example_inputs, verify)
+
+
+def decompress_weights(mlmodel: Model, *, example_inputs: Any = None, verify: bool = True) -> CompressedModel:
+    """Stores every compressed weight of an ML Program as the floats that it stands for."""
+    return _rewrite(mlmodel, None, example_inputs, verify)
+
+
+def _plan(config: OptimizationConfig, joint_compression: bool, *kinds: type[OpCompressorConfig]) -> _Plan:
+    if joint_compression:
+        raise Error("joint_compression is not supported: a weight is compressed in one way")
+    if not isinstance(config, OptimizationConfig):
+        raise Error(f"config must be an OptimizationConfig, not {config!r}")
+
+    def scheme(entry: OpCompressorConfig | None) -> _core.Scheme | None:
+        if entry is not None and not isinstance(entry, kinds):
+            raise Error(f"this call takes {' or '.join(kind.__name__ for kind in kinds)}, not {entry!r}")
+        return None if entry is None else entry.scheme()
+
+    by_type = {str(key): scheme(entry) for key, entry in config.op_type_configs.items()}
+    by_name = {str(key): scheme(entry) for key, entry in config.op_name_configs.items()}
+    return scheme(config.global_config), by_type, by_name
+
+
+def _rewrite(model: Model, plan: _Plan | None, examples: Any, verify: bool) -> CompressedModel:
+    if not isinstance(model, Model):
+        raise Error(
+            f"mlmodel must come from transom's convert, load or MLModel, and cannot be a {type(model).__name__}"
+        )
+    # Metadata that was edited is not in the model's file yet.
+    current = Model(model._spec, weights_dir=model.weights_dir) if "_loaded_spec" in vars(model) else model
+    source = current._path
+    folder = ScratchFolder()
+    written = folder.path / ("model.onnx" if source.suffix == ".onnx" else "model.mlpackage")
+    report = _core.compress(source, written, plan, bool(verify), pack_samples(examples))
+    return CompressedModel(model, folder, written, parse_report(*report))
