@@ -29,7 +29,8 @@ Losses negative_log_likelihood(Builder& b, Value log_probabilities, Value target
                                std::optional<int64_t> ignored);
 
 /// Connectionist temporal classification: for each sample, minus the log-probability of all paths through
-/// [steps, batch, classes] that spell its row of `labels`. Only the first `step_counts` steps and `label_counts` labels count.
+/// [steps, batch, classes] that spell its row of `labels`. Only the first `step_counts` steps and `label_counts` labels
+/// count.
 Value connectionist_loss(Builder& b, Value log_probabilities, Value step_counts, Value labels, Value label_counts,
                          int64_t blank);
 

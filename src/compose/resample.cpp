@@ -138,7 +138,8 @@ Value resize_natively(Builder& b, Value x, const std::vector<ResizedAxis>& axes,
   const Value image = x.rank() == 3 ? b.unsqueeze(x, 2) : x;
   const Shape sizes = resized.from(2).padded_to(2);
   Ints factors;
-  for (const int i : {0, 1}) factors.push_back(exact_quotient(sizes[i], image.dim(i + 2)).value_or(0).constant().value_or(0));
+  for (const int i : {0, 1})
+    factors.push_back(exact_quotient(sizes[i], image.dim(i + 2)).value_or(0).constant().value_or(0));
   if (factors[0] > 0 && factors[1] > 0) return b.reshape(b.build(Upsample{factors, linear, corners}, {image}), resized);
   return linear ? b.reshape(b.build(ResizeLinear{sizes, corners}, {image}), resized) : Value();
 }

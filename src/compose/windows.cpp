@@ -70,7 +70,8 @@ Value columns_to_image(Builder& b, Value columns, const Shape& sizes, const Patc
   const Shape leading{columns.dim(0), floor_div(columns.dim(1), element_count(patch.kernel))};
   Ints paired{0, 1};
   for (int64_t i = 0; i < spatial; ++i) paired.insert(paired.end(), {2 + i, 2 + spatial + i});
-  Value x = b.transpose(b.reshape(columns, leading.followed_by(Shape::of(patch.kernel)).followed_by(positions)), paired);
+  Value x =
+      b.transpose(b.reshape(columns, leading.followed_by(Shape::of(patch.kernel)).followed_by(positions)), paired);
   for (int64_t i = 0; i < spatial; ++i)
     x = overlap_add(b, x, 2 + i, patch.pad_before[i], sizes[i], patch.strides[i], patch.dilations[i]);
   return x;

@@ -31,7 +31,6 @@ Value columns_to_image(Builder& b, Value columns, const Shape& sizes, const Patc
 
 /// The complex spectrum of each windowed frame of the last axis, as [..., frames, bins]. The signal is not padded.
 /// `window` is a vector with the length of a frame.
-Value stft(Builder& b, Value signal, Value window, const Dim& hop, bool onesided,
-           FftDivisor divisor = FftDivisor::one);
+Value stft(Builder& b, Value signal, Value window, const Dim& hop, bool onesided, FftDivisor divisor = FftDivisor::one);
 
 }  // namespace transom::compose

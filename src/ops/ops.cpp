@@ -16,8 +16,8 @@ bool is_any_of(const Op& op) {
 std::span<const OpDefinition* const> all_ops() {
   return kDefinitions<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape, Transpose, Expand,
                       Slice, SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong, ScatterAlong, NonZero, Reduce,
-                      ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample, ResizeLinear, GridSample, BatchNorm,
-                      LayerNorm, InstanceNorm, Softmax, Recurrent, Fft, If, While>;
+                      ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample, ResizeLinear,
+                      GridSample, BatchNorm, LayerNorm, InstanceNorm, Softmax, Recurrent, Fft, If, While>;
 }
 
 std::vector<Op> all_named_ops() {

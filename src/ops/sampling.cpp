@@ -72,7 +72,8 @@ Value sample_at(Builder& b, Value x, const Points& points, Filter filter, Outsid
   check(x.rank() == spatial + 2, "cannot sample {} with {} coordinates", x.type(), spatial);
   std::vector<std::vector<Tap>> taps;
   taps.reserve(spatial);
-  for (int64_t i = 0; i < spatial; ++i) taps.push_back(taps_of(b, points.coordinates[i], x.dim(i + 2), filter, outside));
+  for (int64_t i = 0; i < spatial; ++i)
+    taps.push_back(taps_of(b, points.coordinates[i], x.dim(i + 2), filter, outside));
   if (outside == Outside::zeros) {
     const Shape frame = Shape{0, 0}.followed_by(Shape::filled(spatial, 1));
     x = b.pad(x, PadMode::constant, frame, frame);

@@ -172,7 +172,7 @@ std::optional<Values> Upsample::decompose(Builder& b, const Values& in) const {
     const int64_t factor = factors[axis - 2];
     x = b.gather(x, b.floor_div(b.iota(x.dim(axis) * factor), factor), axis);
   }
-return Values{x};
+  return Values{x};
 }
 
 }  // namespace transom

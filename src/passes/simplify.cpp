@@ -94,7 +94,8 @@ Value drop_needless_update(Builder& b, const Node& node) {
 
 /// What has no elements needs no computing, and what reads no elements has a known result.
 Value bypass_empty(Builder& b, const Node& node) {
-  if (node.inputs.empty() || node.types.size() != 1 || !node.regions.empty() || node.op.definition().defines_sizes) return {};
+  if (node.inputs.empty() || node.types.size() != 1 || !node.regions.empty() || node.op.definition().defines_sizes)
+    return {};
   const auto& [dtype, shape] = node.types[0];
   if (is_empty(shape)) return node.op.as<Expand>() != nullptr ? Value() : b.full(dtype, shape, 0);
   if (node.op.as<ScatterAlong>() != nullptr && is_empty(node.inputs[1].shape())) return node.inputs[0];

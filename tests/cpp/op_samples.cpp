@@ -111,12 +111,13 @@ OpSample recurrent_sample(std::string_view cell, int gates) {
     return join(first);
   };
   const bool two = cell == "lstm";
-  return sample("x: f32[n, m, 1], h: f32[m, 1], c: f32[m, 1]",
-                fmt::format("w = constant(value=f32[{0}, 1]{{{1}}}); r = constant(value=f32[{0}, 1]{{{2}}});"
-                            "p = constant(value=f32[{0}]{{{2}}}); q = constant(value=f32[{0}]{{{1}}});"
-                            "a, b{3} = recurrent_{4}(x, w, r, p, q, h{5}); e = add(b, {6}); y: f32[n, m, 1] = sub(a, e)",
-                            gates, numbers("0.5 -1 2 0.75"), numbers("-0.25 0.5 1 -2"), two ? ", d" : "", cell,
-                            two ? ", c" : "", two ? "d" : "c"));
+  return sample(
+      "x: f32[n, m, 1], h: f32[m, 1], c: f32[m, 1]",
+      fmt::format("w = constant(value=f32[{0}, 1]{{{1}}}); r = constant(value=f32[{0}, 1]{{{2}}});"
+                  "p = constant(value=f32[{0}]{{{2}}}); q = constant(value=f32[{0}]{{{1}}});"
+                  "a, b{3} = recurrent_{4}(x, w, r, p, q, h{5}); e = add(b, {6}); y: f32[n, m, 1] = sub(a, e)",
+                  gates, numbers("0.5 -1 2 0.75"), numbers("-0.25 0.5 1 -2"), two ? ", d" : "", cell, two ? ", c" : "",
+                  two ? "d" : "c"));
 }
 
 }  // namespace

@@ -249,7 +249,8 @@ class ProgramEncoder {
 
   /// The ops of iOS 16 that decompress weights do. iOS 18 defines all but one of them anew.
   bool takes_attributes(const Operation& op) const {
-    return op.type.starts_with("constexpr_") && (opset_version(model_) < kIos18 || op.type == "constexpr_affine_dequantize");
+    return op.type.starts_with("constexpr_") &&
+           (opset_version(model_) < kIos18 || op.type == "constexpr_affine_dequantize");
   }
 
   std::string name_of(const Operation& op) {

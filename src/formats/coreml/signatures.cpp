@@ -20,8 +20,8 @@ constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
     {"identity shape non_zero", "x:a"},
     {"abs sign square exp2", "x:n"},
     {"floor ceil sqrt exp sin cos tan asin acos atan sinh cosh tanh atanh erf relu silu sigmoid", "x:f"},
-{"round relu6 softplus softsign", "x:f"},
-{"threshold", "x:n alpha:n!"},
+    {"round relu6 softplus softsign", "x:f"},
+    {"threshold", "x:n alpha:n!"},
     {"log rsqrt inverse l2_norm", "x:f epsilon!~"},
     {"gelu", "x:f mode!"},
     {"leaky_relu elu prelu thresholded_relu", "x:f alpha!~"},
@@ -30,7 +30,7 @@ constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
     {"logical_not", "x:b"},
     {"logical_and logical_or logical_xor", "x:b y:b"},
     {"add sub mul real_div floor_div pow minimum maximum equal not_equal less less_equal", "x:n y:n"},
-{"mod greater greater_equal", "x:n y:n"},
+    {"mod greater greater_equal", "x:n y:n"},
     {"select", "cond:b a:a b:a"},
     {"cast", "x:a dtype!"},
     {"fill", "shape:i value:a!"},
@@ -48,7 +48,7 @@ constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
     {"gather_along_axis", "x:n indices:i axis! validate_indices!@8"},
     {"scatter scatter_along_axis", "data:n indices:i updates:n axis! mode! validate_indices!@8"},
     {"reduce_sum reduce_mean reduce_prod reduce_max reduce_min", "x:n axes?! keep_dims!"},
-{"reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_sum_square", "x:n axes?! keep_dims!"},
+    {"reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_sum_square", "x:n axes?! keep_dims!"},
     {"reduce_argmax reduce_argmin", "x:n axis! keep_dims! output_dtype!@8"},
     {"cumsum", "x:n axis! exclusive! reverse!"},
     {"argsort", "x:n axis! ascending!"},
@@ -112,7 +112,8 @@ constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
     {"pixel_unshuffle", "x:f downscale_factor!"},
     {"space_to_batch", "x:f block_shape! paddings!"},
     {"batch_to_space", "x:f block_shape! crops!"},
-    {"non_maximum_suppression", "boxes:f scores:f iou_threshold:f! score_threshold:f!#8 max_boxes! per_class_suppression!"},
+    {"non_maximum_suppression",
+     "boxes:f scores:f iou_threshold:f! score_threshold:f!#8 max_boxes! per_class_suppression!"},
 
     {"quantize dequantize", "input zero_point?! scale! axis?!"},
     {"quantize", "output_dtype!"},
@@ -154,7 +155,8 @@ std::vector<ParameterRule> signature_of(std::string_view op, int version) {
     return table;
   }();
   std::vector<ParameterRule> signature;
-  for (auto [row, end] = by_op.equal_range(op); row != end; ++row) std::ranges::copy(parse(row->second, version), std::back_inserter(signature));
+  for (auto [row, end] = by_op.equal_range(op); row != end; ++row)
+    std::ranges::copy(parse(row->second, version), std::back_inserter(signature));
   return signature;
 }
 

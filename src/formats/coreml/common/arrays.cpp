@@ -48,8 +48,8 @@ Value replace_from_axis(Builder& b, Value x, const Subscript& subscript, int64_t
   const auto [span, step, mirrored] = axis_slice(b, subscript, axis, x.dim(axis));
   const auto turned = [&, flips = mirrored](Value whole) { return flips ? b.flip(whole, {axis}) : whole; };
   const Value part = b.slice(turned(x), axis, span.begin, span.count, step);
-  return turned(
-      b.build(SliceUpdate{axis, span.begin, step}, {turned(x), replace_from_axis(b, part, subscript, axis + 1, update)}));
+  return turned(b.build(SliceUpdate{axis, span.begin, step},
+                        {turned(x), replace_from_axis(b, part, subscript, axis + 1, update)}));
 }
 
 Value places_of(Builder& b, const Indexing& how, Value x, Value indices) {
@@ -177,7 +177,8 @@ Value reduced(Builder& b, Reduction reduction, Value x, const Ints& axes) {
 Value gathered(Builder& b, const Indexing& how, Value x, Value indices) {
   const Value places = places_of(b, how, x, indices);
   if (how.addressing == Addressing::coordinates) return compose::gather_nd(b, x, places);
-  return how.addressing == Addressing::slices ? b.gather(x, places, how.axis) : compose::gather_elements(b, x, places, how.axis);
+  return how.addressing == Addressing::slices ? b.gather(x, places, how.axis)
+                                              : compose::gather_elements(b, x, places, how.axis);
 }
 
 Value scattered(Builder& b, const Indexing& how, Combining combining, Value x, Value indices, Value updates) {
@@ -185,7 +186,7 @@ Value scattered(Builder& b, const Indexing& how, Combining combining, Value x, V
   const auto scatter = [&](ScatterMode mode, Value into, Value values) {
     if (how.addressing == Addressing::coordinates) return compose::scatter_nd(b, into, places, values, mode);
     return how.addressing == Addressing::slices ? compose::scatter_slices(b, into, places, how.axis, values, mode)
-                                            : compose::scatter_elements(b, into, places, how.axis, values, mode);
+                                                : compose::scatter_elements(b, into, places, how.axis, values, mode);
   };
   switch (combining) {
     case Combining::update: return scatter(ScatterMode::update, x, updates);

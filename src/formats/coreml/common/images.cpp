@@ -44,7 +44,8 @@ Dim scaled_size(Builder& b, const Dim& size, double factor) {
 
 /// The positions of the samples of each box along the height (0) or width (1), as [count, samples].
 Value box_positions(Builder& b, Value boxes, int64_t axis, const Dim& size, const Cropping& how) {
-  const bool height_first = how.layout == BoxLayout::corners_height_first || how.layout == BoxLayout::centre_height_first;
+  const bool height_first =
+      how.layout == BoxLayout::corners_height_first || how.layout == BoxLayout::centre_height_first;
   const int64_t column = height_first ? axis : 1 - axis;
   const auto in_pixels = [&](int64_t index) {
     const Value coordinate = b.mul(b.slice(boxes, 1, index, 1), how.scale);
@@ -85,7 +86,8 @@ Shape scaled_sizes(Builder& b, Value x, double height_factor, double width_facto
 }
 
 Value cropped(Builder& b, Value x, Value boxes, Value images, const Cropping& how) {
-  check(x.rank() == 4 && boxes.rank() == 2 && boxes.dim(1) == 4, "cannot cut boxes of {} from {}", boxes.type(), x.type());
+  check(x.rank() == 4 && boxes.rank() == 2 && boxes.dim(1) == 4, "cannot cut boxes of {} from {}", boxes.type(),
+        x.type());
   Points points{b.along_axis(b.cast(images, DType::i64), 0, 3)};
   Value inside;
   for (const int64_t axis : {0, 1}) {
@@ -113,8 +115,8 @@ Value depth_to_space(Builder& b, Value x, int64_t height, int64_t width, BlockOr
   const Dim channels = floor_div(x.dim(1), Dim(height) * width);
   const bool first = order == BlockOrder::channels_first;
   const Shape depth = first ? Shape{channels, height, width} : Shape{height, width, channels};
-  const Value blocks =
-      b.transpose(b.reshape(x, x.shape().spliced(1, 1, depth)), first ? Ints{0, 1, 4, 2, 5, 3} : Ints{0, 3, 4, 1, 5, 2});
+  const Value blocks = b.transpose(b.reshape(x, x.shape().spliced(1, 1, depth)),
+                                   first ? Ints{0, 1, 4, 2, 5, 3} : Ints{0, 3, 4, 1, 5, 2});
   return b.reshape(blocks, {x.dim(0), channels, x.dim(2) * height, x.dim(3) * width});
 }
 
@@ -122,8 +124,9 @@ Value space_to_depth(Builder& b, Value x, int64_t height, int64_t width, BlockOr
   expect_blocks(x, height, width);
   const Dim rows = floor_div(x.dim(2), height);
   const Dim columns = floor_div(x.dim(3), width);
-  const Value blocks = b.transpose(b.reshape(x, {x.dim(0), x.dim(1), rows, height, columns, width}),
-                                   order == BlockOrder::channels_first ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
+  const Value blocks =
+      b.transpose(b.reshape(x, {x.dim(0), x.dim(1), rows, height, columns, width}),
+                  order == BlockOrder::channels_first ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
   return b.reshape(blocks, {x.dim(0), x.dim(1) * height * width, rows, columns});
 }
 

@@ -24,6 +24,8 @@ Values recurred(Builder& b, const RecurrentLayer& layer, Value x, const Values& 
   return results;
 }
 
-Value both_directions(Builder& b, Value forward, Value backward) { return b.concat({forward, b.flip(backward, {0})}, 2); }
+Value both_directions(Builder& b, Value forward, Value backward) {
+  return b.concat({forward, b.flip(backward, {0})}, 2);
+}
 
 }  // namespace transom::coreml

@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "base/cast.h"
+#include "compression/methods.h"
 #include "formats/coreml/common/bits.h"
 #include "formats/coreml/mil/families.h"
-#include "compression/methods.h"
 
 namespace transom::coreml::mil {
 namespace {
@@ -42,7 +42,8 @@ Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis) {
     const int64_t index = indices.data<uint8_t>()[i];
     check(index < entries, "the index {} is outside a table of {}", index, entries);
     const float* entry = values.data<float>() + (block * entries + index) * length;
-    for (int64_t k = 0; k < length; ++k) result.mutable_data<float>()[(i / inner * length + k) * inner + i % inner] = entry[k];
+    for (int64_t k = 0; k < length; ++k)
+      result.mutable_data<float>()[(i / inner * length + k) * inner + i % inner] = entry[k];
   });
   return cast(result, table.dtype());
 }
@@ -71,7 +72,9 @@ Values as_sparse(MilCall& c, const Tensor& dense, const Tensor& mask) {
   return {c.b.constant(mask), c.b.constant(cast(tensor_from(DType::f32, shape, std::move(kept)), dense.dtype()))};
 }
 
-std::optional<Tensor> offset_of(MilCall& c) { return c.has("offset") ? std::optional(c.constant("offset")) : std::nullopt; }
+std::optional<Tensor> offset_of(MilCall& c) {
+  return c.has("offset") ? std::optional(c.constant("offset")) : std::nullopt;
+}
 
 /// Before iOS 18, fields of a few bits are packed into a vector of bytes, and the shape is a parameter.
 Tensor unpacked(MilCall& c, std::string_view parameter, int bits) {
@@ -85,7 +88,8 @@ Value affine_dequantize(MilCall& c) {
     shape[c.axis(0, data.rank())] = values.size();
     return values.reshaped(shape);
   };
-  return c.b.constant(shifted_and_scaled(data, per_channel(c.constant("scale")), per_channel(c.constant("zero_point"))));
+  return c.b.constant(
+      shifted_and_scaled(data, per_channel(c.constant("scale")), per_channel(c.constant("zero_point"))));
 }
 
 Value lut_to_dense(MilCall& c) {
@@ -117,8 +121,8 @@ Values lut_to_sparse(MilCall& c) {
 
 Values sparse_shift_scale(MilCall& c) {
   const Tensor& mask = c.constant("data_mask");
-  return as_sparse(c, shifted_and_scaled(scattered(c.constant("nonzero_data"), mask), c.constant("scale"), offset_of(c)),
-                   mask);
+  return as_sparse(
+      c, shifted_and_scaled(scattered(c.constant("nonzero_data"), mask), c.constant("scale"), offset_of(c)), mask);
 }
 
 /// A scale or zero point, shaped to broadcast against the input.
@@ -144,7 +148,9 @@ Value dequantize(MilCall& c) {
 constexpr OpReader kReaders[] = {
     {"constexpr_affine_dequantize", affine_dequantize},
     {"constexpr_blockwise_shift_scale",
-     [](MilCall& c) { return c.b.constant(shifted_and_scaled(c.constant("data"), c.constant("scale"), offset_of(c))); }},
+     [](MilCall& c) {
+       return c.b.constant(shifted_and_scaled(c.constant("data"), c.constant("scale"), offset_of(c)));
+     }},
     {"constexpr_cast",
      [](MilCall& c) {
        c.choice("output_dtype", {"fp32"});

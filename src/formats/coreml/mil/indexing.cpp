@@ -14,7 +14,8 @@ Value int32(MilCall& c, Value x) { return c.b.cast(x, DType::i32); }
 Indexing indexing_of(MilCall& c, Value x) {
   c.accept("validate_indices");  // An index out of range is always an error here.
   if (c.type().ends_with("_nd")) return {Addressing::coordinates};
-  return {c.type().ends_with("_along_axis") ? Addressing::elements : Addressing::slices, c.axis(0, x.rank()), c.version() < kIos17};
+  return {c.type().ends_with("_along_axis") ? Addressing::elements : Addressing::slices, c.axis(0, x.rank()),
+          c.version() < kIos17};
 }
 
 /// The first `batch_rank` axes of x and of the indices go together.
@@ -23,9 +24,12 @@ Value gather_in_batches(Builder& b, Value x, Value indices, const Indexing& how,
   check(batch_rank > 0 && batch_rank <= axis && batch_rank <= indices.rank(), "batch_dims cannot be {}", batch_rank);
   const Shape picks = indices.shape().from(batch_rank);
   const Shape lined_up = x.shape().with(axis, picks.product());
-  const Shape spread = indices.shape().first(batch_rank).followed_by(
-      Shape::filled(x.rank() - batch_rank, 1).with(axis - batch_rank, picks.product()));
-  const Value picked = gathered(b, {Addressing::elements, axis, how.wraps}, x, b.expand(b.reshape(indices, spread), lined_up));
+  const Shape spread =
+      indices.shape()
+          .first(batch_rank)
+          .followed_by(Shape::filled(x.rank() - batch_rank, 1).with(axis - batch_rank, picks.product()));
+  const Value picked =
+      gathered(b, {Addressing::elements, axis, how.wraps}, x, b.expand(b.reshape(indices, spread), lined_up));
   return b.reshape(picked, x.shape().spliced(axis, 1, picks));
 }
 
@@ -34,13 +38,15 @@ Value gather(MilCall& c) {
   const Indexing how = indexing_of(c, c.x());
   const Value indices = c.value("indices");
   if (batch_rank == 0) return gathered(c.b, how, c.x(), indices);
-  return how.addressing == Addressing::coordinates ? compose::gather_nd(c.b, c.x(), indices, batch_rank) : gather_in_batches(c.b, c.x(), indices, how, batch_rank);
+  return how.addressing == Addressing::coordinates ? compose::gather_nd(c.b, c.x(), indices, batch_rank)
+                                                   : gather_in_batches(c.b, c.x(), indices, how, batch_rank);
 }
 
 Value scatter(MilCall& c) {
   const size_t mode = c.choice("mode", {"update", "add", "sub", "mul", "div", "max", "min"}, 1);
   const Value data = c.value("data");
-  return scattered(c.b, indexing_of(c, data), static_cast<Combining>(mode), data, c.value("indices"), c.value("updates"));
+  return scattered(c.b, indexing_of(c, data), static_cast<Combining>(mode), data, c.value("indices"),
+                   c.value("updates"));
 }
 
 Value one_hot(MilCall& c) {
@@ -58,7 +64,8 @@ Value kept_or_dropped(MilCall& c, Value result, const Ints& axes) {
 template <Reduction kReduction>
 Value reduce(MilCall& c) {
   const bool is_one_step = kReduction <= Reduction::min && (kReduction != Reduction::mean || is_float(c.x().dtype()));
-  const bool is_exact = is_integer(c.x().dtype()) && (kReduction == Reduction::l1 || kReduction == Reduction::sum_square);
+  const bool is_exact =
+      is_integer(c.x().dtype()) && (kReduction == Reduction::l1 || kReduction == Reduction::sum_square);
   return kept_or_dropped(c, reduced(c.b, kReduction, is_one_step || is_exact ? c.x() : c.wide(), c.axes()), c.axes());
 }
 
@@ -106,7 +113,9 @@ constexpr OpReader kReaders[] = {
     {"reduce_log_sum_exp", reduce<Reduction::log_sum_exp>},
     {"reduce_argmax reduce_argmin", arg_extreme},
     {"cumsum",
-     [](MilCall& c) { return cumulative_sum(c.b, c.x(), c.axis(0, c.x().rank()), c.flag("exclusive"), c.flag("reverse")); }},
+     [](MilCall& c) {
+       return cumulative_sum(c.b, c.x(), c.axis(0, c.x().rank()), c.flag("exclusive"), c.flag("reverse"));
+     }},
     {"argsort", argsort},
     {"topk", topk},
     {"classify", classify},

@@ -9,7 +9,8 @@ namespace transom::coreml::mil {
 namespace {
 
 Value filled(MilCall& c, const Shape& shape) {
-  return c.b.expand(c.has("value") ? c.b.reshape(c.value("value"), {}) : c.b.scalar(dtype_of(c.declared().dtype), 0), shape);
+  return c.b.expand(c.has("value") ? c.b.reshape(c.value("value"), {}) : c.b.scalar(dtype_of(c.declared().dtype), 0),
+                    shape);
 }
 
 Value reshape_like(MilCall& c) {
@@ -35,7 +36,8 @@ Value squeeze(MilCall& c) {
   Ints axes = c.axes();
   // Whether a size that varies is dropped shows only in the declared rank.
   const auto ones = std::ranges::count_if(axes, [&](int64_t axis) { return c.x().dim(axis) == 1; });
-  if (c.x().rank() - ones == c.declared().rank()) std::erase_if(axes, [&](int64_t axis) { return c.x().dim(axis) != 1; });
+  if (c.x().rank() - ones == c.declared().rank())
+    std::erase_if(axes, [&](int64_t axis) { return c.x().dim(axis) != 1; });
   return squeezed(c.b, c.x(), axes);
 }
 
@@ -46,8 +48,9 @@ Value transpose(MilCall& c) {
 }
 
 Subscript subscript_of(MilCall& c) {
-  return {c.sizes("begin"),           c.sizes("end"),           c.integers("stride", {}),
-          c.integers("begin_mask", {}), c.integers("end_mask", {}), c.integers("squeeze_mask", {})};
+  return {c.sizes("begin"),           c.sizes("end"),
+          c.integers("stride", {}),   c.integers("begin_mask", {}),
+          c.integers("end_mask", {}), c.integers("squeeze_mask", {})};
 }
 
 Value slice_by_size(MilCall& c) {
@@ -97,9 +100,9 @@ constexpr OpReader kReaders[] = {
     {"slice_update", [](MilCall& c) { return with_slice_replaced(c.b, c.x(), subscript_of(c), c.value("update")); }},
     {"slice_by_size", slice_by_size},
     {"split", split},
-    {"concat", [](MilCall& c) { return concatenated(c.b, c.values("values"), c.integer("axis"), c.flag("interleave")); }},
-    {"stack",
-     [](MilCall& c) { return c.b.stack(c.values("values"), c.axis(0, c.values("values")[0].rank() + 1)); }},
+    {"concat",
+     [](MilCall& c) { return concatenated(c.b, c.values("values"), c.integer("axis"), c.flag("interleave")); }},
+    {"stack", [](MilCall& c) { return c.b.stack(c.values("values"), c.axis(0, c.values("values")[0].rank() + 1)); }},
     {"pad", pad},
     {"reverse", [](MilCall& c) { return c.b.flip(c.x(), c.axes()); }},
     {"reverse_sequence", reverse_sequence},

@@ -49,7 +49,10 @@ Window window_of(MilCall& c) {
   const Ints pads = c.integers("pad", none);
   const size_t type = c.choice("pad_type", {"valid", "custom", "same", "same_lower"});
   const bool rounds_up = c.flag("ceil_mode");
-  const Padding padding = type == 2 ? Padding::same : type == 3 ? Padding::same_lower : rounds_up ? Padding::ceil : Padding::given;
+  const Padding padding = type == 2   ? Padding::same
+                          : type == 3 ? Padding::same_lower
+                          : rounds_up ? Padding::ceil
+                                      : Padding::given;
   return {padding, type == 1 ? pads : none, c.integers("strides", Ints(spatial, 1)),
           c.integers("dilations", Ints(spatial, 1))};
 }
@@ -57,7 +60,8 @@ Window window_of(MilCall& c) {
 Value conv_transpose(MilCall& c) {
   const Ints shape = c.integers("output_shape", {0, 0});
   check(shape.size() >= 2, "output_shape has no batch and channels");
-  return deconvolved(c.b, with_weights(c, c.x()), window_of(c), c.integer("groups", 1), {shape.begin() + 2, shape.end()});
+  return deconvolved(c.b, with_weights(c, c.x()), window_of(c), c.integer("groups", 1),
+                     {shape.begin() + 2, shape.end()});
 }
 
 Value pool(MilCall& c) {
@@ -105,20 +109,24 @@ Value attention(MilCall& c) {
 RecurrentLayer::Function function_of(MilCall& c, std::string_view parameter, CellFunction usual) {
   using enum CellFunction;
   constexpr CellFunction kFunctions[] = {sigmoid, tanh, tanh, relu, hard_sigmoid, hard_sigmoid, linear};
-  const size_t chosen = c.choice(parameter, {"sigmoid", "tanh", "scaled_tanh", "relu", "hard_sigmoid", "sigmoid_hard", "linear"},
-                                 usual == sigmoid ? 0 : 1);
+  const size_t chosen =
+      c.choice(parameter, {"sigmoid", "tanh", "scaled_tanh", "relu", "hard_sigmoid", "sigmoid_hard", "linear"},
+               usual == sigmoid ? 0 : 1);
   return cell_function(kFunctions[chosen], usual);
 }
 
 /// `order` has, for each gate of `Cell`, its place in MIL's weights. `suffix` names the direction.
 RecurrentLayer weighted_layer(MilCall& c, Cell cell, const Ints& order, const std::string& suffix = "") {
-  const auto weights = [&](const std::string& name) { return compose::reorder_gates(c.b, c.wide(name + suffix), order); };
+  const auto weights = [&](const std::string& name) {
+    return compose::reorder_gates(c.b, c.wide(name + suffix), order);
+  };
   check(c.has("weight_ih" + suffix) && c.has("weight_hh" + suffix), "a weight is missing");
   return {cell, weights("weight_ih"), weights("weight_hh"), weights("bias")};
 }
 
 Values run_one_direction(MilCall& c, const RecurrentLayer& layer, const Values& state) {
-  return recurred(c.b, layer, c.wide(), state, c.choice("direction", {"forward", "reverse"}) == 1, c.flag("output_sequence"));
+  return recurred(c.b, layer, c.wide(), state, c.choice("direction", {"forward", "reverse"}) == 1,
+                  c.flag("output_sequence"));
 }
 
 Values rnn(MilCall& c) {
@@ -157,7 +165,8 @@ Values lstm(MilCall& c) {
       const Dim width = floor_div(both.dim(1), 2);
       half.push_back(c.b.slice(both, 1, width * direction, width));
     }
-    return recurred(c.b, lstm_layer(c, direction == 0 ? "" : "_back"), c.wide(), half, direction == 1, c.flag("output_sequence"));
+    return recurred(c.b, lstm_layer(c, direction == 0 ? "" : "_back"), c.wide(), half, direction == 1,
+                    c.flag("output_sequence"));
   };
   const Values forward = run(0);
   const Values backward = run(1);

@@ -4,10 +4,10 @@
 
 #include "base/cast.h"
 #include "formats/coreml/mil/families.h"
+#include "formats/coreml/package.h"
 #include "formats/coreml/traits.h"
 #include "passes/size_record.h"
 #include "passes/source_ops.h"
-#include "formats/coreml/package.h"
 
 namespace transom::coreml {
 namespace {

@@ -45,7 +45,8 @@ void Emitter::emit_nodes(const Region& region) {
   }
 }
 
-Record Emitter::nested_network(std::string_view field, const Region& region, const Names& parameters, const Names& results) {
+Record Emitter::nested_network(std::string_view field, const Region& region, const Names& parameters,
+                               const Names& results) {
   std::vector<Record> outer = std::exchange(layers_, {});
   for (size_t i = 0; i < parameters.size(); ++i) names_.alias(region.parameters[i], parameters[i]);
   in_region([&] { emit_nodes(region); });

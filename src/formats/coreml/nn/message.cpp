@@ -55,7 +55,8 @@ double Message::real(std::string_view field, double usual) const {
 Ints Message::integers(std::string_view field, Ints usual) const {
   Ints values = fields_.integers(number(field));
   if (values.empty()) return usual;
-  check(usual.empty() || values.size() == usual.size(), "{} has {} entries, not {}", field, values.size(), usual.size());
+  check(usual.empty() || values.size() == usual.size(), "{} has {} entries, not {}", field, values.size(),
+        usual.size());
   return values;
 }
 

@@ -18,11 +18,14 @@ void visit_layers(const Message& network, FunctionRef<void(const Message&)> visi
 }  // namespace
 
 std::vector<Message> inner_networks(const Message& layer) {
-  if (layer.has("branch")) return {layer.message("branch").message("ifBranch"), layer.message("branch").message("elseBranch")};
+  if (layer.has("branch"))
+    return {layer.message("branch").message("ifBranch"), layer.message("branch").message("elseBranch")};
   if (!layer.has("loop")) return {};
   return {layer.message("loop").message("conditionNetwork"), layer.message("loop").message("bodyNetwork")};
 }
 
-void for_each_layer(const Message& network, FunctionRef<void(const Message&)> visit) { visit_layers(network, visit, 0); }
+void for_each_layer(const Message& network, FunctionRef<void(const Message&)> visit) {
+  visit_layers(network, visit, 0);
+}
 
 }  // namespace transom::coreml::nn

@@ -21,7 +21,9 @@ struct Network {
 };
 
 inline std::string_view kind_of(const Message& layer) { return layer.variant(kFirstLayerKind); }
-inline Location location_of(const Message& layer) { return {std::string(kind_of(layer)), std::string(layer.text("name"))}; }
+inline Location location_of(const Message& layer) {
+  return {std::string(kind_of(layer)), std::string(layer.text("name"))};
+}
 
 /// Those of a branch or a loop, in the order in which they first run.
 std::vector<Message> inner_networks(const Message& layer);

@@ -94,7 +94,10 @@ constexpr LayerReader kReaders[] = {
     {"ceil floor sign round sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf", named_function},
     {"exp2", [](const Layer& l) { return l.b.pow(2, l.x()); }},
     {"gelu", [](const Layer& l) { return gelu(l.b, l.x(), static_cast<GeluMode>(l.choice("mode", 3))); }},
-    {"clip", [](const Layer& l) { return l.b.build(Activation{ActivationFn::clamp, l.real("minVal"), l.real("maxVal")}, {l.x()}); }},
+    {"clip",
+     [](const Layer& l) {
+       return l.b.build(Activation{ActivationFn::clamp, l.real("minVal"), l.real("maxVal")}, {l.x()});
+     }},
     {"clampedReLU", [](const Layer& l) { return clamped_relu(l.b, l.x(), l.real("alpha"), l.real("beta")); }},
     {"scale", scale},
     {"bias", [](const Layer& l) { return l.b.add(l.x(), coefficients(l, "bias", "shape")); }},

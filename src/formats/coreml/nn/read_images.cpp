@@ -6,8 +6,11 @@ namespace transom::coreml::nn {
 namespace {
 
 Value padding(const Layer& l) {
-  const PadMode mode = l.has("reflection") ? PadMode::reflect : l.has("replication") ? PadMode::replicate : PadMode::constant;
-  return padded(l.b, l.x(), mode, Shape::of(border_amounts(l.message("paddingAmounts"))), l.message("constant").real("value"));
+  const PadMode mode = l.has("reflection")    ? PadMode::reflect
+                       : l.has("replication") ? PadMode::replicate
+                                              : PadMode::constant;
+  return padded(l.b, l.x(), mode, Shape::of(border_amounts(l.message("paddingAmounts"))),
+                l.message("constant").real("value"));
 }
 
 Value crop(const Layer& l) {
@@ -44,8 +47,9 @@ Value reorganize(const Layer& l) {
 
 Values suppress(const Layer& l) {
   const int64_t most = l.has_input(4) ? l.sizes_in(4).at(0).value() : l.integer("maxBoxes");
-  return selected_boxes(l.b, l.x(), l.input(1),
-                        {l.input_or(2, "iouThreshold"), l.input_or(3, "scoreThreshold"), most, l.flag("perClassSuppression")});
+  return selected_boxes(
+      l.b, l.x(), l.input(1),
+      {l.input_or(2, "iouThreshold"), l.input_or(3, "scoreThreshold"), most, l.flag("perClassSuppression")});
 }
 
 constexpr LayerReader kReaders[] = {
@@ -53,7 +57,9 @@ constexpr LayerReader kReaders[] = {
     {"crop", crop},
     {"upsample", upsample},
     {"resizeBilinear",
-     [](const Layer& l) { return resized_linearly(l.b, l.x(), Shape::of(l.integers("targetSize", {1, 1})), sampling_of(l)); }},
+     [](const Layer& l) {
+       return resized_linearly(l.b, l.x(), Shape::of(l.integers("targetSize", {1, 1})), sampling_of(l));
+     }},
     {"cropResize", crop_resize},
     {"reorganizeData", reorganize},
     {"NonMaximumSuppression", suppress},

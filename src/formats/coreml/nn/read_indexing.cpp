@@ -18,7 +18,8 @@ Value scatter(const Layer& l) {
 
 Value one_hot(const Layer& l) {
   const Dim depth = l.has_input(1) ? l.sizes_in(1).at(0) : l.integer("oneHotVectorSize");
-  const Value hot = compose::one_hot(l.b, l.b.cast(l.x(), DType::i64), depth, wrap_axis(l.integer("axis"), l.x().rank() + 1));
+  const Value hot =
+      compose::one_hot(l.b, l.b.cast(l.x(), DType::i64), depth, wrap_axis(l.integer("axis"), l.x().rank() + 1));
   return l.b.select(hot, l.b.scalar(DType::f32, l.real("onValue")), l.real("offValue"));
 }
 
@@ -31,7 +32,8 @@ Value reduce_image(const Layer& l) {
   const Ints axes = wrap_axes(choices[l.choice("axis", std::size(choices))], l.x().rank());
   const size_t mode = l.choice("mode", std::size(kModes) + 1);
   if (mode < std::size(kModes))
-    return reduced(l.b, kModes[mode], mode == kSumOfLogs ? l.b.log(l.b.add(l.x(), l.real("epsilon", 1e-6))) : l.x(), axes);
+    return reduced(l.b, kModes[mode], mode == kSumOfLogs ? l.b.log(l.b.add(l.x(), l.real("epsilon", 1e-6))) : l.x(),
+                   axes);
   check(axes.size() == 1, "ARGMAX takes one axis");
   return l.b.build(ArgExtreme{axes[0], true}, {l.x()});
 }
@@ -59,7 +61,8 @@ Value cumsum(const Layer& l) {
 }
 
 constexpr LayerReader kReaders[] = {
-    {"gather gatherND gatherAlongAxis", [](const Layer& l) { return gathered(l.b, indexing_of(l), l.x(), l.input(1)); }},
+    {"gather gatherND gatherAlongAxis",
+     [](const Layer& l) { return gathered(l.b, indexing_of(l), l.x(), l.input(1)); }},
     {"scatter scatterND scatterAlongAxis", scatter},
     {"oneHot", one_hot},
     {"whereNonZero", [](const Layer& l) { return l.b.nonzero(l.b.cast(l.x(), DType::boolean)); }},
@@ -75,7 +78,10 @@ constexpr LayerReader kReaders[] = {
     {"reduceLogSum", [](const Layer& l) { return reduce(l, Reduction::log_sum); }},
     {"reduceLogSumExp", [](const Layer& l) { return reduce(l, Reduction::log_sum_exp); }},
     {"argMax argMin", arg_extreme},
-    {"argSort", [](const Layer& l) { return l.b.build(ArgSort{l.axis(), l.flag("descending"), l.x().dim(l.axis())}, {l.x()}); }},
+    {"argSort",
+     [](const Layer& l) {
+       return l.b.build(ArgSort{l.axis(), l.flag("descending"), l.x().dim(l.axis())}, {l.x()});
+     }},
     {"topK", top_k},
     {"cumSum", cumsum},
 };

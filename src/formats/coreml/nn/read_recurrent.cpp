@@ -31,7 +31,8 @@ RecurrentLayer gated_layer(const Layer& l, Cell cell, const Message& source, Gat
 RecurrentLayer::Function function_of(const Message& activation, CellFunction usual, RecurrentLayer* clipped) {
   using enum CellFunction;
   constexpr std::pair<std::string_view, CellFunction> kFunctions[] = {
-      {"sigmoid", sigmoid}, {"tanh", tanh}, {"scaledTanh", tanh}, {"sigmoidHard", hard_sigmoid}, {"ReLU", relu}, {"linear", linear}};
+      {"sigmoid", sigmoid},          {"tanh", tanh}, {"scaledTanh", tanh},
+      {"sigmoidHard", hard_sigmoid}, {"ReLU", relu}, {"linear", linear}};
   const std::string_view kind = activation.variant();
   const auto* found = std::ranges::find(kFunctions, kind, &std::pair<std::string_view, CellFunction>::first);
   check(found != std::end(kFunctions), "a recurrent layer cannot have the activation {}", kind);
@@ -68,20 +69,23 @@ Values simple(const Layer& l) {
 }
 
 Values gru(const Layer& l) {
-  RecurrentLayer layer = gated_layer(l, Cell::gru, l, {"updateGate", "resetGate", "outputGate"}, l.flag("hasBiasVectors"));
+  RecurrentLayer layer =
+      gated_layer(l, Cell::gru, l, {"updateGate", "resetGate", "outputGate"}, l.flag("hasBiasVectors"));
   layer.resets_first = true;
   set_functions(layer, l.messages("activations"));
   return as_blobs(l, run(l, layer, 1, l.flag("reverseInput"), l.flag("sequenceOutput")));
 }
 
-Values run_lstm(const Layer& l, const Message& weights, std::string_view activations, size_t first_state, bool reverse) {
+Values run_lstm(const Layer& l, const Message& weights, std::string_view activations, size_t first_state,
+                bool reverse) {
   const Message options = l.message("params");
   const int64_t width = l.integer("outputVectorSize");
   RecurrentLayer layer = gated_layer(l, Cell::lstm, weights, {"inputGate", "outputGate", "forgetGate", "blockInput"},
                                      options.flag("hasBiasVectors"));
   if (options.flag("hasPeepholeVectors"))
     layer.peepholes = stacked(l, weights, {"inputGate", "outputGate", "forgetGate"}, "PeepholeVector", {width});
-  if (options.flag("forgetBias")) layer.hidden_bias = l.b.pad_axis(l.b.full(DType::f32, {width}, 1), 0, 2 * width, width);
+  if (options.flag("forgetBias"))
+    layer.hidden_bias = l.b.pad_axis(l.b.full(DType::f32, {width}, 1), 0, 2 * width, width);
   layer.couples_gates = options.flag("coupledInputAndForgetGate");
   layer.state_clip = options.real("cellClipThreshold", kClip);
   set_functions(layer, l.messages(activations));

@@ -23,7 +23,9 @@ Value inner_product(const Layer& l) {
   const int64_t from = l.integer("inputChannels");
   const int64_t to = l.integer("outputChannels");
   if (l.x().rank() <= 3) return linear(l, l.x(), from, to);
-  return l.on_images([&](Value x) { return l.b.insert_axes(linear(l, l.b.reshape(x, {x.dim(0), from}), from, to), {2, 3}); });
+  return l.on_images([&](Value x) {
+    return l.b.insert_axes(linear(l, l.b.reshape(x, {x.dim(0), from}), from, to), {2, 3});
+  });
 }
 
 Value matmul(const Layer& l) {
@@ -31,7 +33,8 @@ Value matmul(const Layer& l) {
     return linear(l, l.x(), l.integer("weightMatrixFirstDimension"), l.integer("weightMatrixSecondDimension"));
   const Value x = l.x().rank() == 1 ? l.b.unsqueeze(l.x(), 0) : l.x();
   const Value y = l.input(1).rank() == 1 ? l.b.unsqueeze(l.input(1), 1) : l.input(1);
-  return l.b.build(MatMul{l.flag("transposeA") && l.x().rank() > 1, l.flag("transposeB") && l.input(1).rank() > 1}, {x, y});
+  return l.b.build(MatMul{l.flag("transposeA") && l.x().rank() > 1, l.flag("transposeB") && l.input(1).rank() > 1},
+                   {x, y});
 }
 
 /// The indices have a 1 in the place of the `width` of an entry, which is that axis from the end.
@@ -85,7 +88,9 @@ Value convolve(const Layer& l, Value x, int64_t channels, Ints kernel, const Win
 
 Value convolution(const Layer& l) {
   const Window window = window_2d(l, l.integers("dilationFactor", {1, 1}));
-  return l.on_images([&](Value x) { return convolve(l, x, l.integer("kernelChannels"), l.integers("kernelSize", {3, 3}), window); });
+  return l.on_images([&](Value x) {
+    return convolve(l, x, l.integer("kernelChannels"), l.integers("kernelSize", {3, 3}), window);
+  });
 }
 
 Value convolution_3d(const Layer& l) {
@@ -122,8 +127,8 @@ Value pooling(const Layer& l) {
 }
 
 Value pooling_3d(const Layer& l) {
-  return pooled(l.b, pool_function(l.choice("type", 2), l.flag("countExcludePadding")), l.x(), on_three_axes(l, "kernel"),
-                window_3d(l, {1, 1, 1}));
+  return pooled(l.b, pool_function(l.choice("type", 2), l.flag("countExcludePadding")), l.x(),
+                on_three_axes(l, "kernel"), window_3d(l, {1, 1, 1}));
 }
 
 /// Rules 76 and 78.
@@ -135,7 +140,8 @@ Value batch_norm(const Layer& l) {
       return l.b.build(BatchNorm{epsilon}, {x, vector("mean"), vector("variance"), vector("gamma"), vector("beta")});
     if (l.flag("instanceNormalization")) return l.b.build(InstanceNorm{epsilon}, {x, vector("gamma"), vector("beta")});
     const auto [mean, variance] = moments(l.b, x, {0, 2, 3});
-    return l.b.build(BatchNorm{epsilon}, {x, l.b.flatten(mean), l.b.flatten(variance), vector("gamma"), vector("beta")});
+    return l.b.build(BatchNorm{epsilon},
+                     {x, l.b.flatten(mean), l.b.flatten(variance), vector("gamma"), vector("beta")});
   });
 }
 

@@ -104,7 +104,9 @@ constexpr AtenOp kOps[] = {
     {"rrelu_with_noise(self, ~noise, lower=0.125, upper=0.3333333333333333, training=False, ~generator=None)",
      [](Call& c) -> Argument { return randomized_relu(c); }},
     {"rrelu_with_noise_functional(self, noise, lower=0.125, upper=0.3333333333333333, training=False, ~generator=None)",
-     [](Call& c) -> Argument { return Values{randomized_relu(c), c.tensor("noise")}; }},
+     [](Call& c) -> Argument {
+       return Values{randomized_relu(c), c.tensor("noise")};
+     }},
     {"hardshrink(self, lambd=0.5)", hard_shrink},
     {"softshrink(self, lambd=0.5)", soft_shrink},
     {"elu(self, alpha=1, scale=1, input_scale=1)",
@@ -125,7 +127,9 @@ constexpr AtenOp kOps[] = {
      }},
     {"log_sigmoid(self)", [](Call& c) -> Argument { return log_sigmoid(c); }},
     {"log_sigmoid_forward(self)",
-     [](Call& c) -> Argument { return Values{log_sigmoid(c), saved_for_backward(c.b, c.self().dtype())}; }},
+     [](Call& c) -> Argument {
+       return Values{log_sigmoid(c), saved_for_backward(c.b, c.self().dtype())};
+     }},
     {"threshold(self, threshold, value)",
      [](Call& c) -> Argument {
        return c.b.select(c.b.less_equal(c.self(), c.number("threshold")), c.number("value"), c.self());

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "formats/torch/aten/nn/families.h"
 #include "compose/windows.h"
+#include "formats/torch/aten/nn/families.h"
 
 namespace transom::torch {
 namespace {
@@ -144,7 +144,8 @@ Argument inverse_short_time(Call& c) {
   const Dim covered = length + framing.hop * (frames.dim(-1) - 1);
   const Dim skipped = c.flag("center") ? floor_div(length, 2) : 0;
   const Dim size = c.optional_size("length").value_or(covered - 2 * skipped);
-  const Value sum = compose::overlap_add(b, b.mul(frames, b.cast(window, frames.dtype())), axis, skipped, size, framing.hop);
+  const Value sum =
+      compose::overlap_add(b, b.mul(frames, b.cast(window, frames.dtype())), axis, skipped, size, framing.hop);
   const Value squares = b.expand(b.mul(window, window), {length, frames.dim(-1)});
   const Value envelope = compose::overlap_add(b, squares, 0, skipped, size, framing.hop);
   // A length beyond the last frame is filled with zeros.

@@ -137,7 +137,8 @@ Argument cross_entropy(Call& c) {
     return reduced(c, b.neg(sum_over(b, b.mul(weighted_logs, smoothed(c.operand("target", x.dtype()), 1)), axis)));
   }
   Losses losses = likelihood(c, logs);
-  const Value ignored = b.equal(b.reshape(c.operand("target", DType::i64), losses.values.shape()), c.size("ignore_index"));
+  const Value ignored =
+      b.equal(b.reshape(c.operand("target", DType::i64), losses.values.shape()), c.size("ignore_index"));
   losses.values = smoothed(losses.values, b.select(ignored, 0, b.neg(sum_over(b, weighted_logs, axis))));
   return losses.reduced(b, reduction_of(c));
 }
@@ -166,8 +167,8 @@ Values multilabel_margin(Call& c) {
   const Value target = b.reshape(c.tensor("target"), x.shape());
   const Value listed = b.equal(b.build(CumSum{1}, {b.cast(b.less(target, 0), DType::i32)}), 0);
   const Value classes = b.select(listed, target, 0);
-  const Value is_target = b.build(ScatterAlong{1, ScatterMode::max},
-                                  {b.full(x.dtype(), x.shape(), 0), classes, b.cast(listed, x.dtype())});
+  const Value is_target =
+      b.build(ScatterAlong{1, ScatterMode::max}, {b.full(x.dtype(), x.shape(), 0), classes, b.cast(listed, x.dtype())});
   const Value own = b.unsqueeze(b.build(GatherAlong{1}, {x, classes}), 2);
   const Value counts = b.logical_and(b.unsqueeze(listed, 2), b.unsqueeze(b.equal(is_target, 0), 1));
   const Value terms = b.select(counts, b.relu(b.add(b.sub(1, own), b.unsqueeze(x, 1))), 0);
@@ -234,7 +235,9 @@ constexpr AtenOp kOps[] = {
     {"ctc_loss(log_probs, targets, input_lengths, target_lengths, blank=0, reduction=1, zero_infinity=False)",
      connectionist},
     {"_ctc_loss(log_probs, targets, input_lengths, target_lengths, blank=0, zero_infinity=False)",
-     [](Call& c) -> Argument { return Values{connectionist_losses(c), saved_for_backward(c.b, c.self().dtype())}; }},
+     [](Call& c) -> Argument {
+       return Values{connectionist_losses(c), saved_for_backward(c.b, c.self().dtype())};
+     }},
 };
 
 }  // namespace

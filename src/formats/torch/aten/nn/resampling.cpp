@@ -9,9 +9,9 @@ namespace transom::torch {
 namespace {
 
 using compose::Alignment;
+using compose::Resampling;
 using compose::ResizedAxis;
 using compose::ResizeKernel;
-using compose::Resampling;
 
 /// Up to this sum of output sizes, PyTorch has another kernel for nearest sampling in two dimensions.
 constexpr int64_t kSmallOutput = 128;
