@@ -10,6 +10,7 @@
 
 #include "api/built_program.h"
 #include "api/composite.h"
+#include "arrays.h"
 #include "base/cast.h"
 
 namespace nb = nanobind;
@@ -38,12 +39,6 @@ void restore_escaping(const std::exception_ptr& thrown, void* /*payload*/) {
       error.restore();
     }
   }
-}
-
-DType dtype_named(const std::string& name) {
-  const std::optional<DType> dtype = parse_dtype(name);
-  if (!dtype) fail("the dtype {} is not supported", name);
-  return *dtype;
 }
 
 Axes to_axes(const Shape& shape) {
