@@ -110,7 +110,7 @@ def test_integers_scalars_and_control_flow(tmp_path):
             x[:, places[0]],
             x[places].max(),
             chosen,
-            x.topk(2).indices,
+            x.topk(2).values,
             (whole > 0).any(),
         )
 
