@@ -70,7 +70,7 @@ class Builder(metaclass=_Ops):
     TensorSpec = TensorSpec
 
     @staticmethod
-    def program(input_specs: Sequence[TensorSpec] = (), opset_version: Any = None) -> Callable[..., Program]:
+    def program(input_specs: Sequence[Any] = (), opset_version: Any = None) -> Callable[..., Program]:
         """Turns a function into a model. Any op can be written for any target, so `opset_version` changes nothing."""
         return partial(Program, specs=input_specs)
 

@@ -34,7 +34,7 @@ class TensorSpec:
 
 
 def _is_size(size: Any) -> bool:
-    return isinstance(size, RangeDim) or (isinstance(size, (int, np.integer)) and 0 <= size < 2**62)
+    return isinstance(size, RangeDim) or (isinstance(size, (int, np.integer)) and 0 <= int(size) < 2**62)
 
 
 class Program:
