@@ -131,7 +131,8 @@ ConvertOptions options_in(const Json& json) {
 
 std::tuple<std::string, std::string> convert_file(const Path& source, const Path& destination,
                                                   const std::string& request, const std::vector<Array>& samples,
-                                                  nb::handle original, bool is_eager, nb::handle may_use_fp16) {
+                                                  nb::handle original, bool is_eager, nb::handle may_use_fp16,
+                                                  const BuiltProgram* built) {
   ConvertOptions options = options_in(Json::parse(request));
   options.samples = borrow(samples);
   if (!may_use_fp16.is_none()) {
@@ -143,7 +144,7 @@ std::tuple<std::string, std::string> convert_file(const Path& source, const Path
   Original live{.is_eager = is_eager};
   if (!original.is_none()) live.run = [&](const Tensors& tensors) { return call_original(original, tensors); };
   const nb::gil_scoped_release unlocked;
-  const Report report = convert_live(source, destination, options, live);
+  const Report report = convert_live(source, destination, options, live, built);
   return {report.json(), report.str()};
 }
 
@@ -193,7 +194,7 @@ void define(nb::module_& module) {
   nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
   module.def("load", load, Unlocked());
   module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("request"), nb::arg("samples"),
-             nb::arg("original").none(), nb::arg("is_eager"), nb::arg("may_use_fp16").none());
+             nb::arg("original").none(), nb::arg("is_eager"), nb::arg("may_use_fp16").none(), nb::arg("built").none());
   module.def("to_picture", to_picture);
   module.def("load_spec", load_spec_file);
   module.def("save_spec", save_spec_file);

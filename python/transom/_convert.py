@@ -14,6 +14,7 @@ from transom import _core
 from transom._arrays import pack_samples
 from transom._core import Error
 from transom._inputs import ClassifierConfig, InputType, StateType
+from transom._mil.program import Program
 from transom._model import Model
 from transom._options import ComputeUnit, precision, target
 from transom._report import Report, parse_report
@@ -49,8 +50,8 @@ def convert(
     """Converts a model, reads the result back, and checks it against the source by running both.
 
     Args:
-        model: An `nn.Module`, `ExportedProgram`, `ScriptModule` or `ScriptFunction`, or the path of a model.
-        source: "auto" or "pytorch". The format is always told from the content.
+        model: An `nn.Module`, `ExportedProgram`, `ScriptModule`, `ScriptFunction` or `mb.program`, or a model's path.
+        source: "auto", "pytorch" or "milinternal". The format is always told from the content.
         inputs: Renames and reshapes the model's inputs, by position, or makes them images.
         outputs: Renames and retypes its outputs, by position, or makes them images.
         classifier_config: Makes a Core ML model return a label and a dictionary of scores.
@@ -72,8 +73,8 @@ def convert(
         VerificationError: The written file does not compute what the source does.
         Error: The model or an argument is refused.
     """
-    if source not in ("auto", "pytorch"):
-        raise Error(f"source must be 'auto' or 'pytorch', not {source!r}")
+    if source not in ("auto", "milinternal" if isinstance(model, Program) else "pytorch"):
+        raise Error(f"source must be 'auto', 'pytorch', or for an mb.program 'milinternal', not {source!r}")
     if pass_pipeline is not None:
         raise Error("pass_pipeline is not supported: Transom's passes are not coremltools'")
     half, ios = _is_half(compute_precision), _ios_version(minimum_deployment_target)
@@ -97,10 +98,13 @@ def convert(
     def convert_source(saved: Source) -> Report:
         options = json.dumps(request.options(saved.input_names, saved.output_names, saved.buffer_prefix) | settings)
         samples = saved.samples if verify or saved.capture is None else []
-        outcome = _core.convert(saved.path, written, options, samples, saved.original, bool(saved.capture), selector)
+        outcome = _core.convert(
+            saved.path, written, options, samples, saved.original, bool(saved.capture), selector, saved.built
+        )
         return parse_report(*outcome, saved.capture, saved.notes)
 
     failures: list[Error] = []
+    cause: BaseException | None = None
     with tempfile.TemporaryDirectory(prefix="transom-") as scratch:
         for saved in _sources(model, request, example_inputs, Path(scratch), failures):
             try:
@@ -109,8 +113,9 @@ def convert(
             except Error as error:
                 message = str(error) if saved.original is None else str(error).removeprefix(f"{saved.path}: ")
                 failures.append(type(error)(f"by {saved.capture}: {message}" if saved.capture else message))
+                cause = error.__cause__  # Set for a mistake in a custom op, whose traceback shows where it is.
         else:
-            raise type(failures[-1])("\n".join(map(str, failures)))
+            raise type(failures[-1])("\n".join(map(str, failures))) from cause
     converted = Model(written, compute_units=compute_units)
     converted.report, converted._folder = found, folder
     if package_dir is not None:
@@ -122,6 +127,8 @@ def _sources(model: Any, request: Request, examples: Any, folder: Path, failures
     """The ways to have the model as a file, best first. A way that fails is added to `failures`."""
     if isinstance(model, (str, os.PathLike)):
         return iter([Source(Path(model), pack_samples(examples))])
+    if isinstance(model, Program):
+        return iter([Source(Path("mb.program"), pack_samples(examples), built=model._built)])
     # Whoever has a PyTorch object has imported PyTorch.
     if "torch" not in sys.modules:
         raise Error(f"cannot convert a {type(model).__name__}: pass a PyTorch model or a path")

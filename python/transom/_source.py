@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from transom._arrays import Packed, Unpacked
+from transom._core import BuiltProgram
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,5 @@ class Source:
     notes: Sequence[str] = ()
     buffer_prefix: str = ""
     """What the file puts before the name of each of the model's buffers."""
+    built: BuiltProgram | None = None
+    """The model, if it is no file. `path` then only names it in messages."""

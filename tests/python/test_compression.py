@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from coremltools.converters.mil import Builder as mb  # noqa: N813
+from coremltools.converters.mil import Builder as mb
 from coremltools.converters.mil.mil import types
 from onnx import helper, numpy_helper
 from torch import nn

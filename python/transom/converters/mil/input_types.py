@@ -1,3 +1,23 @@
-from transom._inputs import RangeDim, TensorType
+from transom._inputs import (
+    ClassifierConfig,
+    EnumeratedShapes,
+    ImageType,
+    InputType,
+    RangeDim,
+    Shape,
+    StateType,
+    TensorType,
+)
+from transom._options import colorlayout as ColorLayout
 
-__all__ = ["RangeDim", "TensorType"]
+__all__ = [
+    "ClassifierConfig",
+    "ColorLayout",
+    "EnumeratedShapes",
+    "ImageType",
+    "InputType",
+    "RangeDim",
+    "Shape",
+    "StateType",
+    "TensorType",
+]
