@@ -12,9 +12,10 @@ from typing import Any
 
 from transom import _core
 from transom._arrays import pack_samples
-from transom._core import Error
+from transom._core import Error, VerificationError
 from transom._inputs import ClassifierConfig, InputType, StateType
 from transom._mil.program import Program
+from transom._mil.registry import TORCH_OPS
 from transom._model import Model
 from transom._options import ComputeUnit, precision, target
 from transom._report import Report, parse_report
@@ -114,6 +115,10 @@ def convert(
                 message = str(error) if saved.original is None else str(error).removeprefix(f"{saved.path}: ")
                 failures.append(type(error)(f"by {saved.capture}: {message}" if saved.capture else message))
                 cause = error.__cause__  # Set for a mistake in a custom op, whose traceback shows where it is.
+                if isinstance(error, VerificationError) and saved.original is not None and TORCH_OPS:
+                    failures[-1] = VerificationError(
+                        f"{failures[-1]}\nCheck your definitions too: {', '.join(TORCH_OPS)}."
+                    )
         else:
             raise type(failures[-1])("\n".join(map(str, failures))) from cause
     converted = Model(written, compute_units=compute_units)

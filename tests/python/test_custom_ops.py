@@ -160,6 +160,12 @@ def test_mistakes_in_a_definition(body, message):
         transom.convert(trace(mixing))
 
 
+def test_verification_finds_a_definition_with_wrong_numbers():
+    _TORCH_OPS_REGISTRY["selu"] = lambda context, node: context.add(mb.relu(x=context[node.inputs[0]]), node.name)
+    with pytest.raises(transom.VerificationError, match="Check your definitions too: selu"):
+        transom.convert(trace(torch.selu))
+
+
 def test_an_exception_keeps_its_traceback_and_a_var_ends_with_its_call():
     kept = []
 
