@@ -120,12 +120,19 @@ def convert(
                         f"{failures[-1]}\nCheck your definitions too: {', '.join(TORCH_OPS)}."
                     )
         else:
-            raise type(failures[-1])("\n".join(map(str, failures))) from cause
+            raise _combined(failures) from cause
     converted = Model(written, compute_units=compute_units)
     converted.report, converted._folder = found, folder
     if package_dir is not None:
         converted.save(package_dir)
     return converted
+
+
+def _combined(failures: Sequence[Error]) -> Error:
+    """Says why each way failed, unless they all stopped at unsupported ops, which the first then lists."""
+    if all("ops are not supported" in str(failure) for failure in failures):
+        return failures[0]
+    return type(failures[-1])("\n".join(map(str, failures)))
 
 
 def _sources(model: Any, request: Request, examples: Any, folder: Path, failures: list[Error]) -> Iterator[Source]:

@@ -62,9 +62,10 @@ def test_samples_add_a_check_at_their_size(linear, tmp_path):
 
 def test_a_mismatch_exits_3_names_the_op_and_keeps_the_old_output(overflowing, tmp_path):
     output = tmp_path / "m.mlpackage"
-    cli("convert", overflowing, "-o", output, "--precision", "fp32", "--quiet")
+    cli("convert", overflowing, "-o", output, "--quiet")
+    beyond_int32 = save(tmp_path / "wide.pt2", lambda x: x.square() // 7, torch.tensor([3, 70000]))
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    message = cli("convert", overflowing, "-o", output, status=3).stderr
+    message = cli("convert", beyond_int32, "-o", output, status=3).stderr
     assert 'the first op that diverges is aten.square "square"' in message
     assert "support.py:" in message
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before

@@ -122,7 +122,8 @@ class Language(nn.Module):
         for i in range(7, 0, -3):
             if i == 4:
                 continue
-            parts.append(x + i**0.5 + max(i, 3) % 2)
+            found["step%d" % i] = x + i**0.5 + max(i, 3) % 2  # noqa: UP031
+            parts.append(found[f"step{i}"])
         with torch.no_grad():
             y = torch.stack(parts[1:]).sum(0) if self.mode == Mode.MUL else x
         if bias is not None:

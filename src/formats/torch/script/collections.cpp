@@ -58,10 +58,13 @@ size_t position_of(const Objects& items, const Object& index) {
   return index.integer() < 0 ? index.integer() + size : index.integer();
 }
 
+/// Exact for what code can sensibly use as a key. Anything else is only ever part of a message.
 std::string describe(const Object& x) {
   if (x.as_text() != nullptr) return x.text();
-  if (x.is_number() && x.plain().as<Dim>() != nullptr) return x.plain().size().str();
-  return x.is_none() ? "None" : "...";
+  if (!x.is_number()) return x.is_none() ? "None" : "...";
+  if (const auto* flag = x.plain().as<bool>()) return *flag ? "True" : "False";
+  if (const auto* real = x.plain().as<double>()) return fmt::format("{}", *real);
+  return x.plain().as<Dim>() != nullptr ? x.plain().size().str() : "...";
 }
 
 Object text(World& w, std::string value) {
@@ -69,15 +72,21 @@ Object text(World& w, std::string value) {
   return Object::of(std::move(value));
 }
 
-Object format(World& w, const Objects& in) {
+Object filled_in(World& w, std::string_view pattern, const Objects& in) {
   std::string result;
   size_t next = 0;
-  for (const std::string_view piece : split(in[0].text(), "{}")) {
+  for (const std::string_view piece : split(pattern, "{}")) {
     if (next > 0 && next < in.size()) result += describe(in[next]);
     result += piece;
     ++next;
   }
   return text(w, result);
+}
+
+Object percent_format(World& w, const Objects& in) {
+  std::string pattern = in[0].text();
+  for (const std::string_view field : {"%d", "%i", "%s", "%f", "%e"}) pattern = replace_all(pattern, field, "{}");
+  return filled_in(w, pattern, in);
 }
 
 Object length(World& /*w*/, const Objects& in) {
@@ -271,8 +280,8 @@ constexpr Builtin kBuiltins[] = {
     {"all", [](World& w, const Objects& in) { return reduced(w, in[0], "logical_and", Object::of(true)); }},
     {"any", [](World& w, const Objects& in) { return reduced(w, in[0], "logical_or", Object::of(false)); }},
     {"_infer_size", broadcast_sizes},
-    {"format", format},
-    {"percentFormat", [](World&, const Objects& in) { return in[0]; }},
+    {"format", [](World& w, const Objects& in) { return filled_in(w, in[0].text(), in); }},
+    {"percentFormat", percent_format},
     {"startswith", [](World&, const Objects& in) { return Object::of(in[0].text().starts_with(in.at(1).text())); }},
     {"endswith", [](World&, const Objects& in) { return Object::of(in[0].text().ends_with(in.at(1).text())); }},
     {"device", [](World&, const Objects& in) { return in[0]; }},
