@@ -62,6 +62,15 @@ bool is_uninformative(const Tensor& sample) {
          bytes.substr(width) == bytes.substr(0, bytes.size() - width);
 }
 
+/// Repeated values would be ties, whose order PyTorch leaves open. Whole numbers may be masks or ids, and stay.
+Tensor without_ties(const Tensor& sample, Random& random) {
+  if (!is_float(sample.dtype())) return sample;
+  std::vector<double> values = to_doubles(sample);
+  if (std::ranges::all_of(values, [](double value) { return value == std::floor(value); })) return sample;
+  for (double& value : values) value *= 1 - random.uniform() / 16;
+  return tensor_of(sample.dtype(), sample.shape(), std::move(values));
+}
+
 /// Cuts each axis, or extends it with randomly chosen slices of itself, so that the values stay plausible.
 Tensor resized(Tensor sample, const Ints& shape, Random& random) {
   for (int axis = 0; axis < sample.rank(); ++axis) {
@@ -73,7 +82,7 @@ Tensor resized(Tensor sample, const Ints& shape, Random& random) {
     next[axis] = shape[axis];
     Tensor out(sample.dtype(), next);
     kernels::gather(sample, integer_tensor(DType::i64, {shape[axis]}, picks), axis, out);
-    sample = out;
+    sample = shape[axis] > had ? without_ties(out, random) : out;
   }
   return sample;
 }

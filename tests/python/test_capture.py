@@ -65,6 +65,15 @@ def test_shapes_alone_are_enough():
         convert(encoder)
 
 
+def test_sizes_in_a_cache_are_not_outputs_of_a_trace():
+    def cached(x):
+        cache = Cache(x * 2 if x.abs().sum() >= 0 else x)
+        cache.length = x.shape[0]
+        return {"cache": cache}
+
+    assert convert(Function(cached), inputs=[flexible("N")]).output_names == ["cache_keys"]
+
+
 def test_a_failed_export_falls_back_to_a_trace():
     module = Function(lambda x: x.cos() if x.abs().sum() >= 0 else x)
     model = convert(module, inputs=[flexible("N", 3)])
@@ -114,3 +123,9 @@ def test_scripts_and_programs_are_compared_with_pytorch():
     program = transom.convert(export(lambda x: {"a": x.sin(), "b": [x.cos(), None, -x]}, randn(3)))
     assert program.output_names == ["a", "b_0", "b_2"]
     assert {check.reference for model in (script, program) for check in model.report.checks} == {"PyTorch"}
+
+
+def test_a_stretched_sample_has_no_ties():
+    module = Function(lambda x: x.topk(3).indices)
+    inputs = [transom.TensorType(shape=(8, transom.RangeDim(3, 64, default=40)))]
+    assert convert(module, inputs=inputs, example_inputs=randn(8, 4)).report.verified

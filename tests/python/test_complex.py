@@ -40,8 +40,9 @@ def test_conjugates_comparisons_and_casts():
 
 
 def test_reductions():
-    check_complex(lambda z, w, r: (z.sum(), z.mean(1), z.cumsum(1), z.var(0), torch.linalg.vector_norm(z)))
-    check(lambda z: z.prod(0), crandn(3, 5))
+    check_complex(lambda z, w, r: (z.sum(), z.cumsum(1), z.prod(0), z.var(0), torch.linalg.vector_norm(z)))
+    # PyTorch fixes the size of an axis that a complex mean is taken over.
+    check(lambda z: z.mean(1), crandn(3, 5))
 
 
 def test_products():

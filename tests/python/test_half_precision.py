@@ -65,6 +65,12 @@ def test_a_safe_model_keeps_nothing_unless_it_is_selected(tmp_path):
     assert {"linear", "rsqrt", "relu", "reduce_mean"} & half_ops(model, tmp_path) == {"relu", "reduce_mean"}
 
 
+def test_an_lstm_gets_the_first_version_that_has_it_in_fp16(tmp_path):
+    model = transom.convert(nn.LSTM(4, 4).eval(), example_inputs=randn(3, 1, 4))
+    assert "iOS 17" in model.report.target
+    assert "lstm" in half_ops(model, tmp_path)
+
+
 class Page(html.parser.HTMLParser):
     def __init__(self, text):
         super().__init__()

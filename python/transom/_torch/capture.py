@@ -12,20 +12,23 @@ import torch
 from transom._core import Error
 from transom._inputs import RangeDim
 from transom._request import Input
-from transom._torch.nesting import Arguments, result_leaves
+from transom._torch.nesting import Arguments, Path, result_leaves
 
 
 class FlatModule(torch.nn.Module):
     """Takes and returns plain tensors, which both ways of capturing can handle whatever the model's own types are."""
 
-    def __init__(self, model: torch.nn.Module, arguments: Arguments) -> None:
+    def __init__(self, model: torch.nn.Module, arguments: Arguments, paths: Sequence[Path]) -> None:
         super().__init__()
         self.model = model
         self.training = False
         self._arguments = arguments
+        self._paths = paths
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(tensor for _, tensor in result_leaves(self._arguments.call(self.model, inputs)))
+        # A trace makes tensors of sizes, so it finds more of them than there are when the model runs by itself.
+        found = dict(result_leaves(self._arguments.call(self.model, inputs)))
+        return tuple(found[path] for path in self._paths)
 
 
 def invent_examples(model: torch.nn.Module, inputs: Sequence[Input]) -> tuple[torch.Tensor, ...]:

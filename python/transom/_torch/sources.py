@@ -94,7 +94,6 @@ def _module_sources(
 ) -> Iterator[Source]:
     inputs = request.inputs
     arguments = Arguments(capture.invent_examples(model, inputs) if examples is None else examples, model.forward)
-    flat = capture.FlatModule(model, arguments)
     buffers = buffers_of(model)
 
     def fitted() -> tuple[torch.Tensor, ...]:
@@ -105,6 +104,7 @@ def _module_sources(
             paths = [path for path, _ in result_leaves(arguments.call(model, fitted()))]
     except Exception as error:
         raise Error(f"the model does not run on the example inputs: {summary(error)}") from error
+    flat = capture.FlatModule(model, arguments, paths)
     given_names = [entry.name or own for entry, own in zip(inputs, arguments.names, strict=False)]
     source = Source(
         folder,

@@ -8,6 +8,7 @@
 #include "formats/coreml/function.h"
 #include "formats/coreml/traits.h"
 #include "formats/coreml/write_ops.h"
+#include "ops/recurrent.h"
 #include "passes/fuse.h"
 #include "passes/interface.h"
 #include "passes/precision.h"
@@ -25,13 +26,26 @@ Target target(int version) {
 Graph lower(const Graph& source, int version, const WriteOptions& options) {
   const Precision precision = options.precision;
   Graph graph = adapt_interface(source, [&](const Type& type) { return boundary_type(type, version); });
-  graph = legalize(fuse(precision == Precision::fp32 ? to_single_precision(graph) : std::move(graph)), target(version));
+  if (precision == Precision::fp32) graph = to_single_precision(graph);
+  graph = legalize(fuse(graph), target(version));
   return precision == Precision::fp16 ? legalize(options.narrow(graph), target(version)) : std::move(graph);
 }
 
 std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
   const std::vector<std::string> at_interface = interface_blockers(graph, signature, version);
   return at_interface.empty() ? find_blockers(graph, target(version)) : at_interface;
+}
+
+/// The first version that has the interface, and that keeps the weights in the precision that is asked for.
+int oldest_version(const Program& source, Precision precision) {
+  if (!trait_blockers(source.graph, source.signature, kIos17).empty()) return kIos18;
+  const auto is_native_recurrence = [](const Node* node) {
+    return node->op.as<Recurrent>() != nullptr && node->op.as<Recurrent>()->cell != Cell::gru;
+  };
+  if (precision == Precision::fp16 && std::ranges::any_of(source.graph.body().nodes, is_native_recurrence))
+    return kIos17;
+  const auto has_half = [](const Values& values) { return std::ranges::count(values, DType::f16, &Value::dtype) > 0; };
+  return has_half(source.graph.inputs()) || has_half(source.graph.outputs()) ? kIos16 : kIos15;
 }
 
 MilModel assemble(const Program& program, const Graph& source, int version) {
@@ -41,14 +55,7 @@ MilModel assemble(const Program& program, const Graph& source, int version) {
 }  // namespace
 
 Translation translate(const Program& source, const WriteOptions& options) {
-  const auto is_half = [](Value value) { return value.dtype() == DType::f16; };
-  const bool has_half_interface =
-      std::ranges::any_of(source.graph.inputs(), is_half) || std::ranges::any_of(source.graph.outputs(), is_half);
-  const bool needs_newest = !trait_blockers(source.graph, source.signature, kIos17).empty();
-  const int oldest = options.ios          ? version_of_ios(*options.ios)
-                     : needs_newest       ? kIos18
-                     : has_half_interface ? kIos16
-                                          : kIos15;
+  const int oldest = options.ios ? version_of_ios(*options.ios) : oldest_version(source, options.precision);
   const int newest = options.ios ? oldest : kIos18;  // Nothing that is written needs a later one.
 
   std::vector<std::string> warnings;
