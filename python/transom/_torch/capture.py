@@ -18,7 +18,7 @@ from transom._torch.nesting import Arguments, Path, result_leaves
 class FlatModule(torch.nn.Module):
     """Takes and returns plain tensors, which both ways of capturing can handle whatever the model's own types are."""
 
-    def __init__(self, model: torch.nn.Module, arguments: Arguments, paths: Sequence[Path]) -> None:
+    def __init__(self, model: torch.nn.Module, arguments: Arguments, paths: Sequence[Path] | None = None) -> None:
         super().__init__()
         self.model = model
         self.training = False
@@ -28,7 +28,7 @@ class FlatModule(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         # A trace makes tensors of sizes, so it finds more of them than there are when the model runs by itself.
         found = dict(result_leaves(self._arguments.call(self.model, inputs)))
-        return tuple(found[path] for path in self._paths)
+        return tuple(found[path] for path in self._paths or found)
 
 
 def invent_examples(model: torch.nn.Module, inputs: Sequence[Input]) -> tuple[torch.Tensor, ...]:
