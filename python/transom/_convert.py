@@ -31,7 +31,7 @@ def convert(
     model: Any,
     source: str = "auto",
     inputs: Sequence[InputType] | None = None,
-    outputs: Sequence[InputType] | None = None,
+    outputs: Sequence[InputType | str] | None = None,
     classifier_config: ClassifierConfig | None = None,
     minimum_deployment_target: target | None = None,
     convert_to: str | None = None,

@@ -38,6 +38,8 @@ class Input:
 class Request:
     def __init__(self, inputs: Any, outputs: Any, classifier: Any, states: Any) -> None:
         described = list(_flattened(inputs, "inputs"))
+        if isinstance(outputs, (list, tuple)):
+            outputs = [TensorType(entry) if isinstance(entry, str) else entry for entry in outputs]
         self._outputs = list(_flattened(outputs, "outputs"))
         if classifier is not None and not isinstance(classifier, ClassifierConfig):
             raise Error("classifier_config must be a ClassifierConfig")

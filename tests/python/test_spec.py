@@ -21,9 +21,7 @@ def linear():
 def convert(model, kind, shape):
     options = {"compute_precision": ct.precision.FLOAT32} if kind == "mlprogram" else {}
     script = torch.jit.trace(model, randn(2, 6))
-    return ct.convert(
-        script, inputs=[ct.TensorType("x", shape)], outputs=[ct.TensorType("y")], convert_to=kind, **options
-    )
+    return ct.convert(script, inputs=[ct.TensorType("x", shape)], outputs=["y"], convert_to=kind, **options)
 
 
 def test_every_field_has_apples_number_and_type():
