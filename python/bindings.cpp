@@ -19,6 +19,7 @@
 #include "base/json.h"
 #include "compression_bindings.h"
 #include "mil_bindings.h"
+#include "options.h"
 #include "runtime/pictures.h"
 #include "transom/transom.h"
 
@@ -62,71 +63,6 @@ Tensors call_original(nb::handle function, const Tensors& inputs) {
     std::copy_n(borrowed.data(), borrowed.byte_size(), copy.mutable_data());
   }
   return outputs;
-}
-
-template <class Read>
-auto optional_member(const Json& object, std::string_view key, const Read& read) {
-  const std::optional<Json> member = object.find(key);
-  return member ? std::optional(std::invoke(read, *member)) : std::nullopt;
-}
-
-template <class Read>
-auto list_of(const Json& list, const Read& read) {
-  std::vector<std::decay_t<std::invoke_result_t<Read, const Json&>>> values;
-  for (const Json& item : list.items()) values.push_back(std::invoke(read, item));
-  return values;
-}
-
-DType dtype_in(const Json& name) { return dtype_named(name.string()); }
-ColorLayout layout_in(const Json& number) { return static_cast<ColorLayout>(number.integer()); }
-
-InputSpec input_in(const Json& input) {
-  const auto axis = [](const Json& size) {
-    return size.is_string() ? AxisSpec(size.string()) : AxisSpec(size.integer());
-  };
-  const auto image = [](const Json& json) {
-    return ImageSpec{layout_in(json["layout"]), json["scale"].number(), list_of(json["bias"], &Json::number)};
-  };
-  return {input["name"].string(),
-          optional_member(input, "shape", [&](const Json& shape) { return list_of(shape, axis); }),
-          optional_member(input, "dtype", dtype_in), optional_member(input, "image", image)};
-}
-
-ClassifierSpec classifier_in(const Json& json) {
-  ClassifierSpec spec{.label_output = json["label_output"].string(), .scores = json["scores"].string()};
-  if (json["labels"][size_t{0}].is_string()) {
-    spec.labels = list_of(json["labels"], &Json::string);
-  } else {
-    spec.labels = list_of(json["labels"], &Json::integer);
-  }
-  return spec;
-}
-
-/// The members are named as those of `ConvertOptions`.
-ConvertOptions options_in(const Json& json) {
-  ConvertOptions options{.inputs = list_of(json["inputs"], input_in),
-                         .classifier = optional_member(json, "classifier", classifier_in),
-                         .ios = optional_member(json, "ios", &Json::integer),
-                         .opset = optional_member(json, "opset", &Json::integer),
-                         .verify = json["verify"].boolean(),
-                         .report_page = json["report_page"].string()};
-  for (const Json& output : json["outputs"].items())
-    options.outputs.push_back({output["name"].string(), optional_member(output, "dtype", dtype_in),
-                               optional_member(output, "image", layout_in)});
-  for (const Json& size : json["sizes"].items())
-    options.sizes.push_back({size["name"].string(), size["lowest"].integer(),
-                             optional_member(size, "highest", &Json::integer), size["usual"].integer()});
-  for (const Json& option : json["enumerated_sizes"].items()) {
-    auto& values = options.enumerated_sizes.emplace_back();
-    for (const auto& [name, value] : option.members()) values.emplace(name, value.integer());
-  }
-  for (const Json& state : json["states"].items())
-    options.states.push_back(
-        {state["buffer"].string(), state["name"].string(),
-         optional_member(state, "shape", [](const Json& shape) { return list_of(shape, &Json::integer); })});
-  if (const std::optional<Json> half = json.find("half"))
-    options.precision = half->boolean() ? Precision::fp16 : Precision::fp32;
-  return options;
 }
 
 std::tuple<std::string, std::string> convert_file(const Path& source, const Path& destination,

@@ -85,7 +85,8 @@ struct ConvertOptions {
   std::optional<Precision> precision;
   /// In fp16, an op for which this is false stays in fp32. It gets the op's type in ML Program, and its name.
   std::function<bool(std::string_view type, std::string_view name)> may_use_fp16;
-  /// For Core ML: 15, 16, 17, 18 or 26. If empty, the oldest that can hold the model.
+  /// For an ML Program 15, 16, 17, 18 or 26; for a NeuralNetwork 13 or 14. If empty, the oldest that can hold the
+  /// model.
   std::optional<int> ios;
   /// For ONNX. If empty, 18.
   std::optional<int> opset;
