@@ -1,8 +1,10 @@
 #include "passes/fold.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "eval/evaluate.h"
+#include "ops/reduce.h"
 
 namespace transom {
 namespace {
@@ -10,30 +12,51 @@ namespace {
 // A result may take twice its operands' bytes, which lets a cast widen weights, plus one of these allowances.
 constexpr double kAllowance = 1 << 20;
 constexpr double kAllowanceForRepeats = 1 << 12;
+// The limits on what is computed on the way to a reduction, and then thrown away.
+constexpr double kLargestIntermediate = 1 << 26;
+constexpr int kMostIntermediates = 64;
+
+/// Infinite unless the node has a kernel, one result and only fixed sizes.
+double result_bytes(const Node& node) {
+  const bool is_plain = node.types.size() == 1 && !node.op.definition().defines_sizes && has_kernel(node);
+  if (!is_plain || !node.types[0].shape.is_constant() || !node.op.sizes().is_constant())
+    return std::numeric_limits<double>::infinity();
+  auto bytes = static_cast<double>(byte_width(node.types[0].dtype));
+  for (const int64_t size : node.types[0].shape.values()) bytes *= static_cast<double>(size);
+  return bytes;
+}
+
+bool follows_from_constants(Value value, int& visits_left) {
+  if (constant_of(value) != nullptr) return true;
+  const Node& node = value.node();
+  return --visits_left >= 0 && result_bytes(node) <= kLargestIntermediate &&
+         std::ranges::all_of(node.inputs, [&](Value input) { return follows_from_constants(input, visits_left); });
+}
+
+Tensor computed(const Node& node) {
+  Tensors operands;
+  for (const Value input : node.inputs)
+    operands.push_back(constant_of(input) != nullptr ? *constant_of(input) : computed(input.node()));
+  Bindings none;
+  return evaluate(node, operands, none)[0];
+}
 
 }  // namespace
 
 std::optional<Values> fold_constants(Builder& b, const Node& node) {
-  if (node.op.as<Constant>() != nullptr || node.op.definition().defines_sizes) return std::nullopt;
-  if (node.types.size() != 1 || !has_kernel(node)) return std::nullopt;
-  Tensors operands;
+  if (node.op.as<Constant>() != nullptr) return std::nullopt;
   double budget = node.op.as<Expand>() != nullptr ? kAllowanceForRepeats : kAllowance;
+  // A reduction may be small again where its operand was too large to fold.
+  int visits_left = node.op.as<Reduce>() != nullptr ? kMostIntermediates : 0;
   for (const Value input : node.inputs) {
-    const Tensor* tensor = constant_of(input);
-    if (tensor == nullptr) return std::nullopt;
-    operands.push_back(*tensor);
-    budget += 2 * static_cast<double>(tensor->byte_size());
+    if (!follows_from_constants(input, visits_left)) return std::nullopt;
+    if (const Tensor* tensor = constant_of(input)) budget += 2 * static_cast<double>(tensor->byte_size());
   }
-  const Type& type = node.types[0];
-  if (!type.shape.is_constant() || !node.op.sizes().is_constant()) return std::nullopt;
-  auto bytes = static_cast<double>(byte_width(type.dtype));
-  for (const int64_t size : type.shape.values()) bytes *= static_cast<double>(size);
-  if (bytes > budget) return std::nullopt;
+  if (result_bytes(node) > budget) return std::nullopt;
 
   Tensor result;
   try {
-    Bindings none;
-    result = evaluate(node, operands, none)[0];
+    result = computed(node);
   } catch (const Error&) {
     return std::nullopt;  // It may lie in a branch that never runs. If it does run, it fails there.
   }

@@ -82,3 +82,11 @@ def test_helpers():
 
 def test_integer_and_double_operands():
     check(lambda n, x: (fft.fft(n), fft.rfft(x)), torch.arange(6), randn(7).double())
+
+
+def test_the_window_envelope_of_a_fixed_length_is_folded():
+    def model(x):
+        window = torch.hann_window(256)
+        return torch.istft(torch.stft(x, 256, 64, window=window, return_complex=True), 256, 64, window=window)
+
+    check(model, torch.randn(1, 4096), dialects=["default"])
