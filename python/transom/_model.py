@@ -104,7 +104,7 @@ class Model:
         else:
             raise Error(f"a model is made from a path or a spec, not from a {type(model).__name__}")
         if not skip_model_load or not self._path.exists():
-            self.__dict__["_core"] = _core.load(model if self._folder is None else self._path)
+            self._core = _core.load(model if self._folder is None else self._path)
 
     @cached_property
     def _core(self) -> _core.Model:

@@ -11,9 +11,6 @@
 namespace transom {
 namespace {
 
-/// Finite constants from here on stand for "as large as possible", as in attention masks.
-constexpr float kMaskMagnitude = 1e38F;
-
 struct Magnitudes {
   bool has_mask = false;
   bool too_large = false;

@@ -6,6 +6,9 @@
 
 namespace transom {
 
+/// Finite numbers from here on stand for "as large as possible", as in attention masks.
+constexpr float kMaskMagnitude = 1e38F;
+
 /// Computes in float16, with casts where the graph's inputs and outputs are wider. These stay as they are:
 ///
 /// - arithmetic on sizes and positions, such as the angles of a Fourier transform, and ops that apply a number

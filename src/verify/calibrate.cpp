@@ -9,6 +9,7 @@
 #include "base/half.h"
 #include "eval/evaluate.h"
 #include "ops/sources.h"
+#include "passes/precision.h"
 #include "runtime/executor.h"
 #include "verify/measure.h"
 
@@ -19,7 +20,6 @@ namespace {
 constexpr double kGoodError = 5e-3;
 /// Other inputs give larger values. An op with weights gets no such margin, since keeping it costs memory.
 constexpr float kHeadroom = 4;
-constexpr float kMaskMagnitude = 1e38F;
 /// Below this, float16 has fewer digits.
 constexpr float kSmallestNormal = 0x1p-14F;
 constexpr int64_t kFewestWeights = 1024;

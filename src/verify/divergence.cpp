@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/half.h"
 #include "base/text.h"
+#include "passes/precision.h"
 
 namespace transom {
 namespace {
@@ -52,7 +53,7 @@ std::vector<LayerError> layer_errors(const Executor& source, const Tensors& sour
       const std::vector<double>& actual = twin->second.numbers;
       // Masks are meant to shrink to what half precision can hold.
       for (size_t i = 0; measure.is_half() && i < actual.size(); ++i) {
-        if (std::abs(expected.numbers[i]) >= 1e38 && std::abs(actual[i]) >= Half::kMax / 2)
+        if (std::abs(expected.numbers[i]) >= kMaskMagnitude && std::abs(actual[i]) >= Half::kMax / 2)
           expected.numbers[i] = actual[i];
       }
       found.push_back({value.node().describe(), measure.error(expected.numbers, actual, !is_inexact(tensor.dtype()))});
