@@ -13,7 +13,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/npy.h"
-#include "base/output.h"
+#include "base/staged_output.h"
 #include "base/text.h"
 #include "pictures.h"
 #include "runtime/pictures.h"

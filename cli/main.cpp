@@ -4,6 +4,7 @@
 
 #include "arguments.h"
 #include "commands.h"
+#include "signals.h"
 #include "transom/transom.h"
 
 namespace transom::cli {
@@ -147,6 +148,7 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   try {
+    transom::cli::handle_signals();
     return transom::cli::CommandLine().run(argc, argv);
   } catch (...) {
     return transom::cli::kRefused;  // Even printing the error failed.

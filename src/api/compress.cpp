@@ -6,9 +6,10 @@
 #include "api/model_file.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/output.h"
+#include "base/staged_output.h"
 #include "formats/coreml/compress.h"
 #include "formats/onnx/quantize.h"
+#include "formats/onnx/writer.h"
 
 namespace transom {
 namespace {
@@ -82,7 +83,7 @@ CompressionReport compress(const fs::path& source, const fs::path& destination, 
         with_context([] { return "the error cannot be measured (give other samples, or turn verification off)"; },
                      [&] { return measure_deviation(before.program, after.program, options.samples); });
   });
-  in_file(destination, [&] { output.commit(); });
+  in_file(destination, [&] { output.commit_with_companion(onnx::repoint); });
   return report;
 }
 

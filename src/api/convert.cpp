@@ -8,6 +8,7 @@
 #include "api/page.h"
 #include "base/error.h"
 #include "base/output.h"
+#include "base/staged_output.h"
 #include "base/text.h"
 #include "formats/coreml/nn/writer.h"
 #include "formats/coreml/package.h"
@@ -197,7 +198,7 @@ Report convert_live(const fs::path& source, const fs::path& destination, const C
     }
     if (options.verify) expect_verified(source, report);
   });
-  in_file(destination, [&] { output.commit(); });
+  in_file(destination, [&] { output.commit_with_companion(onnx::repoint); });
   return report;
 }
 

@@ -3,7 +3,7 @@
 #include "api/fallback.h"
 #include "api/model_file.h"
 #include "base/error.h"
-#include "base/output.h"
+#include "base/staged_output.h"
 #include "formats/onnx/writer.h"
 #include "formats/torch/script/reader.h"
 #include "runtime/executor.h"
@@ -103,7 +103,7 @@ void Model::save(const fs::path& path) const {
     } else {
       fs::copy(state_->path, output.path(), fs::copy_options::recursive);
     }
-    output.commit();
+    output.commit_with_companion(onnx::repoint);
   });
 }
 

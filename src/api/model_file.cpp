@@ -1,6 +1,7 @@
 #include "api/model_file.h"
 
 #include "base/error.h"
+#include "base/staged_output.h"
 #include "base/text.h"
 #include "base/zip.h"
 #include "formats/coreml/container.h"

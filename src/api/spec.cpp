@@ -5,6 +5,7 @@
 #include "api/model_file.h"
 #include "base/error.h"
 #include "base/output.h"
+#include "base/staged_output.h"
 #include "formats/coreml/package.h"
 
 namespace transom {

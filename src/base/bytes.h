@@ -16,6 +16,7 @@ class Bytes {
  public:
   Bytes() = default;
   explicit Bytes(std::string contents);
+  Bytes(std::string_view view, std::shared_ptr<const void> owner) : view_(view), owner_(std::move(owner)) {}
   /// Maps a file into memory.
   static Bytes map(const std::filesystem::path& path);
 

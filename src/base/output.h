@@ -29,25 +29,4 @@ class OutputFile {
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
-/// A hidden folder beside `destination`, in which an output is written and checked before it takes its place.
-/// Without `commit`, nothing at the destination changes.
-class StagedOutput {
- public:
-  explicit StagedOutput(const std::filesystem::path& destination);
-  StagedOutput(const StagedOutput&) = delete;
-  StagedOutput& operator=(const StagedOutput&) = delete;
-  ~StagedOutput();
-
-  /// Where to write. It has the destination's name, and files written beside it are committed with it.
-  std::filesystem::path path() const { return folder_ / destination_.filename(); }
-  void commit();
-
- private:
-  std::filesystem::path destination_;
-  std::filesystem::path folder_;
-};
-
-/// `path` without the trailing slash that shells add to a package's name.
-std::filesystem::path without_trailing_slash(const std::filesystem::path& path);
-
 }  // namespace transom

@@ -1,8 +1,12 @@
 #include "base/zip.h"
 
+#include <algorithm>
+
 #include <zlib.h>
 
+#include "base/checksum.h"
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace transom {
 namespace {
@@ -16,17 +20,22 @@ constexpr uint16_t kStored = 0;
 constexpr uint16_t kDeflated = 8;
 constexpr uint64_t kBestDeflateRatio = 1032;
 
-uint32_t checksum_of(std::string_view bytes) {
-  return static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+constexpr std::string_view kDamaged = "the file is damaged; download or save it again";
+
+/// Tools on Windows write backslashes, and some keep the dot of the folder that they were given.
+std::string normal_name(std::string_view stored) {
+  const std::string name = replace_all(stored, "\\", "/");
+  return name.substr(name.starts_with("./") ? 2 : 0);
 }
 
 Bytes inflated(const Bytes& packed, uint64_t size) {
-  check(size / kBestDeflateRatio <= packed.size(), "its stated size of {} bytes is impossible", size);
-  std::string contents(size, '\0');
+  check(size / kBestDeflateRatio <= packed.size(), "its stated size of {} bytes is impossible, so {}", size, kDamaged);
+  // Left uninitialized, so that only the bytes that are really there cost memory.
+  const std::shared_ptr<char[]> contents(new char[size]);
   z_stream stream{};
   check(inflateInit2(&stream, -MAX_WBITS) == Z_OK, "out of memory");
   stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.view().data()));
-  stream.next_out = reinterpret_cast<Bytef*>(contents.data());
+  stream.next_out = reinterpret_cast<Bytef*>(contents.get());
   int status = Z_OK;
   while (status == Z_OK) {
     constexpr uint64_t kStep = 1U << 30;  // zlib counts in 32 bits
@@ -36,17 +45,43 @@ Bytes inflated(const Bytes& packed, uint64_t size) {
   }
   const bool complete = status == Z_STREAM_END && stream.total_out == size;
   inflateEnd(&stream);
-  check(complete, "its compressed data is damaged");
-  return Bytes(std::move(contents));
+  check(complete, "its compressed data cannot be inflated, so {}", kDamaged);
+  return {{contents.get(), size}, contents};
 }
 
 }  // namespace
 
+bool is_desktop_litter(std::string_view path) {
+  const std::vector<std::string_view> parts = split(path, "/");
+  const std::string_view name = parts.back();
+  return std::ranges::count(parts, "__MACOSX") > 0 || name.starts_with("._") || name == ".DS_Store" ||
+         name == "Icon\r" || name == "Thumbs.db" || name == "desktop.ini";
+}
+
 ZipReader::ZipReader(Bytes archive) : archive_(std::move(archive)) {
+  read_directory();
+  expect_modest_sizes();
+}
+
+void ZipReader::expect_modest_sizes() const {
+  // Stored entries count too, since they can overlap.
+  const uint64_t most = std::max(limits::kInflatedBytes, limits::kInflationRatio * archive_.size());
+  uint64_t total = 0;
+  for (const auto& [name, entry] : entries_) {
+    check(entry.size <= most - total,
+          "the zip archive of {} bytes would inflate to more than the limit of {}; if you trust it, zip it again "
+          "without compression",
+          archive_.size(), most);
+    total += entry.size;
+  }
+}
+
+void ZipReader::read_directory() {
   constexpr size_t kLongestTail = 22 + 0xffff;
   const size_t tail = archive_.size() - std::min(archive_.size(), kLongestTail);
   const size_t found = archive_.view().substr(tail).rfind("PK\x05\x06");
-  check(found != std::string_view::npos, "the zip archive has no directory; the file is probably truncated");
+  check(found != std::string_view::npos && archive_.size() - tail - found >= 22,
+        "the zip archive has no directory, so the file is truncated; download or save it again");
 
   const size_t end = tail + found;
   uint64_t count = archive_.load<uint16_t>(end + 10);
@@ -61,8 +96,8 @@ ZipReader::ZipReader(Bytes archive) : archive_(std::move(archive)) {
 
 uint64_t ZipReader::read_directory_entry(uint64_t offset) {
   const Bytes header = archive_.slice(offset, 46);
-  check(header.load<uint32_t>(0) == kDirectoryEntry, "the zip directory is damaged");
-  check((header.load<uint16_t>(8) & 1) == 0, "the zip archive is encrypted");
+  check(header.load<uint32_t>(0) == kDirectoryEntry, "the zip directory is not where it should be, so {}", kDamaged);
+  check((header.load<uint16_t>(8) & 1) == 0, "the zip archive is encrypted; unzip it first");
   Entry entry{.method = header.load<uint16_t>(10),
               .checksum = header.load<uint32_t>(16),
               .size = header.load<uint32_t>(24),
@@ -80,8 +115,10 @@ uint64_t ZipReader::read_directory_entry(uint64_t offset) {
       next += 8;
     }
   }
-  names_.emplace_back(name.view());
-  entries_.insert_or_assign(names_.back(), entry);
+  const std::string path = normal_name(name.view());
+  const bool is_file = !path.empty() && !path.ends_with('/') && !is_desktop_litter(path);
+  // An entry that was appended under an old name replaces the old one.
+  if (is_file && entries_.insert_or_assign(path, entry).second) names_.push_back(path);
   return offset + 46 + name.size() + extra.size() + header.load<uint16_t>(32);
 }
 
@@ -91,14 +128,16 @@ Bytes ZipReader::read(std::string_view name) const {
   const Entry& entry = found->second;
   const auto read_entry = [&] {
     const Bytes header = archive_.slice(entry.header_offset, 30);
-    check(header.load<uint32_t>(0) == kLocalHeader, "its header is damaged");
-    check(entry.method == kStored || entry.method == kDeflated, "compression method {} is not supported", entry.method);
+    check(header.load<uint32_t>(0) == kLocalHeader, "it has no header, so {}", kDamaged);
+    check(entry.method == kStored || entry.method == kDeflated,
+          "compression method {} is not supported; zip it again with Deflate or without compression", entry.method);
     const uint64_t start = entry.header_offset + 30 + header.load<uint16_t>(26) + header.load<uint16_t>(28);
     Bytes contents = archive_.slice(start, entry.stored_size);
     if (entry.method == kDeflated) contents = inflated(contents, entry.size);
+    check(contents.size() == entry.size, "its two sizes differ, so {}", kDamaged);
     // PyTorch can be told to skip checksums, and then writes zero.
     check(entry.checksum == 0 || checksum_of(contents.view()) == entry.checksum,
-          "its checksum is wrong; the file is damaged");
+          "its checksum (CRC-32) is wrong, so {}", kDamaged);
     return contents;
   };
   return with_context([&] { return fmt::format("zip entry \"{}\"", name); }, read_entry);

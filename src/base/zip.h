@@ -11,6 +11,9 @@
 
 namespace transom {
 
+/// Whether a relative path names one of the files that Finder or Explorer adds to folders and archives.
+bool is_desktop_litter(std::string_view path);
+
 /// A zip archive in memory. Stored entries are returned in place, which is what lets weights stay mapped.
 class ZipReader {
  public:
@@ -18,7 +21,7 @@ class ZipReader {
 
   explicit ZipReader(Bytes archive);
 
-  /// In the archive's order.
+  /// Of the files, in the archive's order, with forward slashes, and without what a desktop adds.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const { return entries_.contains(name); }
   /// Inflates the entry if need be, and checks its checksum.
@@ -33,7 +36,9 @@ class ZipReader {
     uint64_t header_offset;
   };
 
+  void read_directory();
   uint64_t read_directory_entry(uint64_t offset);
+  void expect_modest_sizes() const;
 
   Bytes archive_;
   std::vector<std::string> names_;

@@ -1,13 +1,17 @@
 #include <atomic>
 #include <cmath>
 
+#include <zlib.h>
+
 #include "base/bytes.h"
 #include "base/cast.h"
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/half.h"
 #include "base/npy.h"
 #include "base/output.h"
 #include "base/parallel.h"
+#include "base/staged_output.h"
 #include "base/zip.h"
 #include "formats/torch/pickle.h"
 #include "support.h"
@@ -65,6 +69,14 @@ TEST(Npz, RoundTripsAndNoticesDamage) {
   EXPECT_TRUE(fails_with("truncated", [&] { ZipReader(Bytes(bytes.substr(0, 400))); }));
   bytes[300] ^= 1;
   EXPECT_TRUE(fails_with("checksum", [&] { ZipReader(Bytes(bytes)).read("z.npy"); }));
+}
+
+TEST(Checksum, IsZlibsAtEveryLengthAndAlignment) {
+  const Tensor noise = Random(0).tensor(DType::f32, {600'000});
+  for (const size_t length : {0, 1, 127, 128, 129, 255, 256, 1000, 1 << 20, (1 << 20) + 1, 2'300'000}) {
+    const std::string_view bytes = bytes_of(noise).substr(length % 7, length);
+    EXPECT_EQ(checksum_of(bytes), crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), length)) << length;
+  }
 }
 
 TEST(Pickle, IsOnlyData) {

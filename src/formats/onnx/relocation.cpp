@@ -33,6 +33,13 @@ constexpr Nesting kNestings[] = {
     {Message::sparse_tensor, sparse_tensor::kIndices, Message::tensor},
 };
 
+ProtoWriter entries_naming(const ProtoReader& proto, std::string_view location) {
+  ProtoWriter entries;
+  for (const auto& [key, value] : proto.map(tensor::kExternalData))
+    entries.map_entry(tensor::kExternalData, key, key == "location" ? location : value);
+  return entries;
+}
+
 }  // namespace
 
 Relocation::Relocation(const fs::path& from, fs::path to)
@@ -66,8 +73,10 @@ bool Relocation::carry(const ProtoReader& proto, Message kind, ProtoWriter& oute
 
 std::optional<ProtoWriter> Relocation::rewritten(const ProtoReader& proto, Message kind, int depth) {
   check(depth < kDeepestMessage, "subgraphs are nested too deeply");
-  if (kind == Message::tensor && is_external(proto))
-    return store(external_bytes(proto).view()).append(proto.without(tensor::kExternalData));
+  if (kind == Message::tensor && is_external(proto)) {
+    ProtoWriter entries = data_name_ ? entries_naming(proto, *data_name_) : store(external_bytes(proto).view());
+    return entries.append(proto.without(tensor::kExternalData));
+  }
   ProtoWriter changed;
   std::optional<std::string> rest;
   for (const Nesting& nesting : kNestings) {
@@ -95,11 +104,17 @@ void Relocation::write(const ProtoWriter& model) {
   written.close();
 }
 
-void copy(const fs::path& from, const fs::path& to) {
+void Relocation::write_whole() {
+  const std::optional<ProtoWriter> model = rewritten(ProtoReader(file_.view()), Message::model);
+  model ? write(*model) : write_file(to_, file_.view());
+}
+
+void copy(const fs::path& from, const fs::path& to) { Relocation(from, to).write_whole(); }
+
+void repoint(const fs::path& from, std::string_view data_name, const fs::path& to) {
   Relocation relocation(from, to);
-  const std::string_view whole = relocation.file().view();
-  const std::optional<ProtoWriter> rewritten = relocation.rewritten(ProtoReader(whole), Message::model);
-  rewritten ? relocation.write(*rewritten) : write_file(to, whole);
+  relocation.rename_data(data_name);
+  relocation.write_whole();
 }
 
 }  // namespace transom::onnx

@@ -15,6 +15,8 @@ enum class Message : uint8_t { model, graph, function, node, attribute, sparse_t
 class Relocation {
  public:
   Relocation(const std::filesystem::path& from, std::filesystem::path to);
+  /// Leaves the external data as it is, and only calls its file `data_name`.
+  void rename_data(std::string_view data_name) { data_name_ = data_name; }
 
   const Bytes& file() const { return file_; }
   Tensor read(const ProtoReader& proto);
@@ -28,6 +30,8 @@ class Relocation {
   /// Adds to the new data file, and returns the entries of a TensorProto that point there.
   ProtoWriter store(std::string_view bytes);
   void write(const ProtoWriter& model);
+  /// Writes the source, changed only in where its external data is.
+  void write_whole();
 
  private:
   Bytes external_bytes(const ProtoReader& proto);
@@ -36,6 +40,7 @@ class Relocation {
   TensorSource source_;
   std::filesystem::path to_;
   std::optional<OutputFile> data_;
+  std::optional<std::string> data_name_;
   /// By where they are mapped.
   std::map<const char*, uint64_t> external_sizes_;
 };
