@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "compose/iterate.h"
+#include "compose/training.h"
 
 namespace transom::compose {
 namespace {
@@ -20,7 +21,8 @@ Value log_of_sum(Builder& b, const Values& logs) {
 }  // namespace
 
 Value log_softmax(Builder& b, Value x, int64_t axis) {
-  const Value shifted = b.sub(x, b.reduce(ReduceFn::max, x, {axis}));
+  // The shift cancels, so it has no gradient.
+  const Value shifted = b.sub(x, detach(b, b.reduce(ReduceFn::max, x, {axis})));
   return b.sub(shifted, b.log(b.reduce(ReduceFn::sum, b.exp(shifted), {axis})));
 }
 

@@ -9,8 +9,10 @@
 #include "kernels/dispatch.h"
 #include "kernels/fft.h"
 #include "kernels/gemm.h"
+#include "kernels/training.h"
 #include "kernels/window.h"
 #include "ops/builder.h"
+#include "ops/training.h"
 
 namespace transom {
 namespace {
@@ -200,6 +202,18 @@ Tensor run(const Pool& op, const Call& c) {
   });
 }
 
+Tensor run(const PoolGradient& op, const Call& c) {
+  return c.compute([&](Tensor& out) {
+    const k::Window window{op.kernel, op.strides, op.dilations, op.pad_before};
+    if (op.fn == PoolFn::max) return k::max_pool_gradient(c.wide(0), c.wide(1), window, out);
+    k::average_pool_gradient(c.wide(1), window, op.fn == PoolFn::average, out);
+  });
+}
+
+Tensor run(const Uniform& op, const Call& c) {
+  return c.move([&](Tensor& out) { k::uniform(to_ints(c.in[0])[0], op.stream, out); });
+}
+
 Tensor run(const LayerNorm& op, const Call& c) {
   return c.compute([&](Tensor& out) {
     k::standardize(c.wide(0), op.axis, op.epsilon, out);
@@ -227,10 +241,10 @@ Kernels kernels_for() {
 }
 
 const Kernels& all_kernels() {
-  static const Kernels table =
-      kernels_for<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Reshape, Transpose, Expand, Slice,
-                  SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong, ScatterAlong, NonZero, Reduce, ArgExtreme,
-                  CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, LayerNorm, Softmax, Fft>();
+  static const Kernels table = kernels_for<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Reshape, Transpose,
+                                           Expand, Slice, SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong,
+                                           ScatterAlong, NonZero, Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear,
+                                           Conv, ConvTranspose, Pool, LayerNorm, Softmax, Fft, PoolGradient, Uniform>();
   return table;
 }
 

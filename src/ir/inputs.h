@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,12 +19,25 @@ struct DeclaredInputs {
   Bindings default_sizes;
 };
 
+/// Asks a reader to keep a model's weights as variables, and not to fold them.
+struct TrainingRequest {
+  /// For the model between steps: without dropout, and with running statistics.
+  bool evaluates = false;
+  /// Tensors to give beside the outputs. A name that the reader does not meet is left out.
+  std::set<std::string> tensors;
+  /// Those among them whose gradients are wanted.
+  std::set<std::string> gradients;
+  /// Patterns for the names of further weights, where a format does not tell weights from other constants.
+  std::vector<std::string> trained;
+};
+
 /// What the user asked of the inputs.
 struct InputRequests {
   std::vector<InputSpec> inputs;
   std::vector<SizeSpec> sizes;
   /// Only PyTorch models have buffers to make states of.
   std::vector<StateSpec> states;
+  std::optional<TrainingRequest> training;
 };
 
 /// The inputs that the graph is built for. Readers resolve them first, so that all they build knows the final ranges.

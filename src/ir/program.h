@@ -35,6 +35,16 @@ struct Signature {
   size_t state_count = 0;
 };
 
+/// A tensor that a model keeps from one training step to the next.
+struct Weight {
+  std::string name;
+  Tensor value;
+  /// Whether the model means it to follow its gradient.
+  bool is_trained = false;
+  /// The position of its next value among the graph's outputs, if the model itself changes it.
+  std::optional<size_t> update;
+};
+
 /// A whole model, as a reader returns it.
 struct Program {
   Graph graph;
@@ -42,6 +52,12 @@ struct Program {
   /// Inputs that the file carries as an example: one for each input, or none.
   Tensors samples;
   std::vector<std::string> warnings;
+
+  // Only of a model that is read for training, whose graph has further outputs after those of the signature.
+  /// By the numbers of their `Variable` nodes.
+  std::vector<Weight> weights;
+  /// The position among the graph's outputs of each tensor that was asked for.
+  std::map<std::string, size_t> named_tensors;
 };
 
 }  // namespace transom

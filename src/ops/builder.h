@@ -11,6 +11,10 @@
 
 namespace transom {
 
+namespace compose {
+class Training;
+}
+
 /// A value, or a number or size that takes the dtype of the value beside it.
 class Operand {
  public:
@@ -52,6 +56,10 @@ class Builder {
   void offer_label(Value value, const std::string& label) { graph_.offer_label(value, label); }
   /// Values with this id or a higher one are yet to be built.
   size_t next_value_id() const { return graph_.value_count(); }
+  bool is_at_top_level() const { return scopes_.size() == 1; }
+  /// Null unless a model is being read for training.
+  compose::Training* training() const { return training_; }
+  void set_training(compose::Training* training) { training_ = training; }
 
   // Sizes.
 
@@ -187,6 +195,7 @@ class Builder {
   std::vector<Scope> scopes_;
   Interceptor interceptor_;
   LocationPtr location_;
+  compose::Training* training_ = nullptr;
   int depth_ = 0;
   int symbol_count_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "ops/ops.h"
 
+#include "ops/training.h"
+
 namespace transom {
 namespace {
 
@@ -17,7 +19,8 @@ std::span<const OpDefinition* const> all_ops() {
   return kDefinitions<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape, Transpose, Expand,
                       Slice, SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong, ScatterAlong, NonZero, Reduce,
                       ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample, ResizeLinear,
-                      GridSample, BatchNorm, LayerNorm, InstanceNorm, Softmax, Recurrent, Fft, If, While>;
+                      GridSample, BatchNorm, LayerNorm, InstanceNorm, Softmax, Recurrent, Fft, If, While, Detach, Watch,
+                      Uniform, BatchMoments, ConvWeightGradient, PoolGradient>;
 }
 
 std::vector<Op> all_named_ops() {

@@ -144,8 +144,12 @@ std::optional<Values> ConvTranspose::decompose(Builder& b, const Values& in) con
 Types Pool::types(TypeRule& rule) const {
   const Type& x = rule.only_input();
   TypeRule::expect_kind(x.dtype, DKind::floating, DKind::floating);
+  return {{x.dtype, result_shape(rule, x)}};
+}
+
+Shape Pool::result_shape(TypeRule& rule, const Type& x) const {
   const Shape positions = window_positions(rule, *this, x, Shape::of(kernel));
-  return {{x.dtype, x.shape.first(2).followed_by(positions)}};
+  return x.shape.first(2).followed_by(positions);
 }
 
 std::optional<Values> Pool::decompose(Builder& b, const Values& in) const {

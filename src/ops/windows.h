@@ -42,6 +42,7 @@ struct Pool {
   Ints pad_before;
   Ints pad_after;
   TRANSOM_OP("pool_*", fn, kernel, strides, dilations, pad_before, pad_after);
+  Shape result_shape(TypeRule& rule, const Type& x) const;
   std::optional<Values> decompose(Builder& b, const Values& in) const;
 };
 

@@ -52,6 +52,7 @@ void expect_round_trips(Graph graph, int ios, int opset, double tolerance, bool 
 
 TEST(RoundTrip, EveryOp) {
   for (const OpSample& sample : op_samples()) {
+    if (sample.is_for_training) continue;
     SCOPED_TRACE(sample.text);
     if (sample.text.find("conv_transpose") == std::string::npos)
       expect_round_trips(parse_graph(sample.text), 15, 18, 2e-5, false);

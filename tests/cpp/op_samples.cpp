@@ -93,6 +93,18 @@ constexpr Row kRows[] = {
      "                   (a: f32[n], j: i64[]) { b = add(a, x); l = add(j, one); return b, l }"},
 };
 
+constexpr Row kTrainingRows[] = {
+    {"x: f32[n], z: f32[n]", "a = detach(x); b = detach(a, z); y = watch(b, number=1)"},
+    {"k: i64[], x: f32[n]", "r: f32[n, 3] = uniform(k, shape=[n, 3], stream=2); y = reduce_max(r, axes=[1])"},
+    {kImage, "a: f32[2], b: f32[2] = batch_moments(x); y = concat(a, b)"},
+    {"x: f32[n, 4, 2*m + 3], g: f32[n, 6, m]",
+     "y: f32[6, 2, 3] = conv_weight_gradient(x, g, kernel=[3], strides=[2], dilations=[2], pad_before=[1], "
+     "pad_after=[0], groups=2)"},
+    {"x: f32[n, 2, 5], g: f32[n, 2, 3]",
+     "y: f32[n, 2, 5] = pool_gradient(x, g, fn=max, kernel=[3], strides=[2], dilations=[1], pad_before=[1], "
+     "pad_after=[1])"},
+};
+
 constexpr std::string_view kUnary =
     "neg abs sign floor ceil round sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh "
     "acosh "
@@ -134,6 +146,7 @@ const std::vector<OpSample>& op_samples() {
     }
     for (const auto& [cell, gates] : {std::pair("tanh", 1), {"relu", 1}, {"gru", 3}, {"lstm", 4}})
       all.push_back(recurrent_sample(cell, gates));
+    for (const auto& [parameters, body] : kTrainingRows) all.push_back({sample(parameters, body).text, true});
     return all;
   }();
   return samples;

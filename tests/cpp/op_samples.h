@@ -8,6 +8,8 @@ namespace transom::testing {
 /// A small graph in the text form, with the stated type of its result.
 struct OpSample {
   std::string text;
+  /// No writer has to take it.
+  bool is_for_training = false;
 };
 
 /// At least one for every op. Each is a test of the op's type rule, its text form, its decomposition, and its way

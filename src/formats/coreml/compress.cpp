@@ -216,7 +216,7 @@ bool compress_constants(Block& main, int version, Compressor& compressor) {
   edit_operations(main, [&](Operation& op, Operations& before) {
     compressor.note_op(op.type, name_of(op));
     if (op.type != "const" || op.outputs[0].type.rank() == 0) return;
-    const Weight weight{name_of(op), op.value, uses[op.outputs[0].name]};
+    const compression::Weight weight{name_of(op), op.value, uses[op.outputs[0].name]};
     const Scheme* scheme = compressor.scheme_for(weight);
     if (scheme == nullptr) return;
     check(version >= kIos18 || newer_form(*scheme).empty(),

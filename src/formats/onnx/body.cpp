@@ -32,7 +32,7 @@ NameList names_read_by(const ProtoReader& proto, int depth) {
 }
 
 /// Keeps the nodes that the outputs need, in depth-first order. Returns the names that no node gives.
-NameSet order_nodes(Body& body, int depth) {
+NameSet order_nodes(Body& body, int depth, const NameList& kept) {
   std::unordered_map<std::string_view, size_t> producers;
   for (size_t i = 0; i < body.nodes.size(); ++i) {
     for (const std::string_view name : body.nodes[i].strings(node::kOutput))
@@ -51,6 +51,7 @@ NameSet order_nodes(Body& body, int depth) {
   };
   std::vector<ProtoReader> ordered;
   NameSet sources;
+  push(kept);
   for (push(body.outputs); !stack.empty();) {
     const auto [name, ready] = stack.back();
     stack.pop_back();
@@ -74,9 +75,9 @@ NameSet order_nodes(Body& body, int depth) {
   return sources;
 }
 
-Body pruned(Body body, int depth) {
+Body pruned(Body body, int depth, const NameList& kept = {}) {
   check(depth < kDeepestSubgraph, "subgraphs are nested too deeply");
-  NameSet sources = order_nodes(body, depth);
+  NameSet sources = order_nodes(body, depth, kept);
   std::erase_if(body.initializers, [&](const ProtoReader& x) { return sources.erase(initializer_name(x)) == 0; });
   std::erase_if(body.sparse_initializers,
                 [&](const ProtoReader& x) { return sources.erase(sparse_initializer_name(x)) == 0; });
@@ -88,7 +89,7 @@ Body pruned(Body body, int depth) {
 
 }  // namespace
 
-Body Body::of_graph(const ProtoReader& proto, int depth) {
+Body Body::of_graph(const ProtoReader& proto, int depth, const NameList& kept) {
   Body body{names_of(proto.messages(graph::kInput)), names_of(proto.messages(graph::kOutput)),
             proto.messages(graph::kNode), proto.messages(graph::kInitializer),
             proto.messages(graph::kSparseInitializer)};
@@ -97,7 +98,7 @@ Body Body::of_graph(const ProtoReader& proto, int depth) {
   for (const ProtoReader& entry : body.initializers) weights.insert(initializer_name(entry));
   for (const ProtoReader& entry : body.sparse_initializers) weights.insert(sparse_initializer_name(entry));
   std::erase_if(body.inputs, [&](std::string_view name) { return weights.contains(name); });
-  return pruned(std::move(body), depth);
+  return pruned(std::move(body), depth, kept);
 }
 
 Body Body::of_function(const ProtoReader& proto) {

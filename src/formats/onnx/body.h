@@ -11,7 +11,8 @@ using NameList = std::vector<std::string_view>;
 
 /// A graph or a function, in the form that both share. It points into the file.
 struct Body {
-  static Body of_graph(const ProtoReader& proto, int depth = 0);
+  /// Those of `kept` that it computes stay, whether or not the outputs depend on them.
+  static Body of_graph(const ProtoReader& proto, int depth = 0, const NameList& kept = {});
   static Body of_function(const ProtoReader& proto);
 
   NameList inputs;

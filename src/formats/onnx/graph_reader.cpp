@@ -1,7 +1,9 @@
 #include "formats/onnx/graph_reader.h"
 
+#include "compose/training.h"
 #include "formats/onnx/read/table.h"
 #include "formats/onnx/schema.h"
+#include "formats/onnx/weights.h"
 
 namespace transom::onnx {
 namespace {
@@ -107,6 +109,8 @@ Data GraphReader::read(const Body& body, Scope scope, const Data& inputs) {
   for (const ProtoReader& entry : body.initializers) define(initializer_name(entry), read_constant, entry);
   for (const ProtoReader& entry : body.sparse_initializers)
     define(sparse_initializer_name(entry), read_sparse_constant, entry);
+  compose::Training* training = &body == &main_ ? context_.b.training() : nullptr;
+  if (training != nullptr) keep_weights(*training, body, scope.values);
 
   const LocationPtr caller = context_.b.location();
   for (const ProtoReader& entry : body.nodes) {
@@ -119,8 +123,10 @@ Data GraphReader::read(const Body& body, Scope scope, const Data& inputs) {
       if (i >= results.size()) fail("{}: output {} is not supported", *location, i);
       scope.values[names[i]] = results[i];
       // Other names can recur, in every call or round.
-      if (const auto* value = std::get_if<Value>(&results[i]); value != nullptr && &body == &main_)
+      if (const auto* value = std::get_if<Value>(&results[i]); value != nullptr && &body == &main_) {
         context_.b.offer_label(*value, std::string(names[i]));
+        if (training != nullptr) scope.values[names[i]] = training->named(std::string(names[i]), *value);
+      }
     }
   }
   context_.b.set_location(caller);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "compose/training.h"
 #include "formats/onnx/graph_reader.h"
 #include "formats/onnx/read/table.h"
 #include "formats/onnx/schema.h"
@@ -61,12 +62,17 @@ DeclaredInputs declared_inputs(const ProtoReader& proto, const Body& main, const
   return declared;
 }
 
+NameList wanted_tensors(const InputRequests& requests) {
+  return requests.training ? NameList(requests.training->tensors.begin(), requests.training->tensors.end())
+                           : NameList();
+}
+
 /// A file whose inputs are known, and whose graph is yet to be built.
 class Source {
  public:
   Source(const Bytes& file, const std::filesystem::path& folder, const InputRequests& requests)
       : proto_(file.view()),
-        main_(Body::of_graph(proto_.message(model::kGraph))),
+        main_(Body::of_graph(proto_.message(model::kGraph), 0, wanted_tensors(requests))),
         tensors_(file, folder),
         declared_(declared_inputs(proto_.message(model::kGraph), main_, requests)) {
     check(!main_.outputs.empty(), "the model has no output");
@@ -77,7 +83,7 @@ class Source {
       return size.is_constant() ? size == recorded : !recorded.is_constant();
     };
     const std::vector<Condition> guards = apply_size_record(proto_.map(model::kMetadataProps), declared_, same);
-    return build(resolve_inputs(declared_, requests), guards);
+    return build(resolve_inputs(declared_, requests), guards, requests.training);
   }
 
   std::optional<Program> read_for(const std::vector<Ints>& shapes) {
@@ -90,24 +96,28 @@ class Source {
       if (!std::ranges::equal(declared_.types[i].shape, shapes.at(i), allows)) return std::nullopt;
       declared_.types[i].shape = Shape::of(shapes[i]);
     }
-    return build(resolve_inputs(declared_, {}), {});
+    return build(resolve_inputs(declared_, {}), {}, std::nullopt);
   }
 
  private:
-  Program build(const ResolvedInputs& resolved, const std::vector<Condition>& guards) {
+  Program build(const ResolvedInputs& resolved, const std::vector<Condition>& guards,
+                const std::optional<TrainingRequest>& request) {
     SizeTracker tracker;
     Builder b;
+    compose::Training training(b, request);
     b.intercept([&](Builder& builder, const Node& node) { return tracker.intercept(builder, node); });
     const Values inputs = build_inputs(b, resolved, guards);
-    Signature signature{resolved.names, {}, resolved.default_sizes};
+    Program program{.signature = {resolved.names, {}, resolved.default_sizes}};
     Values outputs;
     for (const Datum& output :
          GraphReader({b, tensors_, tracker}, proto_, main_).read({inputs.begin(), inputs.end()})) {
-      const std::string& name = signature.outputs.emplace_back(main_.outputs[outputs.size()]);
+      const std::string& name = program.signature.outputs.emplace_back(main_.outputs[outputs.size()]);
       outputs.push_back(
           with_context([&] { return fmt::format("output \"{}\"", name); }, [&] { return tensor_in(output); }));
     }
-    return {std::move(b).finish(outputs), std::move(signature)};
+    training.finish(outputs, program);
+    program.graph = std::move(b).finish(outputs);
+    return program;
   }
 
   ProtoReader proto_;
