@@ -1,9 +1,14 @@
 #pragma once
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
+#include "base/cast.h"
 #include "base/error.h"
 #include "base/tensor.h"
+#include "shape/shape.h"
+#include "transom/options.h"
 
 namespace transom {
 
@@ -26,6 +31,25 @@ inline NamedTensors borrow(const std::vector<Array>& arrays) {
     tensors.emplace_back(name, tensor_from_bytes(dtype_named(dtype), shape, contents, nullptr));
   }
   return tensors;
+}
+
+inline nanobind::list to_python(const NamedTensors& tensors) {
+  nanobind::list arrays;
+  for (const auto& [name, original] : tensors) {
+    const Tensor tensor = original.dtype() == DType::bf16 ? cast(original, DType::f32) : original;
+    arrays.append(nanobind::make_tuple(name, std::string(long_name(tensor.dtype())), tensor.shape(),
+                                       nanobind::bytearray(tensor.data(), tensor.byte_size())));
+  }
+  return arrays;
+}
+
+/// A shape in which a flexible size is its expression.
+using Axes = std::vector<AxisSpec>;
+
+inline Axes to_axes(const Shape& shape) {
+  Axes axes;
+  for (const Dim& size : shape) axes.push_back(size.is_constant() ? AxisSpec(size.value()) : AxisSpec(size.str()));
+  return axes;
 }
 
 }  // namespace transom

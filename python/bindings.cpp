@@ -19,6 +19,7 @@
 #include "base/json.h"
 #include "compression_bindings.h"
 #include "mil_bindings.h"
+#include "onnx_bindings.h"
 #include "options.h"
 #include "runtime/pictures.h"
 #include "transom/transom.h"
@@ -29,16 +30,6 @@ namespace transom {
 namespace {
 
 using Path = std::filesystem::path;
-
-nb::list to_python(const NamedTensors& tensors) {
-  nb::list arrays;
-  for (const auto& [name, original] : tensors) {
-    const Tensor tensor = original.dtype() == DType::bf16 ? cast(original, DType::f32) : original;
-    arrays.append(nb::make_tuple(name, std::string(long_name(tensor.dtype())), tensor.shape(),
-                                 nb::bytearray(tensor.data(), tensor.byte_size())));
-  }
-  return arrays;
-}
 
 nb::list run(const Session& session, const std::vector<Array>& inputs) {
   const NamedTensors arguments = borrow(inputs);
@@ -135,6 +126,7 @@ void define(nb::module_& module) {
   module.def("load_spec", load_spec_file);
   module.def("save_spec", save_spec_file);
   define_mil(module);
+  define_onnx(module);
   define_compression(module);
   module.attr("version") = version();
 }

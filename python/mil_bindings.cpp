@@ -18,8 +18,6 @@ namespace nb = nanobind;
 namespace transom {
 namespace {
 
-using Axes = std::vector<AxisSpec>;
-
 struct MilBuilder {
   Builder& b;
 };
@@ -39,12 +37,6 @@ void restore_escaping(const std::exception_ptr& thrown, void* /*payload*/) {
       error.restore();
     }
   }
-}
-
-Axes to_axes(const Shape& shape) {
-  Axes axes;
-  for (const Dim& size : shape) axes.push_back(size.is_constant() ? AxisSpec(size.value()) : AxisSpec(size.str()));
-  return axes;
 }
 
 nb::object contents_of(Value value) {

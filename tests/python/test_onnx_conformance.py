@@ -15,7 +15,7 @@ CASES = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 DISPUTED = re.compile(r"resize_downsample_scales_(linear|cubic)_align_corners|maxunpool_export_with_output_shape")
 REFUSALS = re.compile(
     r"strings are|floats of 8 bits|-bit integers are only|less than 8 bits|got a sequence"
-    r"|these ops are not supported|result is random|bits of a computed float|model has opset|one branch gives"
+    r"|these ops are not supported|dropout is random|bits of a computed float|model has opset|one branch gives"
     r"|loop of unknown length|MelWeightMatrix: input 0 must be a constant"
 )
 

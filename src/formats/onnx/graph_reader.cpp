@@ -28,6 +28,8 @@ Location location_of(const ProtoReader& proto) { return {op_name(proto), std::st
 int64_t default_opset(const std::vector<ProtoReader>& imports, int64_t version) {
   for (const ProtoReader& entry : imports) {
     if (is_default_domain(entry.bytes(opset::kDomain))) version = entry.integer(opset::kVersion);
+    check(entry.bytes(opset::kDomain) != kOwnDomain || entry.integer(opset::kVersion) <= kOwnOpset,
+          "the model has version {} of {}, which needs a newer Transom", entry.integer(opset::kVersion), kOwnDomain);
   }
   check(version >= kOldestReadOpset && version <= kNewestReadOpset,
         "the model has opset {}, and only {} to {} can be read", version, kOldestReadOpset, kNewestReadOpset);

@@ -34,7 +34,10 @@ OnnxNode::OnnxNode(const ModelContext& context, const ProtoReader& proto, int64_
       inputs_(std::move(inputs)),
       outputs_(proto.strings(node::kOutput)),
       attributes_(std::move(attributes)) {
-  for (const auto& entry : attributes_) unread_.insert(entry.first);
+  for (const auto& entry : attributes_) {
+    // ONNX leaves such names to the notes of tools, such as the device that PopART gives a node.
+    if (!entry.first.starts_with("__")) unread_.insert(entry.first);
+  }
 }
 
 const Datum& OnnxNode::datum(size_t index) {

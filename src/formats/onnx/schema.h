@@ -9,11 +9,14 @@
 // The field numbers and codes of ONNX's protobuf messages, and the names of ops that map one to one.
 namespace transom::onnx {
 
-constexpr int kOldestReadOpset = 7;
+constexpr int kOldestReadOpset = 6;
 constexpr int kNewestReadOpset = 27;
 /// The newest is the newest that ONNX Runtime runs.
 constexpr int kOldestWrittenOpset = 12;
 constexpr int kNewestWrittenOpset = 26;
+/// The domain of Transom's own ops, and the version of their meaning.
+constexpr std::string_view kOwnDomain = "ai.transom";
+constexpr int kOwnOpset = 1;
 
 namespace model {
 constexpr uint32_t kIrVersion = 1, kProducerName = 2, kGraph = 7, kOpsetImport = 8, kMetadataProps = 14,

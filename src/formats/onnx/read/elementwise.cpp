@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "compose/integers.h"
+#include "compose/training.h"
 #include "formats/onnx/read/table.h"
 
 namespace transom::onnx {
@@ -21,9 +22,21 @@ Value combined(OnnxNode& n, BinaryFn fn) {
   return result;
 }
 
+/// The second operand. Opset 6 can say at which axis of the first it starts.
+Value second(OnnxNode& n) {
+  const Value y = n.input(1);
+  if (n.opset() >= 7) return y;
+  const bool is_placed = n.flag("broadcast") && n.has("axis") && y.shape().product() != 1;
+  n.ignore("axis");  // It only acts in a broadcast.
+  if (!is_placed) return y;
+  const int64_t rank = n.input(0).rank() - n.axis(0, n.input(0).rank());
+  check(y.rank() <= rank, "{} does not fit the last {} axes of {}", y.type(), rank, n.input(0).type());
+  return n.b.reshape(y, y.shape().followed_by(Shape::filled(rank - y.rank(), 1)));
+}
+
 template <BinaryFn kFn>
 Results binary(OnnxNode& n) {
-  return n.b.binary(kFn, n.input(0), n.input(1));
+  return n.b.binary(kFn, n.input(0), second(n));
 }
 
 template <BinaryFn kFn>
@@ -36,7 +49,7 @@ Value signed_bits(Builder& b, Value x) { return x.dtype() == DType::u64 ? b.cast
 
 template <BinaryFn kFn>
 Results bitwise(OnnxNode& n) {
-  return n.b.cast(n.b.binary(kFn, signed_bits(n.b, n.input(0)), signed_bits(n.b, n.input(1))), n.input(0).dtype());
+  return n.b.cast(n.b.binary(kFn, signed_bits(n.b, n.input(0)), signed_bits(n.b, second(n))), n.input(0).dtype());
 }
 
 Results bitwise_not(OnnxNode& n) {
@@ -66,7 +79,7 @@ Results bit_cast(OnnxNode& n) {
 Results divide(OnnxNode& n) {
   Builder& b = n.b;
   const Value x = n.input(0);
-  const Value y = n.input(1);
+  const Value y = second(n);
   if (!is_integer(x.dtype())) return b.div(x, y);
   if (is_unsigned(x.dtype())) return b.floor_div(x, y);
   const std::optional<Shape> sizes = sizes_of(x);
@@ -79,7 +92,7 @@ Results divide(OnnxNode& n) {
 
 Results power(OnnxNode& n) {
   const Value base = n.input(0);
-  const Value exponent = n.input(1);
+  const Value exponent = second(n);
   DType dtype = base.dtype();
   if (is_integer(dtype) && is_float(exponent.dtype())) dtype = DType::f64;
   if (byte_width(dtype) == 2 && is_float(dtype) && exponent.dtype() != dtype) dtype = DType::f32;
@@ -121,7 +134,9 @@ Value activation(OnnxNode& n, ActivationFn fn, double alpha, double beta = 0) {
 
 Results prelu(OnnxNode& n) {
   const Value x = n.input(0);
-  const Value slope = n.input(1);
+  // In opset 6, a vector has a slope for each channel.
+  const bool per_channel = n.opset() < 7 && n.input(1).rank() == 1 && x.rank() > 1 && n.input(1).dim(0) == x.dim(1);
+  const Value slope = per_channel ? n.b.along_axis(n.input(1), 1, x.rank()) : n.input(1);
   if (is_float(x.dtype()) && scalar_of(slope)) return activation(n, ActivationFn::leaky_relu, *scalar_of(slope));
   return n.b.select(n.b.less(x, 0), n.b.mul(x, slope), x);
 }
@@ -148,14 +163,23 @@ Results swish(OnnxNode& n) {
   return alpha == 1 ? n.b.unary(UnaryFn::silu, x) : n.b.mul(x, n.b.unary(UnaryFn::sigmoid, n.b.mul(x, alpha)));
 }
 
+/// Whether dropout acts. Before opset 12 the file does not say, and it does whenever the model is being trained.
+bool drops(OnnxNode& n) {
+  if (n.opset() < 12) return !n.flag("is_test") && compose::is_training(n.b);
+  const Value mode = n.optional_input(2);
+  return mode && scalar_of(mode) != 0 && !compose::is_evaluating(n.b);
+}
+
 Results dropout(OnnxNode& n) {
-  n.ignore("ratio");  // These two only act in training mode.
-  n.ignore("seed");
-  const Value ratio = n.optional_input(1);
-  check(!n.optional_input(2) || scalar_of(n.input(2)) == 0 || (ratio && scalar_of(ratio) == 0),
-        "in training mode its result is random");
+  Builder& b = n.b;
+  n.ignore("seed");  // All masks follow from the seed of the training.
   const Value x = n.input(0);
-  return Values{x, n.b.full(n.opset() < 10 ? x.dtype() : DType::boolean, x.shape(), 1)};
+  const DType mask_dtype = n.opset() < 10 ? x.dtype() : DType::boolean;
+  Value ratio = n.optional_input(1) ? b.reshape(n.input(1), {}) : b.scalar(DType::f64, n.real("ratio", 0.5));
+  if (!drops(n) || scalar_of(ratio) == 0) return Values{x, b.full(mask_dtype, x.shape(), 1)};
+  if (n.optional_input(2)) ratio = b.select(b.reshape(n.input(2), {}), ratio, 0);
+  const Value mask = compose::dropout_mask(b, x.shape(), ratio);
+  return Values{compose::apply_dropout(b, x, mask, ratio), b.cast(mask, mask_dtype)};
 }
 
 constexpr OnnxOp kOps[] = {
@@ -180,7 +204,7 @@ constexpr OnnxOp kOps[] = {
     {"Equal", binary<BinaryFn::equal>},
     {"Less", binary<BinaryFn::less>},
     {"LessOrEqual", binary<BinaryFn::less_equal>},
-    {"Greater", [](OnnxNode& n) -> Results { return n.b.less(n.input(1), n.input(0)); }},
+    {"Greater", [](OnnxNode& n) -> Results { return n.b.less(second(n), n.input(0)); }},
     {"GreaterOrEqual", [](OnnxNode& n) -> Results { return n.b.less_equal(n.input(1), n.input(0)); }},
     {"And|BitwiseAnd", bitwise<BinaryFn::bit_and>},
     {"Or|BitwiseOr", bitwise<BinaryFn::bit_or>},

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+#include "compose/batch_norm.h"
 #include "compose/losses.h"
+#include "compose/training.h"
 #include "formats/onnx/read/table.h"
 
 namespace transom::onnx {
@@ -19,47 +22,59 @@ DType widest_dtype(const Values& operands) {
 
 /// The data as [batch, channels, ...], where a channel is whatever has statistics of its own.
 Value by_channel(OnnxNode& n) {
-  const Value x = n.input(0);
-  check(x.rank() > 0, "cannot normalize a scalar");
-  const bool spatial = n.flag("spatial", true);
-  if (x.rank() == 1) return n.b.unsqueeze(x, 1);
+  constexpr std::string_view kParameters[] = {"scale", "B", "mean", "var"};
+  const Value given = n.input(0);
+  check(given.rank() > 0, "cannot normalize a scalar");
+  const Value x = given.rank() == 1 ? n.b.unsqueeze(given, 1) : given;
   // MXNet wrote spatial = 0 beside ordinary statistics.
-  if (spatial || n.input(1).shape() == Shape{x.dim(1)}) return x;
-  for (size_t i = 1; i < 5; ++i) {
-    check(n.input(i).rank() == x.rank() - 1, "with spatial = 0, input {} must have the shape {}", i, x.shape().from(1));
-    n.b.broadcast(n.input(i).shape(), x.shape().from(1));
-  }
-  return n.b.reshape(x, {x.dim(0), x.shape().from(1).product()});
+  const bool spatial = n.flag("spatial", true) || x.rank() == 2 || n.input(1).shape() == Shape{x.dim(1)};
+  const Shape channels = spatial ? Shape{x.dim(1)} : x.shape().from(1);
+  for (size_t i = 1; i <= std::size(kParameters); ++i)
+    expect_parameter_shape(n.b, spatial ? n.b.flatten(n.input(i)) : n.input(i), kParameters[i - 1], channels);
+  return spatial ? x : n.b.reshape(x, {x.dim(0), channels.product()});
 }
 
-Results batch_norm(OnnxNode& n) {
+Results batch_norm_in_inference(OnnxNode& n) {
   Builder& b = n.b;
+  n.ignore("momentum");
   const Value x = by_channel(n);
-  const bool has_statistics = n.wants(1) || n.wants(2) || n.wants(3) || n.wants(4);
-  const bool training = n.opset() >= 14 ? n.flag("training_mode") : has_statistics;
-  const double momentum = n.real("momentum", 0.9F);
-  const DType dtype = training ? widest_dtype({precise(b, x), n.input(3)}) : widest_dtype(n.inputs());
+  const DType dtype = widest_dtype(n.inputs());
   const auto parameter = [&](size_t index) { return b.flatten(b.cast(n.input(index), dtype)); };
-  const auto normalized = [&](Value mean, Value variance) {
-    const Value y = b.build(BatchNorm{epsilon(n)}, {b.cast(x, dtype), mean, variance, parameter(1), parameter(2)});
-    return b.reshape(b.cast(y, x.dtype()), n.input(0).shape());
-  };
-  if (!training) return normalized(parameter(3), parameter(4));
+  const auto held = [&](size_t index) { return compose::detach(b, parameter(index)); };
+  const Value y = b.build(BatchNorm{epsilon(n)}, {b.cast(x, dtype), held(3), held(4), parameter(1), parameter(2)});
+  return b.reshape(b.cast(y, x.dtype()), n.input(0).shape());
+}
 
-  Ints axes = axis_range(0, x.rank());
-  axes.erase(axes.begin() + 1);
-  const Moments batch = moments(b, b.cast(x, dtype), axes);
-  const Value mean = b.flatten(batch.mean);
-  const Value variance = b.flatten(batch.variance);
+Results batch_norm_in_training(OnnxNode& n, bool is_unbiased) {
+  Builder& b = n.b;
+  const compose::BatchNormLayer layer{.scale = n.input(1),
+                                      .shift = n.input(2),
+                                      .running_mean = compose::latest(b, n.input(3)),
+                                      .running_variance = compose::latest(b, n.input(4)),
+                                      .epsilon = epsilon(n),
+                                      .momentum = b.scalar(DType::f64, n.real("momentum", 0.9F)),
+                                      .is_unbiased = is_unbiased};
+  const compose::BatchNormResults results = compose::batch_norm_in_training(b, by_channel(n), layer);
+  compose::update(b, layer.running_mean, results.running_mean);
+  compose::update(b, layer.running_variance, results.running_variance);
   const auto like = [&](size_t index, Value statistic) {
     return b.reshape(b.cast(statistic, n.input(index).dtype()), n.input(index).shape());
   };
-  const auto running = [&](size_t index, Value statistic) {
-    // An empty batch has no statistics, and leaves the running ones as they are.
-    if (x.shape().product() == 0) return n.input(index);
-    return like(index, b.add(b.mul(parameter(index), momentum), b.mul(statistic, 1 - momentum)));
-  };
-  return Values{normalized(mean, variance), running(3, mean), running(4, variance), like(3, mean), like(4, variance)};
+  return Values{b.reshape(results.y, n.input(0).shape()), results.running_mean, results.running_variance,
+                like(3, results.mean), like(4, results.variance)};
+}
+
+bool wants_statistics(const OnnxNode& n) { return n.wants(1) || n.wants(2) || n.wants(3) || n.wants(4); }
+
+Results batch_norm(OnnxNode& n) {
+  const bool is_test = n.opset() < 7 && n.flag("is_test");
+  const bool training = n.opset() >= 14 ? n.flag("training_mode") : wants_statistics(n) && !is_test;
+  return training ? batch_norm_in_training(n, false) : batch_norm_in_inference(n);
+}
+
+/// PopART's own keeps the running variance as PyTorch does.
+Results unbiased_batch_norm(OnnxNode& n) {
+  return wants_statistics(n) ? batch_norm_in_training(n, true) : batch_norm_in_inference(n);
 }
 
 /// The data in the precision that `stash_type` asks for the statistics. The graph's own norms use at least float32.
@@ -98,18 +113,31 @@ Results rms_norm(OnnxNode& n) {
   return n.b.mul(n.b.cast(unit, n.input(1).dtype()), n.input(1));
 }
 
-Results group_norm(OnnxNode& n) {
-  Builder& b = n.b;
+/// The data as [batch, groups, elements].
+Value by_group(OnnxNode& n) {
   const Value x = stashed(n);
   const int64_t groups = n.integer("num_groups");
   check(x.rank() >= 2 && groups > 0, "cannot make {} groups of {}", groups, x.type());
-  b.require(divides(groups, x.dim(1)), "the groups divide the channels");
-  const Value grouped = b.reshape(x, {x.dim(0), groups, floor_div(x.dim(1), groups) * x.shape().from(2).product()});
-  Value y = b.cast(b.build(LayerNorm{2, epsilon(n)}, {grouped}), n.input(0).dtype());
+  n.b.require(divides(groups, x.dim(1)), "the groups divide the channels");
+  return n.b.reshape(x, {x.dim(0), groups, floor_div(x.dim(1), groups) * x.shape().from(2).product()});
+}
+
+Value group_norm(OnnxNode& n) {
+  Builder& b = n.b;
+  const Value x = n.input(0);
+  Value y = b.cast(b.build(LayerNorm{2, epsilon(n)}, {by_group(n)}), x.dtype());
   // Until opset 21, the scale and the shift have one entry for each group and not for each channel.
-  if (n.input(1).shape().product() != groups) y = b.reshape(y, x.shape());
+  if (n.input(1).shape().product() != y.dim(1)) y = b.reshape(y, x.shape());
   y = scaled_and_shifted(b, y, b.along_axis(n.input(1), 1, y.rank()), b.along_axis(n.input(2), 1, y.rank()));
   return b.reshape(y, x.shape());
+}
+
+/// PopART's own also gives the mean and the inverse deviation of each group.
+Results group_norm_with_statistics(OnnxNode& n) {
+  Builder& b = n.b;
+  const auto [mean, variance] = moments(b, precise(b, by_group(n)), {2});
+  const auto listed = [&](Value statistic) { return b.flatten(b.cast(statistic, n.input(0).dtype())); };
+  return Values{group_norm(n), listed(mean), listed(b.unary(UnaryFn::rsqrt, b.add(variance, epsilon(n))))};
 }
 
 Results local_response_norm(OnnxNode& n) {
@@ -160,10 +188,12 @@ Results along_classes(OnnxNode& n) {
 
 constexpr OnnxOp kOps[] = {
     {"BatchNormalization", batch_norm},
+    {"ai.graphcore.BatchNormalization", unbiased_batch_norm},
     {"InstanceNormalization", [](OnnxNode& n) -> Results { return n.b.build(InstanceNorm{epsilon(n)}, n.inputs()); }},
     {"LayerNormalization", layer_norm},
     {"RMSNormalization|SimplifiedLayerNormalization", rms_norm},
-    {"GroupNormalization", group_norm},
+    {"GroupNormalization", [](OnnxNode& n) -> Results { return group_norm(n); }},
+    {"ai.graphcore.GroupNormalization", group_norm_with_statistics},
     {"LRN", local_response_norm},
     {"LpNormalization", lp_normalization},
     {"MeanVarianceNormalization", mean_variance_norm},
@@ -173,6 +203,13 @@ constexpr OnnxOp kOps[] = {
 };
 
 }  // namespace
+
+void expect_parameter_shape(Builder& b, Value parameter, std::string_view name, const Shape& shape) {
+  const auto may_match = [&](const Dim& given, const Dim& size) { return b.prove(equal(given, size)) != Truth::no; };
+  check(std::ranges::equal(parameter.shape(), shape, may_match), "expected shape [{}] of {} to be [{}]",
+        join(parameter.shape(), " "), name, join(shape, " "));
+  for (int axis = 0; axis < shape.rank(); ++axis) b.unify(parameter.dim(axis), shape[axis]);
+}
 
 Value with_unit_power(Builder& b, Value x, int64_t axis, double epsilon) {
   const Value wide = precise(b, x);

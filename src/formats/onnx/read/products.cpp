@@ -10,6 +10,7 @@ namespace {
 Results gemm(OnnxNode& n) {
   Builder& b = n.b;
   check(n.input(0).rank() == 2 && n.input(1).rank() == 2, "needs two matrices");
+  if (n.opset() < 7) n.ignore("broadcast");  // It only permits what later opsets always do.
   const Value product = b.build(MatMul{n.flag("transA"), n.flag("transB")}, {n.input(0), n.input(1)});
   const double alpha = n.real("alpha", 1);
   const double beta = n.real("beta", 1);

@@ -119,6 +119,7 @@ template <Cell kCell>
 Results recurrent(OnnxNode& n) {
   Builder& b = n.b;
   const bool batch_first = n.flag("layout");
+  if (n.opset() < 7) n.ignore("output_sequence");  // It only says whether the first output may be left out.
   const auto turned = [&](Value x) { return batch_first ? b.swap_axes(x, 0, 1) : x; };
   const size_t way = n.choice("direction", {"forward", "reverse", "bidirectional"});
   const size_t state_count = kCell == Cell::lstm ? 2 : 1;

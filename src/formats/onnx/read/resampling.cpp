@@ -104,11 +104,17 @@ Value resized(Builder& b, Value x, const Targets& targets, const compose::Resamp
   return b.cast(b.min(b.max(y, limits.lowest), limits.highest), x.dtype());
 }
 
+std::vector<double> scales_in_attributes(OnnxNode& n) {
+  if (n.has("scales")) return n.reals("scales");
+  return {1, 1, n.real("height_scale", 0), n.real("width_scale", 0)};
+}
+
 /// Upsample, and Resize before opset 11.
 Results resize_simply(OnnxNode& n) {
   const Value x = n.input(0);
   const Ints axes = axis_range(0, x.rank());
-  Targets growing = n.has("scales") ? by_fixed_scales(n.b, x, axes, n.reals("scales")) : by_scales(n, x, axes, 1);
+  Targets growing = n.has("scales") || n.opset() < 7 ? by_fixed_scales(n.b, x, axes, scales_in_attributes(n))
+                                                     : by_scales(n, x, axes, 1);
   compose::Resampling how{.kernel = kernel_of(n), .alignment = Alignment::edges};
   // The specification leaves the rounding open. ONNX Runtime goes up on an axis that shrinks.
   const auto shrinks = [&](const ResizedAxis& to) { return n.b.proves(less(to.size, x.dim(to.axis))); };

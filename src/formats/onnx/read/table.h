@@ -28,9 +28,11 @@ struct OnnxOp {
 // One for each file of this folder.
 using Family = std::span<const OnnxOp>;
 Family attention_ops();
+Family complex_layer_ops();
 Family control_ops();
 Family detection_ops();
 Family elementwise_ops();
+Family graphcore_ops();
 Family indexing_ops();
 Family layout_ops();
 Family loss_ops();
@@ -61,6 +63,9 @@ Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes);
 // These two take the window from the node's attributes. The bias may be absent.
 Value convolve(OnnxNode& n, Value x, Value weight, Value bias);
 Value average_pool(OnnxNode& n, Value x);
+
+/// Fails, naming a norm's parameter, unless it has this shape.
+void expect_parameter_shape(Builder& b, Value parameter, std::string_view name, const Shape& shape);
 
 /// Divides by the root of the mean square over the axes from `axis` on.
 Value with_unit_power(Builder& b, Value x, int64_t axis, double epsilon);
