@@ -97,7 +97,7 @@ constexpr Row kTrainingRows[] = {
     {"x: f32[n], z: f32[n]", "a = detach(x); b = detach(a, z); y = watch(b, number=1)"},
     {"k: i64[], x: f32[n]", "r: f32[n, 3] = uniform(k, shape=[n, 3], stream=2); y = reduce_max(r, axes=[1])"},
     {kImage, "a: f32[2], b: f32[2] = batch_moments(x); y = concat(a, b)"},
-    {"x: f32[n, 4, 2*m + 3], g: f32[n, 6, m]",
+    {"x: f32[n, 4, 9], g: f32[n, 6, 3]",
      "y: f32[6, 2, 3] = conv_weight_gradient(x, g, kernel=[3], strides=[2], dilations=[2], pad_before=[1], "
      "pad_after=[0], groups=2)"},
     {"x: f32[n, 2, 5], g: f32[n, 2, 3]",
