@@ -4,6 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings.cpp compression_bindings.cpp mil_bindings.cpp onnx_bindings.cpp
-                    options.cpp)
+                    options.cpp
+                    training_bindings.cpp)
 target_link_libraries(_core PRIVATE transom_api)
 install(TARGETS _core DESTINATION transom)

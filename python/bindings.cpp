@@ -10,9 +10,11 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/built_program.h"
 #include "api/convert.h"
 #include "api/model_file.h"
 #include "api/spec.h"
+#include "api/training.h"
 #include "arrays.h"
 #include "base/cast.h"
 #include "base/error.h"
@@ -22,6 +24,7 @@
 #include "onnx_bindings.h"
 #include "options.h"
 #include "runtime/pictures.h"
+#include "training_bindings.h"
 #include "transom/transom.h"
 
 namespace nb = nanobind;
@@ -56,10 +59,19 @@ Tensors call_original(nb::handle function, const Tensors& inputs) {
   return outputs;
 }
 
+/// `model` is an `mb.program`, a training session, or None.
+ProgramReader reader_of(nb::handle model) {
+  if (model.is_none()) return {};
+  if (nb::isinstance<TrainingSession>(model)) return TrainingAccess::reader_of(nb::cast<const TrainingSession&>(model));
+  return [built = nb::cast<BuiltProgram>(model)](const InputRequests& requests, const NamedTensors& /*samples*/) {
+    return built.read(requests);
+  };
+}
+
 std::tuple<std::string, std::string> convert_file(const Path& source, const Path& destination,
                                                   const std::string& request, const std::vector<Array>& samples,
                                                   nb::handle original, bool is_eager, nb::handle may_use_fp16,
-                                                  const BuiltProgram* built) {
+                                                  nb::handle built) {
   ConvertOptions options = options_in(Json::parse(request));
   options.samples = borrow(samples);
   if (!may_use_fp16.is_none()) {
@@ -70,8 +82,9 @@ std::tuple<std::string, std::string> convert_file(const Path& source, const Path
   }
   Original live{.is_eager = is_eager};
   if (!original.is_none()) live.run = [&](const Tensors& tensors) { return call_original(original, tensors); };
+  const ProgramReader reader = reader_of(built);
   const nb::gil_scoped_release unlocked;
-  const Report report = convert_live(source, destination, options, live, built);
+  const Report report = convert_live(source, destination, options, live, reader);
   return {report.json(), report.str()};
 }
 
@@ -128,6 +141,7 @@ void define(nb::module_& module) {
   define_mil(module);
   define_onnx(module);
   define_compression(module);
+  define_training(module);
   module.attr("version") = version();
 }
 

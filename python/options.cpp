@@ -35,6 +35,36 @@ InputSpec input_in(const Json& input) {
           optional_member(input, "dtype", dtype_in), optional_member(input, "image", image)};
 }
 
+SizeSpec size_in(const Json& size) {
+  return {size["name"].string(), size["lowest"].integer(), optional_member(size, "highest", &Json::integer),
+          size["usual"].integer()};
+}
+
+Loss loss_in(const Json& json) {
+  return {static_cast<Loss::Kind>(json["kind"].integer()), json["output"].string(), json["sums"].boolean(),
+          json["axis"].integer(), optional_member(json, "ignore_index", &Json::integer)};
+}
+
+/// Flags come as numbers.
+Optimizer optimizer_in(const Json& json) {
+  Optimizer optimizer{.kind = static_cast<Optimizer::Kind>(json["kind"].integer()),
+                      .weights = json["weights"].string()};
+  const auto set = [&]<class T>(T& member, std::string_view key) {
+    if (const std::optional<Json> value = json.find(key)) member = static_cast<T>(value->number());
+  };
+  set(optimizer.learning_rate, "learning_rate");
+  set(optimizer.weight_decay, "weight_decay");
+  set(optimizer.momentum, "momentum");
+  set(optimizer.dampening, "dampening");
+  set(optimizer.nesterov, "nesterov");
+  set(optimizer.dampen_first_step, "dampen_first_step");
+  set(optimizer.beta1, "beta1");
+  set(optimizer.beta2, "beta2");
+  set(optimizer.epsilon, "epsilon");
+  set(optimizer.bias_correction, "bias_correction");
+  return optimizer;
+}
+
 ClassifierSpec classifier_in(const Json& json) {
   ClassifierSpec spec{.label_output = json["label_output"].string(), .scores = json["scores"].string()};
   if (json["labels"][size_t{0}].is_string()) {
@@ -49,6 +79,7 @@ ClassifierSpec classifier_in(const Json& json) {
 
 ConvertOptions options_in(const Json& json) {
   ConvertOptions options{.inputs = list_of(json["inputs"], input_in),
+                         .sizes = list_of(json["sizes"], size_in),
                          .classifier = optional_member(json, "classifier", classifier_in),
                          .ios = optional_member(json, "ios", &Json::integer),
                          .opset = optional_member(json, "opset", &Json::integer),
@@ -57,9 +88,6 @@ ConvertOptions options_in(const Json& json) {
   for (const Json& output : json["outputs"].items())
     options.outputs.push_back({output["name"].string(), optional_member(output, "dtype", dtype_in),
                                optional_member(output, "image", layout_in)});
-  for (const Json& size : json["sizes"].items())
-    options.sizes.push_back({size["name"].string(), size["lowest"].integer(),
-                             optional_member(size, "highest", &Json::integer), size["usual"].integer()});
   for (const Json& option : json["enumerated_sizes"].items()) {
     auto& values = options.enumerated_sizes.emplace_back();
     for (const auto& [name, value] : option.members()) values.emplace(name, value.integer());
@@ -71,6 +99,23 @@ ConvertOptions options_in(const Json& json) {
   if (const std::optional<Json> half = json.find("half"))
     options.precision = half->boolean() ? Precision::fp16 : Precision::fp32;
   return options;
+}
+
+std::vector<Optimizer> optimizers_in(const Json& list) { return list_of(list, optimizer_in); }
+
+TrainingOptions training_options_in(const Json& json) {
+  const auto names = [](const Json& list) { return list_of(list, &Json::string); };
+  return {.loss = optional_member(json, "loss", loss_in),
+          .optimizers = optimizers_in(json["optimizers"]),
+          .inputs = list_of(json["inputs"], input_in),
+          .sizes = list_of(json["sizes"], size_in),
+          .outputs = names(json["outputs"]),
+          .gradients = names(json["gradients"]),
+          .trained = optional_member(json, "trained", names),
+          .frozen = names(json["frozen"]),
+          .clip_norm = optional_member(json, "clip_norm", &Json::number),
+          .clip_value = optional_member(json, "clip_value", &Json::number),
+          .accumulation = json["accumulation"].integer()};
 }
 
 }  // namespace transom

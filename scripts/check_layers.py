@@ -17,7 +17,7 @@ GROUPS = [
     ["passes"],
     ["formats/torch", "formats/onnx", "formats/coreml"],
     ["runtime"],
-    ["verify"],
+    ["verify", "train"],
     ["api"],
 ]
 LEVELS = {layer: level for level, group in enumerate(GROUPS) for layer in group} | {"transom": -1}

@@ -12,10 +12,11 @@ transom_layer(onnx formats/onnx transom_passes)
 transom_layer(coreml formats/coreml transom_passes)
 transom_layer(runtime runtime transom_passes)
 transom_layer(verify verify transom_runtime)
-transom_layer(api api transom_verify transom_torch transom_onnx transom_coreml)
+transom_layer(train train transom_runtime transom_onnx ${CMAKE_DL_LIBS})
+transom_layer(api api transom_verify transom_train transom_torch transom_onnx transom_coreml)
 
 # Loops over elements are worth -O3. Elsewhere it only slows the build.
-foreach(layer shape compression ir ops eval passes runtime verify api)
+foreach(layer shape compression ir ops eval passes runtime verify train api)
   target_compile_options(transom_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 foreach(layer compose torch onnx coreml)
@@ -25,7 +26,7 @@ endforeach()
 # Most files are short, and would spend most of their time on the standard headers.
 target_precompile_headers(transom_shape PRIVATE <algorithm> <cmath> <complex> <filesystem> <functional> <map> <memory>
   <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
-foreach(layer compression ir ops eval compose passes torch onnx coreml runtime verify api)
+foreach(layer compression ir ops eval compose passes torch onnx coreml runtime verify train api)
   target_precompile_headers(transom_${layer} REUSE_FROM transom_shape)
 endforeach()
 target_compile_definitions(transom_api PRIVATE TRANSOM_VERSION="${PROJECT_VERSION}")

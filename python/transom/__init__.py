@@ -6,22 +6,30 @@ from transom._core import Error, VerificationError
 from transom._core import version as __version__
 from transom._inputs import ClassifierConfig, EnumeratedShapes, ImageType, RangeDim, Shape, StateType, TensorType
 from transom._model import Model, load
+from transom._objectives import SGD, Adam, AdamW, Loss
 from transom._options import ComputeUnit, colorlayout, precision, target
 from transom._report import Check, Report
+from transom._training import StepResult, TrainingSession
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "Check",
     "ClassifierConfig",
     "ComputeUnit",
     "EnumeratedShapes",
     "Error",
     "ImageType",
+    "Loss",
     "Model",
     "RangeDim",
     "Report",
     "Shape",
     "StateType",
+    "StepResult",
     "TensorType",
+    "TrainingSession",
     "VerificationError",
     "__version__",
     "colorlayout",

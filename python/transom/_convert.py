@@ -22,6 +22,7 @@ from transom._report import Report, parse_report
 from transom._request import Request
 from transom._scratch import ScratchFolder
 from transom._source import Source
+from transom._training import TrainingSession
 from transom.transform import FP16ComputePrecision
 
 _SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "onnx": ".onnx"}
@@ -51,7 +52,8 @@ def convert(
     """Converts a model, reads the result back, and checks it against the source by running both.
 
     Args:
-        model: An `nn.Module`, `ExportedProgram`, `ScriptModule`, `ScriptFunction` or `mb.program`, or a model's path.
+        model: An `nn.Module`, `ExportedProgram`, `ScriptModule`, `ScriptFunction`, `mb.program` or
+            `TrainingSession`, or a model's path.
         source: "auto", "pytorch" or "milinternal". The format is always told from the content.
         inputs: Renames and reshapes the model's inputs, by position, or makes them images.
         outputs: Renames and retypes its outputs, by position, or makes them images.
@@ -141,6 +143,8 @@ def _sources(model: Any, request: Request, examples: Any, folder: Path, failures
         return iter([Source(Path(model), pack_samples(examples))])
     if isinstance(model, Program):
         return iter([Source(Path("mb.program"), pack_samples(examples), built=model._built)])
+    if isinstance(model, TrainingSession):
+        return iter([Source(Path("the trained model"), pack_samples(examples), built=model._core)])
     # Whoever has a PyTorch object has imported PyTorch.
     if "torch" not in sys.modules:
         raise Error(f"cannot convert a {type(model).__name__}: pass a PyTorch model or a path")

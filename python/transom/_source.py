@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from transom._arrays import Packed, Unpacked
-from transom._core import BuiltProgram
+from transom._core import BuiltProgram, TrainingSession
 
 
 @dataclass(frozen=True)
@@ -23,5 +23,5 @@ class Source:
     notes: Sequence[str] = ()
     buffer_prefix: str = ""
     """What the file puts before the name of each of the model's buffers."""
-    built: BuiltProgram | None = None
+    built: BuiltProgram | TrainingSession | None = None
     """The model, if it is no file. `path` then only names it in messages."""

@@ -155,7 +155,7 @@ Report convert(const fs::path& source, const fs::path& destination, const Conver
 }
 
 Report convert_live(const fs::path& source, const fs::path& destination, const ConvertOptions& options,
-                    const Original& original, const BuiltProgram* built) {
+                    const Original& original, const ProgramReader& reader) {
   const auto announce = [&](std::string_view step) {
     if (options.progress) options.progress(step);
   };
@@ -167,8 +167,8 @@ Report convert_live(const fs::path& source, const fs::path& destination, const C
   Report report;
   in_file(source, [&] {
     announce("Reading");
-    ModelFile file = built != nullptr ? ModelFile{Format::coreml, built->read(input_requests(options))}
-                                      : read_model(source, input_requests(options), options.samples);
+    ModelFile file = reader ? ModelFile{Format::coreml, reader(input_requests(options), options.samples)}
+                            : read_model(source, input_requests(options), options.samples);
     check(options.verify || options.samples.empty() || file.format == Format::torchscript,
           "samples are only used by verification, which is turned off");
     Adapted model = adapt(std::move(file.program), options, format, original);

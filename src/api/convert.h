@@ -1,14 +1,17 @@
 #pragma once
 
-#include "api/built_program.h"
+#include "ir/inputs.h"
 #include "transom/transom.h"
 #include "verify/compare.h"
 
 namespace transom {
 
+/// Gives a model that is in no file, as a reader would.
+using ProgramReader = std::function<Program(const InputRequests&, const NamedTensors& samples)>;
+
 /// `convert` for a source that was saved from a live model, which verification then compares with.
-/// With `built`, that is the model, and `source` only names it in messages.
+/// With `reader`, that gives the model, and `source` only names it in messages.
 Report convert_live(const std::filesystem::path& source, const std::filesystem::path& destination,
-                    const ConvertOptions& options, const Original& original, const BuiltProgram* built = nullptr);
+                    const ConvertOptions& options, const Original& original, const ProgramReader& reader = {});
 
 }  // namespace transom

@@ -49,7 +49,11 @@ Format format_to_write(const fs::path& path) {
 ModelFile read_model(const fs::path& path, const InputRequests& requests, const NamedTensors& samples) {
   check(fs::exists(path), "there is no such file");
   if (fs::is_directory(path)) return read_coreml(path, requests);
-  const Bytes file = Bytes::map(path);
+  return read_model(Bytes::map(path), path, requests, samples);
+}
+
+ModelFile read_model(const Bytes& file, const fs::path& path, const InputRequests& requests,
+                     const NamedTensors& samples) {
   check(file.size() > 0, "the file is empty");
   if (torch::is_script(file)) return {Format::torchscript, torch::read_script(file, requests, samples)};
   if (ZipReader::looks_like_zip(file)) return {Format::torch, torch::read_pt2(file, requests)};

@@ -35,6 +35,10 @@ struct ModelFile {
 ModelFile read_model(const std::filesystem::path& path, const InputRequests& requests = {},
                      const NamedTensors& samples = {});
 
+/// The same for a file that is mapped already.
+ModelFile read_model(const Bytes& file, const std::filesystem::path& path, const InputRequests& requests,
+                     const NamedTensors& samples);
+
 /// Runs `work` so that whatever goes wrong is an `Error` that starts with the file's name.
 void in_file(const std::filesystem::path& path, FunctionRef<void()> work);
 

@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "compose/training.h"
+
 namespace transom::compose {
 namespace {
 
@@ -34,13 +36,13 @@ Attended attend(Builder& b, Value query, Value key, Value value, const Attention
   out.masked = bias ? b.add(out.capped, bias) : out.capped;
   const Softmax over_keys{out.masked.rank() - 1};
   if (!how.spares_blind || (!how.mask && b.proves(less_equal(0, how.causal_offset.value_or(0))))) {
-    out.weights = b.build(over_keys, {out.masked});
+    out.weights = dropout(b, b.build(over_keys, {out.masked}), how.dropout);
     out.result = b.matmul(out.weights, value);
     return out;
   }
   // The mask and the result are smaller than the scores, so blind queries are dealt with there.
   const Value blind = b.equal(b.reduce(ReduceFn::max, bias, {bias.rank() - 1}), kHidden);
-  const Value weights = b.build(over_keys, {b.add(out.capped, b.select(blind, 0, bias))});
+  const Value weights = dropout(b, b.build(over_keys, {b.add(out.capped, b.select(blind, 0, bias))}), how.dropout);
   out.weights = b.select(blind, 0, weights);
   out.result = b.select(blind, 0, b.matmul(weights, value));
   return out;

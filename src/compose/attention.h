@@ -17,6 +17,8 @@ struct Attention {
   double softcap = 0;
   /// A query that may see no key gets zeros, where a softmax gives NaN.
   bool spares_blind = true;
+  /// The share of the weights that training drops.
+  double dropout = 0;
 };
 
 /// The result, and each stage on the way there.

@@ -15,6 +15,9 @@ Value Training::weight(const std::string& name, const Tensor& tensor, bool is_tr
   if (!request_) return b_.constant(tensor);
   const auto [entry, is_new] = numbers_.try_emplace(name, weights_.size());
   if (is_new) weights_.push_back({name, tensor, is_trained && is_inexact(tensor.dtype())});
+  const Tensor& first = weights_[entry->second].value;
+  check(is_new || (first.shape() == tensor.shape() && bytes_of(first) == bytes_of(tensor)),
+        "two weights are called \"{}\"", name);
   return b_.build(Variable{static_cast<int64_t>(entry->second), tensor.dtype(), Shape::of(tensor.shape())}, {});
 }
 
@@ -35,6 +38,8 @@ void Training::update(const std::string& name, Value value) {
 }
 
 Value Training::uniform(const Shape& shape) {
+  // Each round of a loop would draw the same numbers.
+  check(b_.is_at_top_level(), "random numbers cannot be drawn inside a branch or a loop");
   return b_.build(Uniform{shape, draw_count_++}, {b_.build(Variable{Variable::kRandomKey, DType::i64, {}}, {})});
 }
 
@@ -112,8 +117,10 @@ Value latest(Builder& b, Value held) {
 
 void update(Builder& b, Value before, Value after) {
   Training* training = b.training();
-  if (const std::optional<size_t> number = training != nullptr ? training->weight_behind(before) : std::nullopt)
-    training->update(training->weights_[*number].name, after);
+  const std::optional<size_t> number = training != nullptr ? training->weight_behind(before) : std::nullopt;
+  if (!number) return;
+  training->weights_[*number].is_trained = false;
+  training->update(training->weights_[*number].name, after);
 }
 
 }  // namespace transom::compose

@@ -70,9 +70,9 @@ def fitted_examples(tensors: Sequence[torch.Tensor], inputs: Sequence[Input]) ->
     return tuple(copies)
 
 
-def export(
-    model: FlatModule, examples: tuple[torch.Tensor, ...], inputs: Sequence[Input]
-) -> torch.export.ExportedProgram:
+def flexible_sizes(examples: Sequence[torch.Tensor], inputs: Sequence[Input]) -> Any:
+    """The `dynamic_shapes` of an export."""
+
     def dim_for(size: RangeDim) -> Any:
         return torch.export.Dim.DYNAMIC(min=size.lower_bound, max=None if size.upper_bound < 0 else size.upper_bound)
 
@@ -83,8 +83,14 @@ def export(
             for axis, size in enumerate(entry.shape or ())
             if isinstance(size, RangeDim) and size.lower_bound != size.upper_bound
         }
+    return shapes
+
+
+def export(
+    model: FlatModule, examples: tuple[torch.Tensor, ...], inputs: Sequence[Input]
+) -> torch.export.ExportedProgram:
     with torch.no_grad():
-        return torch.export.export(model, examples, dynamic_shapes=shapes)
+        return torch.export.export(model, examples, dynamic_shapes=flexible_sizes(examples, inputs))
 
 
 def trace(model: FlatModule, examples: tuple[torch.Tensor, ...]) -> Any:

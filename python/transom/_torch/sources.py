@@ -29,7 +29,7 @@ _TRAINING_NOTE = (
 
 def torch_sources(model: Any, request: Request, examples: Any, folder: Path, failures: list[Error]) -> Iterator[Source]:
     if isinstance(model, torch.export.ExportedProgram):
-        yield Source(_save_program(model, folder), _samples(examples), program_runner(model, _state_names(request)))
+        yield Source(save_program(model, folder), _samples(examples), program_runner(model, _state_names(request)))
     elif isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
         yield _script_source(model, request, examples, folder)
     elif isinstance(model, torch.nn.Module):
@@ -52,7 +52,7 @@ def _samples(examples: Any) -> list[Packed]:
     return [pack(name, tensor) for name, tensor in zip(names, arguments.tensors, strict=True)]
 
 
-def _save_program(program: torch.export.ExportedProgram, folder: Path) -> Path:
+def save_program(program: torch.export.ExportedProgram, folder: Path) -> Path:
     path = folder / "model.pt2"
     try:
         torch.export.save(program, path)
@@ -68,7 +68,7 @@ def _save_program(program: torch.export.ExportedProgram, folder: Path) -> Path:
     return path
 
 
-def _save_script(model: Any, folder: Path) -> Path:
+def save_script(model: Any, folder: Path) -> Path:
     path = folder / "model.pt"
     try:
         with warnings.catch_warnings():
@@ -80,7 +80,7 @@ def _save_script(model: Any, folder: Path) -> Path:
 
 
 def _script_source(model: Any, request: Request, examples: Any, folder: Path) -> Source:
-    path = _save_script(model, folder)
+    path = save_script(model, folder)
     buffers, states = buffers_of(model), _state_names(request)
     if examples is None:
         return Source(path, [], runner(lambda *tensors: script_call(model)(*tensors), [], buffers, states))
@@ -118,7 +118,7 @@ def _module_sources(
     try:
         # A failed export prints the part of the graph that it had.
         with preserving(buffers), contextlib.redirect_stderr(io.StringIO()):
-            path = _save_program(capture.export(flat, fitted(), inputs), folder)
+            path = save_program(capture.export(flat, fitted(), inputs), folder)
     except Exception as error:
         failures.append(Error(f"by export: {summary(error)}"))
     else:
@@ -128,7 +128,7 @@ def _module_sources(
     note = f"The model was traced, because it did not convert {' '.join(str(failures[-1]).split())[:600]}"
     try:
         with preserving(buffers):
-            path = _save_script(capture.trace(flat, fitted()), folder)
+            path = save_script(capture.trace(flat, fitted()), folder)
     except Exception as error:
         failures.append(type(failures[-1])(f"by trace: {summary(error)}"))
     else:

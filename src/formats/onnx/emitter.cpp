@@ -12,8 +12,6 @@
 namespace transom::onnx {
 namespace {
 
-constexpr size_t kSmallestExternal = 1024;
-
 ProtoWriter describe(const Emitter::Port& port) {
   using namespace value_info;
   ProtoWriter shape;
@@ -143,17 +141,7 @@ void Emitter::emit_with_axes(std::string_view type, const Name& x, const Ints& a
 }
 
 void Emitter::add_initializer(const Name& name, const Tensor& value) {
-  ProtoWriter encoded;
-  encoded.packed(tensor::kDims, value.shape())
-      .integer(tensor::kDataType, dtype_code(value.dtype()))
-      .bytes(tensor::kName, name);
-  if (external_ != nullptr && value.byte_size() >= kSmallestExternal) {
-    encoded.append(store_externally(bytes_of(value), *external_, external_name_))
-        .integer(tensor::kDataLocation, tensor::kExternal);
-  } else {
-    encoded.tensor(tensor::kRawData, value);
-  }
-  initializers_.message(graph::kInitializer, encoded);
+  initializers_.message(graph::kInitializer, encode_tensor(name, value, external_, external_name_));
 }
 
 Emitter::Name Emitter::literal(const Tensor& value) {

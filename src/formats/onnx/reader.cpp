@@ -142,6 +142,15 @@ std::optional<Program> read_for_shapes(const Bytes& file, const std::filesystem:
   return Source(file, folder, {}).read_for(shapes);
 }
 
+NamedTensors read_training_state(const Bytes& file, const std::filesystem::path& folder) {
+  const ProtoReader state = ProtoReader(file.view()).message(model::kTrainingInfo).message(training_info::kAlgorithm);
+  TensorSource source(file, folder);
+  NamedTensors tensors;
+  for (const ProtoReader& entry : state.messages(graph::kInitializer))
+    tensors.emplace_back(initializer_name(entry), source.read(entry));
+  return tensors;
+}
+
 std::vector<std::string> supported_ops() { return reader_names(); }
 
 }  // namespace transom::onnx

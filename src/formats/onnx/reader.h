@@ -18,6 +18,9 @@ Program read(const Bytes& file, const std::filesystem::path& folder, const Input
 std::optional<Program> read_for_shapes(const Bytes& file, const std::filesystem::path& folder,
                                        const std::vector<Ints>& shapes);
 
+/// The initializers of the model's training information.
+NamedTensors read_training_state(const Bytes& file, const std::filesystem::path& folder);
+
 std::vector<std::string> supported_ops();
 
 }  // namespace transom::onnx

@@ -20,6 +20,8 @@ struct Nesting {
 constexpr Nesting kNestings[] = {
     {Message::model, model::kGraph, Message::graph},
     {Message::model, model::kFunctions, Message::function},
+    {Message::model, model::kTrainingInfo, Message::training_info},
+    {Message::training_info, training_info::kAlgorithm, Message::graph},
     {Message::graph, graph::kNode, Message::node},
     {Message::graph, graph::kInitializer, Message::tensor},
     {Message::graph, graph::kSparseInitializer, Message::sparse_tensor},

@@ -9,7 +9,7 @@
 namespace transom::onnx {
 
 /// The kinds of message through which a tensor can be reached.
-enum class Message : uint8_t { model, graph, function, node, attribute, sparse_tensor, tensor };
+enum class Message : uint8_t { model, training_info, graph, function, node, attribute, sparse_tensor, tensor };
 
 /// Carries the parts of a model to another path. External data is gathered in one file that is named after it.
 class Relocation {

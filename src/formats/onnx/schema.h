@@ -20,7 +20,10 @@ constexpr int kOwnOpset = 1;
 
 namespace model {
 constexpr uint32_t kIrVersion = 1, kProducerName = 2, kGraph = 7, kOpsetImport = 8, kMetadataProps = 14,
-                   kFunctions = 25;
+                   kTrainingInfo = 20, kFunctions = 25;
+}
+namespace training_info {
+constexpr uint32_t kAlgorithm = 2;
 }
 namespace opset {
 constexpr uint32_t kDomain = 1, kVersion = 2;

@@ -96,6 +96,17 @@ Tensor unpack_bits(std::string_view bytes, int bits, DType holder, const Ints& s
 
 std::string external_data_name(const std::filesystem::path& model) { return model.filename().string() + ".data"; }
 
+ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name) {
+  constexpr size_t kSmallestExternal = 1024;
+  ProtoWriter encoded;
+  encoded.packed(tensor::kDims, value.shape())
+      .integer(tensor::kDataType, dtype_code(value.dtype()))
+      .bytes(tensor::kName, name);
+  if (data == nullptr || value.byte_size() < kSmallestExternal) return encoded.tensor(tensor::kRawData, value);
+  return encoded.append(store_externally(bytes_of(value), *data, data_name))
+      .integer(tensor::kDataLocation, tensor::kExternal);
+}
+
 ProtoWriter store_externally(std::string_view bytes, OutputFile& file, std::string_view name) {
   constexpr uint64_t kPageSize = 4096;
   file.align(kPageSize);

@@ -32,6 +32,9 @@ Tensor unpack_bits(std::string_view bytes, int bits, DType holder, const Ints& s
 
 std::string external_data_name(const std::filesystem::path& model);
 
+/// A TensorProto. If there is a data file, called `data_name`, the elements of all but small tensors go there.
+ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name);
+
 /// Appends a tensor to the data file `name`, and returns the entries of a TensorProto that point at it.
 ProtoWriter store_externally(std::string_view bytes, OutputFile& file, std::string_view name);
 

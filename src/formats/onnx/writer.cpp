@@ -57,7 +57,9 @@ std::vector<std::string> write(const Program& source, const fs::path& path, cons
 
   const std::string data_name = external_data_name(path);
   std::optional<OutputFile> data;
-  if (weight_bytes(program.graph) > options.most_embedded_bytes) data.emplace(path.parent_path() / data_name);
+  uint64_t bytes = weight_bytes(program.graph);
+  for (const auto& entry : options.training_state) bytes += entry.second.byte_size();
+  if (bytes > options.most_embedded_bytes) data.emplace(path.parent_path() / data_name);
   ProtoWriter encoded;
   encoded.integer(model::kIrVersion, ir_version(options.opset))
       .bytes(model::kProducerName, "transom")
@@ -65,6 +67,13 @@ std::vector<std::string> write(const Program& source, const fs::path& path, cons
       .message(model::kOpsetImport, ProtoWriter().bytes(opset::kDomain, "").integer(opset::kVersion, options.opset));
   if (!input_symbols(program.graph).empty())
     encoded.map_entry(model::kMetadataProps, SizeRecord::kKey, SizeRecord::of(program, source.graph).str());
+  if (!options.training_state.empty()) {
+    ProtoWriter state;
+    state.bytes(graph::kName, "state");
+    for (const auto& [name, value] : options.training_state)
+      state.message(graph::kInitializer, encode_tensor(name, value, data ? &*data : nullptr, data_name));
+    encoded.message(model::kTrainingInfo, ProtoWriter().message(training_info::kAlgorithm, state));
+  }
   if (data) data->close();
   OutputFile file(path);
   encoded.write_to(file);

@@ -14,6 +14,8 @@ struct WriteOptions {
   Narrowing narrow = narrow_all;
   /// With more bytes of weights than this, they go to a second file: a protobuf message ends at 2 GB.
   uint64_t most_embedded_bytes = (uint64_t{1} << 31) - (uint64_t{1} << 26);
+  /// Kept in the model's training information, which runtimes pass over.
+  NamedTensors training_state;
 };
 
 /// What keeps the model out of the default opset, one line each.

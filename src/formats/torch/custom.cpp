@@ -5,6 +5,8 @@
 #include <map>
 #include <mutex>
 
+#include "formats/torch/aten/autograd.h"
+
 namespace transom::torch {
 namespace {
 
@@ -52,9 +54,9 @@ bool can_read_op(std::string_view name) { return is_supported(name) || find_defi
 Argument read_op(Builder& b, std::string_view name, const std::vector<NamedArgument>& arguments,
                  const ResultHints& hints) {
   const auto [op, in_place] = find_definition(name);
-  if (!op) return call_op(b, name, arguments, hints);
+  if (!op) return in_gradient_mode(b, call_op(b, name, arguments, hints), arguments);
   Argument result = op(b, {name, in_place, arguments});
-  if (!in_place) return result;
+  if (!in_place) return in_gradient_mode(b, result, arguments);
   const TensorRef& self = arguments.at(0).value.tensor();
   const Value contents = result.tensor().read(b);
   check(contents.rank() == self.type().rank(), "cannot write {} to {} in place", contents.type(), self.type());

@@ -169,7 +169,8 @@ PickledTensor::PickledTensor(const Object& arguments)
     : storage(arguments[0][0][2].text),
       dtype(storage_dtype(arguments[0][0][1].text)),
       shape(integers_of(arguments[2])),
-      layout{arguments[1].integer, integers_of(arguments[3])} {
+      layout{arguments[1].integer, integers_of(arguments[3])},
+      requires_gradient(arguments.items.size() > 4 && arguments[4].integer != 0) {
   check(arguments.items.size() <= 6 || arguments[6].items.empty(), "it is a lazily conjugated or negated tensor");
 }
 

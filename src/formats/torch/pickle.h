@@ -48,6 +48,7 @@ struct PickledTensor {
   DType dtype;
   Ints shape;
   Layout layout;
+  bool requires_gradient;
 };
 
 /// The tensors in a file from `torch.save`, in the order in which they are nested.

@@ -78,6 +78,26 @@ void States::add_outputs(Builder& b, FunctionRef<Value(const std::string&)> upda
   }
 }
 
+Value TrainedWeights::variable(const Stored& stored) {
+  const TrainingRequest* request = training.request();
+  if (request == nullptr || stored.tensor.size() == 0) return {};
+  // Evaluation is told which buffers the steps have changed.
+  const bool is_variable = request->evaluates ? std::ranges::count(request->trained, stored.name) > 0
+                                              : stored.is_parameter || changed_.contains(stored.name);
+  const std::pair address(stored.storage, stored.layout.offset);
+  if (!is_variable && !by_address_.contains(address)) return {};
+  const Stored& first = by_address_.try_emplace(address, stored).first->second;
+  check(Type::of(first.tensor) == Type::of(stored.tensor) && first.layout.strides == stored.layout.strides,
+        "the weights \"{}\" and \"{}\" are different views of one tensor, which cannot be trained", first.name,
+        stored.name);
+  first_names_[stored.name] = first.name;
+  return training.weight(first.name, first.tensor, first.requires_gradient);
+}
+
+void TrainedWeights::update(const std::string& name, Value value) {
+  if (const auto first = first_names_.find(name); first != first_names_.end()) training.update(first->second, value);
+}
+
 bool is_state(const std::vector<StateSpec>& requests, std::string_view buffer) {
   return std::ranges::count(requests, buffer, &StateSpec::buffer) > 0;
 }

@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 
+#include "base/strided.h"
+#include "compose/training.h"
 #include "ir/program.h"
 #include "ops/builder.h"
 
@@ -29,6 +31,34 @@ class States {
  private:
   std::vector<StateSpec> requests_;
   std::map<std::string, Value> initial_;
+};
+
+/// Decides which of a model's tensors are variables, if it is read for training.
+class TrainedWeights {
+ public:
+  struct Stored {
+    std::string name;
+    Tensor tensor;
+    std::string storage;
+    Layout layout;
+    bool is_parameter = false;
+    bool requires_gradient = false;
+  };
+
+  /// `changed` are the weights that the model writes to.
+  TrainedWeights(Builder& b, const std::optional<TrainingRequest>& request, std::set<std::string> changed)
+      : training(b, request), changed_(std::move(changed)) {}
+
+  /// Absent if the tensor is a constant. Tied weights are one variable, with the name of the first.
+  Value variable(const Stored& stored);
+  void update(const std::string& name, Value value);
+
+  compose::Training training;
+
+ private:
+  std::set<std::string> changed_;
+  std::map<std::pair<std::string, int64_t>, Stored> by_address_;
+  std::map<std::string, std::string> first_names_;
 };
 
 bool is_state(const std::vector<StateSpec>& requests, std::string_view buffer);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cast.h"
+#include "compose/training.h"
 #include "formats/coreml/mil/families.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/traits.h"
@@ -20,6 +21,23 @@ void collect_unsupported(const Block& block, UnsupportedOps& unsupported) {
   for (const Operation& op : block.operations) {
     if (op.type != "const" && !op_readers().contains(op.type)) unsupported.add(location_of(op));
     for (const Block& inner : op.blocks) collect_unsupported(inner, unsupported);
+  }
+}
+
+/// Adds the names that an op takes as a setting, such as an epsilon or a scale factor, and not as data.
+void collect_settings(const Block& block, std::set<std::string_view>& names) {
+  constexpr std::string_view kData[] = {"x",       "y",     "a",   "b",     "values", "data",
+                                        "updates", "query", "key", "value", "gamma",  "input_bias"};
+  for (const Operation& op : block.operations) {
+    for (const auto& [parameter, arguments] : op.inputs) {
+      const bool is_data = std::ranges::count(kData, parameter) > 0 || parameter.starts_with("weight") ||
+                           parameter.starts_with("bias") || parameter.starts_with("peephole") ||
+                           (parameter == "beta" && op.type.ends_with("_norm")) ||
+                           (parameter == "alpha" && op.type == "prelu");
+      if (!is_data || op.type.starts_with("constexpr_") || op.type == "fill")
+        names.insert(arguments.begin(), arguments.end());
+    }
+    for (const Block& inner : op.blocks) collect_settings(inner, names);
   }
 }
 
@@ -70,10 +88,21 @@ Values Scope::read(const Block& block, const Values& inputs) {
   check(block.inputs.size() == inputs.size(), "a block takes {} values, and is given {}", block.inputs.size(),
         inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) names_[block.inputs[i].name] = {inputs[i]};
+  compose::Training* training = outer_ == nullptr ? b_.training() : nullptr;
+  std::set<std::string_view> settings;
+  if (training != nullptr) collect_settings(block, settings);
   for (const Operation& op : block.operations) {
     const auto location = std::make_shared<const Location>(location_of(op));
     b_.set_location(location);
     with_context([&] { return location->str(); }, [&] { read_operation(op); });
+    for (size_t i = 0; training != nullptr && i < op.outputs.size(); ++i) {
+      const std::string& name = op.outputs[i].name;
+      Value& value = names_.at(name).value;
+      if (!value) continue;
+      const bool is_weight =
+          op.type == "const" && is_float(value.dtype()) && value.rank() > 0 && !settings.contains(name);
+      value = is_weight ? training->weight(name, op.value, true) : training->named(name, value);
+    }
   }
   Values outputs;
   for (const std::string& name : block.outputs) {
@@ -122,6 +151,7 @@ Program mil::read(const MilModel& model, const InputRequests& requests) {
   const ResolvedInputs resolved = resolve_inputs(declared, requests);
 
   Builder b;
+  compose::Training training(b, requests.training);
   Scope scope(b, opset_version(model));
   Values outputs = scope.read(model.main, build_inputs(b, resolved, guards));
   check(!outputs.empty(), "the model has no output");
@@ -131,9 +161,9 @@ Program mil::read(const MilModel& model, const InputRequests& requests) {
     check(static_cast<bool>(outputs.back()), "the state \"{}\" is a string", state.name);
     names.push_back(updated_state_name(state.name));
   }
-  Program program{.graph = std::move(b).finish(outputs),
-                  .signature = {resolved.names, names, resolved.default_sizes},
-                  .warnings = interface_notes(model)};
+  Program program{.signature = {resolved.names, names, resolved.default_sizes}, .warnings = interface_notes(model)};
+  training.finish(outputs, program);
+  program.graph = std::move(b).finish(outputs);
   read_traits(model, class_labels(model.main), program);
   return program;
 }

@@ -25,8 +25,10 @@ class Layer : public Message {
   Shape sizes_in(size_t index, Range range = kAnySize) const { return read_sizes(b, input(index), range); }
 
   int64_t axis(std::string_view field = "axis") const { return wrap_axis(integer(field), x().rank()); }
+  /// A constant, or in training a variable that is named after the layer and the field.
+  Value weight(std::string_view field, const Tensor& tensor) const;
   Value constant(std::string_view field, const Ints& shape, int64_t channel_axis = 0) const {
-    return b.constant(weights(field, shape, channel_axis));
+    return weight(field, weights(field, shape, channel_axis));
   }
 
   /// Applies `work` to x as [batch, channels, height, width], where the batch is all the axes before the last three.
@@ -40,6 +42,9 @@ class Layer : public Message {
   Builder& b;
   Values inputs;
   size_t output_count;
+
+ private:
+  mutable std::map<std::string, int> weight_counts_;
 };
 
 /// The pairs in a message of border amounts: top, bottom, left and right.

@@ -10,7 +10,7 @@ namespace {
 Value per_channel(const Layer& l, const Message& parameters, std::string_view field) {
   const Message stored = parameters.weights_message(field);
   const bool is_shared = stored.reals("floatValue").size() == 1 || stored.text("float16Value").size() == 2;
-  return l.b.constant(parameters.weights(field, is_shared ? Ints{1} : Ints{l.x().dim(-3).value(), 1, 1}));
+  return l.weight(field, parameters.weights(field, is_shared ? Ints{1} : Ints{l.x().dim(-3).value(), 1, 1}));
 }
 
 Value activation(const Layer& l) {

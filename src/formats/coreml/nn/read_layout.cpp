@@ -89,6 +89,13 @@ Value reverse(const Layer& l) {
   return l.b.flip(l.x(), axes);
 }
 
+/// A handful of numbers may be sizes, which are floats here too, so only more count as a weight.
+Value loaded(const Layer& l) {
+  constexpr int64_t kMostSizes = 10;
+  const Tensor data = l.weights("data", l.integers("shape"));
+  return data.size() > kMostSizes ? l.weight("data", data) : l.b.constant(data);
+}
+
 Value constant_pad(const Layer& l) {
   Shape amounts = l.has_input(1) ? l.sizes_in(1) : Shape::of(l.integers("padAmounts"));
   if (l.flag("padToGivenOutputSizeMode")) {
@@ -105,10 +112,10 @@ Values split_evenly_or_by_size(const Layer& l, int64_t axis, const Ints& sizes) 
 constexpr LayerReader kReaders[] = {
     {"copy", [](const Layer& l) { return l.x(); }},
     {"getShape", [](const Layer& l) { return l.b.sizes(l.x().shape()); }},
-    {"loadConstantND", [](const Layer& l) { return l.constant("data", l.integers("shape")); }},
+    {"loadConstantND", [](const Layer& l) { return loaded(l); }},
     {"loadConstant",
      [](const Layer& l) {
-       return l.b.insert_axes(l.constant("data", l.integers("shape")), {0, 1});
+       return l.b.insert_axes(loaded(l), {0, 1});
      }},
     {"fillLike", [](const Layer& l) { return filled(l, l.x().shape()); }},
     {"fillStatic", [](const Layer& l) { return filled(l, target_shape(l)); }},

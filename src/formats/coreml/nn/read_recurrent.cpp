@@ -15,8 +15,10 @@ using Gates = std::initializer_list<std::string_view>;
 
 Value stacked(const Layer& l, const Message& source, Gates gates, std::string_view suffix, const Ints& shape) {
   Values parts;
-  for (const std::string_view gate : gates)
-    parts.push_back(l.b.constant(source.weights(fmt::format("{}{}", gate, suffix), shape)));
+  for (const std::string_view gate : gates) {
+    const std::string field = fmt::format("{}{}", gate, suffix);
+    parts.push_back(l.weight(field, source.weights(field, shape)));
+  }
   return l.b.concat(parts, 0);
 }
 

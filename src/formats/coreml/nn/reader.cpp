@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/cast.h"
+#include "compose/training.h"
 #include "formats/coreml/nn/layer.h"
 #include "formats/coreml/nn/rules.h"
 #include "formats/coreml/traits.h"
@@ -41,6 +42,7 @@ class Blobs {
       value = b_.sizes(*sizes);
     values_[name] = b_.reshape(b_.cast(value, DType::f32), value.shape().padded_to(1));
     b_.offer_label(values_[name], std::string(name));
+    if (b_.training() != nullptr) values_[name] = b_.training()->named(std::string(name), values_[name]);
   }
 
   Values look_up(const Names& names) const {
@@ -205,6 +207,14 @@ Value as_output(Builder& b, const Network& network, const Blobs& blobs, const Fe
 
 }  // namespace
 
+Value Layer::weight(std::string_view field, const Tensor& tensor) const {
+  if (b.training() == nullptr) return b.constant(tensor);
+  // A layer that has a field once for each direction gets to it twice.
+  const int earlier = weight_counts_[std::string(field)]++;
+  const std::string name = fmt::format("{}.{}{}", b.location()->node, field, earlier > 0 ? "_reverse" : "");
+  return b.training()->weight(name, tensor, true);
+}
+
 Program read(const Network& network, const InputRequests& requests, std::vector<Violation>& violations) {
   UnsupportedOps unsupported;
   for_each_layer(network.body, [&](const Message& layer) {
@@ -219,6 +229,7 @@ Program read(const Network& network, const InputRequests& requests, std::vector<
   const ResolvedInputs resolved = resolve_inputs(declared, requests);
 
   Builder b;
+  compose::Training training(b, requests.training);
   Blobs blobs(b, violations);
   const Values inputs = build_inputs(b, resolved, guards);
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -232,9 +243,9 @@ Program read(const Network& network, const InputRequests& requests, std::vector<
     outputs.push_back(as_output(b, network, blobs, output));
     names.push_back(output.name);
   }
-  Program program{.graph = std::move(b).finish(outputs),
-                  .signature = {resolved.names, names, resolved.default_sizes},
-                  .warnings = interface_notes(described)};
+  Program program{.signature = {resolved.names, names, resolved.default_sizes}, .warnings = interface_notes(described)};
+  training.finish(outputs, program);
+  program.graph = std::move(b).finish(outputs);
   const std::vector<std::string_view> texts = network.body.message("stringClassLabels").texts("vector");
   decltype(Classes::labels) labels = network.body.message("int64ClassLabels").integers("vector");
   if (!texts.empty()) labels = std::vector<std::string>(texts.begin(), texts.end());

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compose/training.h"
+
 namespace transom::torch {
 namespace {
 
@@ -73,6 +75,9 @@ Value TensorRef::read(Builder& b) const {
 void TensorRef::write(Builder& b, Value contents) const {
   Memory& memory = *state_->memory;
   check(memory.why_read_only.empty(), "cannot write to this tensor: {}", memory.why_read_only);
+  // Under no_grad, a write changes the numbers and not where their gradient goes.
+  if (compose::is_training(b) && !b.training()->records_gradients && is_readable())
+    contents = compose::detach(b, contents, read(b));
   if (state_->base) {
     check(static_cast<bool>(state_->view.write), "cannot write through a view whose elements overlap");
     const TensorRef base(state_->base);

@@ -1,5 +1,6 @@
 // What TorchScript code asks about a tensor, and how it turns tensors into Python values and back.
 #include "base/error.h"
+#include "formats/torch/aten/autograd.h"
 #include "formats/torch/aten/table.h"
 
 namespace transom::torch {
@@ -76,10 +77,10 @@ constexpr AtenOp kOps[] = {
     {"tolist(self)", [](Call& c) { return to_list(c.b, c.self()); }},
     {"tensor|as_tensor(data, dtype=None)", tensor},
     {"prim.NumToTensor(a)", number_as_tensor},
-    {"prim.data(a)", [](Call& c) { return c["a"]; }},
+    {"prim.data(a)", [](Call& c) -> Argument { return detached_view(c.b, c.self_ref()); }},
     {"prim.abs(a)", [](Call& c) -> Argument { return c.b.abs(c.self()); }},
 
-    // The model is read as it would run for inference, on dense tensors, on a CPU.
+    // The model is read as it would run on dense tensors, on a CPU.
     {"prim.device(~a)", [](Call&) { return Argument::of(std::string("cpu")); }},
     {"prim.layout(~a)", [](Call&) { return Argument::of(Dim(0)); }},
     {"prim.is_cpu(~a)", fixed<true>},
@@ -87,7 +88,8 @@ constexpr AtenOp kOps[] = {
      "grad(~a)",
      fixed<false>},
     {"prim.is_nested(~a)", fixed<false>},
-    {"is_grad_enabled|is_autocast_enabled|is_autocast_cpu_enabled(~device=None)", fixed<false>},
+    {"is_grad_enabled()", [](Call& c) { return Argument::of(records_gradients(c.b)); }},
+    {"is_autocast_enabled|is_autocast_cpu_enabled(~device=None)", fixed<false>},
 };
 
 }  // namespace

@@ -62,6 +62,15 @@ std::string Pt2File::storage_name(std::string_view name) const {
   return entry(name).folder + entry(name).description["path_name"].string();
 }
 
+Layout Pt2File::layout(std::string_view name) const {
+  const Json meta = entry(name).description["tensor_meta"];
+  return {meta["storage_offset"]["as_int"].integer(), fixed_integers(meta["strides"])};
+}
+
+bool Pt2File::requires_gradient(std::string_view name) const {
+  return entry(name).description["tensor_meta"]["requires_grad"].boolean();
+}
+
 Tensor Pt2File::weight(std::string_view name) {
   const Json& description = entry(name).description;
   const auto read = [&] {
@@ -70,8 +79,7 @@ Tensor Pt2File::weight(std::string_view name) {
     check(meta["layout"].integer() == kStridedLayout, "it is not a dense tensor");
     const std::string path = storage_name(name);
     if (!storages_.contains(path)) storages_[path] = archive_.read(path);
-    return tensor_in_storage(storages_[path], pt2_dtype(meta["dtype"]), fixed_integers(meta["sizes"]),
-                             {meta["storage_offset"]["as_int"].integer(), fixed_integers(meta["strides"])});
+    return tensor_in_storage(storages_[path], pt2_dtype(meta["dtype"]), fixed_integers(meta["sizes"]), layout(name));
   };
   return with_context([&] { return fmt::format("weight \"{}\"", name); }, read);
 }

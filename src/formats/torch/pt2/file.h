@@ -19,6 +19,8 @@ class Pt2File {
   Tensor weight(std::string_view name);
   /// Equal for weights that share a storage.
   std::string storage_name(std::string_view name) const;
+  Layout layout(std::string_view name) const;
+  bool requires_gradient(std::string_view name) const;
   /// The example inputs, flattened. Empty if there are none, or they hold what is not plain data.
   Tensors samples() const;
 

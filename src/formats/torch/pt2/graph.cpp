@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/pt2/file.h"
 #include "passes/source_ops.h"
@@ -144,7 +145,7 @@ Values read_all(Builder& b, const Argument::List& arguments) {
 }
 
 /// Operands as a region sees them. They are read before it, because what a view caches inside is not valid outside.
-Argument::List detached(Builder& b, Argument::List operands) {
+Argument::List for_region(Builder& b, Argument::List operands) {
   for (Argument& operand : operands) {
     if (!operand.is_tensor()) continue;
     operand = operand.tensor().read(b);
@@ -212,13 +213,18 @@ Argument Pt2Graph::run_higher_order(std::string_view name, const std::vector<Jso
                              : name == "wrap_with_set_grad_enabled" ? 2
                                                                     : 4),
         "has too few arguments");
-  if (name == "wrap_with_set_grad_enabled") return run_subgraph(arguments[1], decode_all(arguments, 2));
+  if (name == "wrap_with_set_grad_enabled") {
+    const bool outside = set_records_gradients(b_, decode(arguments[0]).size() != 0);
+    Argument::List results = run_subgraph(arguments[1], decode_all(arguments, 2));
+    set_records_gradients(b_, outside);
+    return results;
+  }
   if (name == "wrap_with_autocast") {
     check(decode(arguments[2]).size() == 0,
           "autocast is not supported; export without it, and convert with fp16 precision");
     return run_subgraph(arguments[4], decode_all(arguments, 5));
   }
-  const Argument::List operands = detached(b_, decode(arguments[3]).list());
+  const Argument::List operands = for_region(b_, decode(arguments[3]).list());
   const auto call = [&](const Json& graph, const Values& carried) {
     Argument::List all(carried.begin(), carried.end());
     all.insert(all.end(), operands.begin(), operands.end());
@@ -295,11 +301,11 @@ void Pt2Graph::assign(const Json& target, const Argument& value) {
 }
 
 void Pt2Graph::assign_tensor(const std::string& name, const TensorRef& tensor) {
-  values_[name] = tensor;
   b_.offer_label(tensor.read(b_), name);
   const std::optional<Json> meta = graph_["tensor_values"].find(name);
+  if (meta) tensor.set_strides(strides_of(*meta));
+  values_[name] = named_tensor(b_, name, tensor);
   if (!meta) return;
-  tensor.set_strides(strides_of(*meta));
 
   const Type& type = tensor.type();
   const std::vector<Json> sizes = (*meta)["sizes"].items();

@@ -79,14 +79,16 @@ std::vector<std::string> buffer_names(const Json& module) {
 
 class Reader {
  public:
-  /// The weights in `probed` become further inputs, which shows whether the outputs depend on them.
+  /// The weights in `probed` become further inputs, which shows whether the outputs depend on them. In training they
+  /// become variables.
   Reader(Pt2File& file, const InputRequests& requests, Names probed)
       : file_(file),
         module_(file.program()["graph_module"]),
         inputs_(file.program()),
         resolved_(resolve_inputs(inputs_.declared(), requests)),
         states_(requests.states, buffer_names(module_)),
-        probed_(std::move(probed)) {}
+        probed_(std::move(probed)),
+        trained_(b_, requests.training, probed_) {}
 
   Program read() {
     program_.signature = {resolved_.names, {}, resolved_.default_sizes};
@@ -96,11 +98,14 @@ class Reader {
     states_.add_outputs(
         b_, [&](const std::string& name) { return weights_.at(name).read(b_); }, outputs, program_.signature);
     for (const auto& [name, tensor] : weights_) {
-      if (tensor.was_written() && !states_.initial(name)) changed_weights_.insert(name);
+      if (!tensor.was_written() || states_.initial(name)) continue;
+      changed_weights_.insert(name);
+      if (b_.training() != nullptr) trained_.update(name, tensor.read(b_));
     }
     for (size_t i = 0; i < user_inputs_.size(); ++i) {
       if (user_inputs_[i].was_written()) warn_of_changed_input(resolved_.names[i]);
     }
+    trained_.training.finish(outputs, program_);
     program_.graph = std::move(b_).finish(outputs);
     return std::move(program_);
   }
@@ -118,7 +123,7 @@ class Reader {
     for (const Json& spec : module_["signature"]["input_specs"].items()) {
       const auto [kind, description] = spec.only_member();
       if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
-        arguments.emplace_back(weight(description[fmt::format("{}_name", kind)].string()));
+        arguments.emplace_back(weight(description[fmt::format("{}_name", kind)].string(), kind == "parameter"));
       } else if (kind == "user_input" && description["arg"].find("as_tensor")) {
         arguments.emplace_back(user_inputs_[next_input++]);
       } else if (kind == "token") {
@@ -131,11 +136,15 @@ class Reader {
     return arguments;
   }
 
-  TensorRef weight(const std::string& name) {
+  TensorRef weight(const std::string& name, bool is_parameter) {
     Value value = states_.initial(name);
     if (!value) {
       const Tensor tensor = file_.weight(name);
-      value = probed_.contains(name) ? b_.input(Type::of(tensor)) : b_.constant(tensor);
+      if (b_.training() != nullptr)
+        value = trained_.variable({name, tensor, file_.storage_name(name), file_.layout(name), is_parameter,
+                                   is_parameter && file_.requires_gradient(name)});
+      if (!value)
+        value = probed_.contains(name) && b_.training() == nullptr ? b_.input(Type::of(tensor)) : b_.constant(tensor);
     }
     const TensorRef ref(value);
     const auto [first, is_new] = by_storage_.try_emplace(file_.storage_name(name), ref);
@@ -166,6 +175,7 @@ class Reader {
           updated_states.emplace_back(name, results[i].to_value(b_, state.dtype()));
         } else {
           changed_weights_.insert(name);
+          if (b_.training() != nullptr) trained_.update(name, results[i].to_value(b_, results[i].dtype()));
         }
       } else if (kind == "user_input_mutation") {
         warn_of_changed_input(description["user_input_name"].string());
@@ -193,6 +203,7 @@ class Reader {
   States states_;
   Names probed_;
   Builder b_;
+  TrainedWeights trained_;
   Program program_;
   std::vector<TensorRef> user_inputs_;
   std::map<std::string, TensorRef> weights_;
@@ -207,7 +218,9 @@ Program read_pt2(const Bytes& file, const InputRequests& requests) {
   expect_supported_ops(archive.program()["graph_module"]["graph"]);
   Reader reader(archive, requests, {});
   Program program = reader.read();
-  if (const Names& changed = reader.changed_weights(); !changed.empty()) {
+  if (const Names& changed = reader.changed_weights(); !changed.empty() && requests.training) {
+    if (!requests.training->evaluates) program = Reader(archive, requests, changed).read();
+  } else if (!changed.empty()) {
     const Graph probe = Reader(archive, requests, changed).read().graph;
     expect_no_state(probe, std::span(probe.inputs()).subspan(program.graph.inputs().size()), changed);
     program.warnings.push_back(dropped_updates_warning(changed));

@@ -116,7 +116,7 @@ Object Loader::convert_instance(const Pickle::Object& call, const std::string& p
 Object Loader::convert_tensor(const Pickle::Object& arguments, const std::string& path) {
   const PickledTensor stored(arguments);
   const auto read = [&] { return with_context([&] { return path; }, [&] { return stored.read(archive_, folder_); }); };
-  const TensorRef tensor(make_value_(weights_.size(), {stored.dtype, Shape::of(stored.shape)}, read));
+  const TensorRef tensor(make_value_({weights_.size(), path, stored, read}));
   if (element_count(stored.shape) == 0 || stored.layout.strides == contiguous_strides(stored.shape))
     mark_contiguous(tensor);
   if (const auto [first, is_new] = by_storage_.try_emplace(stored.storage, tensor); !is_new)

@@ -12,8 +12,16 @@ namespace transom::torch::script {
 /// `__setstate__` methods, in the interpreter.
 class Loader {
  public:
-  /// Gives the graph's value for the tensor with that number in the order of loading.
-  using MakeValue = std::function<Value(size_t number, const Type&, FunctionRef<Tensor()> read)>;
+  struct Stored {
+    size_t number;  ///< in the order of loading
+    const std::string& path;
+    const PickledTensor& pickled;
+    FunctionRef<Tensor()> read;
+
+    Type type() const { return {pickled.dtype, Shape::of(pickled.shape)}; }
+  };
+  /// Gives the graph's value for a tensor.
+  using MakeValue = std::function<Value(const Stored&)>;
 
   Loader(const Archive& archive, Code& code, Heap& heap, Interpreter& interpreter, MakeValue make_value)
       : archive_(archive), code_(code), heap_(heap), interpreter_(interpreter), make_value_(std::move(make_value)) {}

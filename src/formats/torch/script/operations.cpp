@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/script/builtins.h"
 
@@ -65,6 +66,7 @@ void note_traits(std::string_view name, const std::vector<NamedArgument>& argume
 
 Object Operations::call(std::string_view name, Arguments arguments, int64_t count) {
   const Objects& in = arguments.positional;
+  if (name == "set_grad_enabled") set_records_gradients(world_.b, in.size() != 1 || !is_same(in[0], Object::of(false)));
   if (is_among(kWithoutEffect, name)) return {};
   if (name == "prim.RaiseException") throw Raised{!in.empty() && in[0].as_text() != nullptr ? in[0].text() : ""};
   if (const Object* unknown = unsupported_ ? find_unknown(in) : nullptr) {
@@ -117,10 +119,11 @@ Object Operations::call_aten(std::string_view name, const Arguments& arguments, 
   if (!result.is_tensor()) return world_.heap.adopt(result);
 
   note_traits(name, given, reorders, result.tensor());
-  b.offer_label(result.tensor().read(b), fmt::format("{}_{}", to_identifier(name), call_count_++));
+  const std::string label = fmt::format("{}_{}", to_identifier(name), call_count_++);
+  b.offer_label(result.tensor().read(b), label);
   if (self != nullptr && name.ends_with('_') && !name.ends_with("__") && result.tensor().identity() != self->identity())
     redirect(*self, result);
-  return result;
+  return Argument(named_tensor(b, label, result.tensor()));
 }
 
 /// `unsqueeze_` and its kin change the shape of a tensor under all of its names.

@@ -54,16 +54,15 @@ std::string path_of(const Slot& slot) {
 
 class Reader {
  public:
-  /// What `probed` lists is made unknown, which shows whether the outputs depend on it.
-  Reader(const Archive& archive, Code& code, Changes probed = {})
+  /// What `probed` lists is made unknown, which shows whether the outputs depend on it. In training, its weights become
+  /// variables.
+  Reader(const Archive& archive, Code& code, const std::optional<TrainingRequest>& training = {}, Changes probed = {})
       : archive_(archive),
         code_(code),
         probed_(std::move(probed)),
+        trained_(b_, training, probed_.names),
         interpreter_(b_, heap_, code),
-        loader_(archive, code, heap_, interpreter_,
-                [this](size_t number, const Type& type, FunctionRef<Tensor()> read) {
-                  return probed_.weights.contains(number) ? b_.input(type) : b_.constant(read());
-                }) {
+        loader_(archive, code, heap_, interpreter_, [this](const Loader::Stored& stored) { return value_of(stored); }) {
     b_.intercept(fold_small);
     constants_ = &loader_.load("constants").container();
     for (const Object& constant : constants_->sequence()) {
@@ -81,10 +80,9 @@ class Reader {
     const Objects* example = nullptr;
     if (archive_.contains("traced_inputs.pkl")) {
       // The example is saved without its contents.
-      Loader loader(archive_, code_, heap_, interpreter_,
-                    [this](size_t /*number*/, const Type& type, FunctionRef<Tensor()> /*read*/) {
-                      return b_.full(type.dtype, type.shape, 0);
-                    });
+      Loader loader(archive_, code_, heap_, interpreter_, [this](const Loader::Stored& stored) {
+        return b_.full(stored.type().dtype, stored.type().shape, 0);
+      });
       const Objects& entries = loader.load("traced_inputs").container().sequence();
       for (size_t i = 0; i + 1 < entries.size(); i += 2) {
         if (entries[i].text() == entry.name) example = &entries[i + 1].container().sequence();
@@ -100,9 +98,10 @@ class Reader {
     Program program{.signature = {resolved.names, {}, resolved.default_sizes}};
     const std::map<std::string, Slot> buffers = find_buffers();
     const States states = start_states(requests.states, buffers, program);
+    if (compose::is_evaluating(b_)) leave_training_mode();
     const Snapshot given(b_, heap_, {&heap_.tuple(arguments)});
     const Snapshot before(b_, heap_, {module_, constants_});
-    if (is_training(before)) program.warnings.emplace_back(kTrainingWarning);
+    if (!requests.training && is_training(before)) program.warnings.emplace_back(kTrainingWarning);
     hide_probed(before);
 
     NamedOutputs outputs =
@@ -115,6 +114,7 @@ class Reader {
     if (std::ranges::any_of(given.bases(), &TensorRef::was_written))
       program.warnings.push_back(changed_input_warning("an input"));
 
+    trained_.training.finish(outputs.values, program);
     program.graph = std::move(b_).finish(std::move(outputs.values));
     return program;
   }
@@ -126,6 +126,25 @@ class Reader {
       "The model was saved in training mode, and is converted as it is: batch norms use each batch's own statistics, "
       "and "
       "random dropout is refused. If that is by accident, call model.eval() before tracing or saving.";
+
+  Value value_of(const Loader::Stored& stored) {
+    if (b_.training() == nullptr)
+      return probed_.weights.contains(stored.number) ? b_.input(stored.type()) : b_.constant(stored.read());
+    const Tensor tensor = stored.read();
+    const PickledTensor& pickled = stored.pickled;
+    // The constants of the code have storages of their own, under the same names, and are not weights.
+    const Value variable = constants_ == nullptr
+                               ? Value()
+                               : trained_.variable({stored.path, tensor, pickled.storage, pickled.layout,
+                                                    pickled.requires_gradient, pickled.requires_gradient});
+    return variable ? variable : b_.constant(tensor);
+  }
+
+  void leave_training_mode() {
+    for (const Slot& slot : Snapshot(b_, heap_, {module_}).slots()) {
+      if (slot.field == "training") slot.set(Object::of(false));
+    }
+  }
 
   const Function& forward() const {
     const auto& methods = module_->type->methods;
@@ -221,6 +240,7 @@ class Reader {
       if (!loader_.weights()[i].tensor.was_written() || is_state(states, loader_.weights()[i].path)) continue;
       changes_.weights.insert(i);
       changes_.names.insert(loader_.weights()[i].path);
+      if (b_.training() != nullptr) trained_.update(loader_.weights()[i].path, loader_.weights()[i].tensor.read(b_));
     }
     for (size_t i = 0; i < before.containers().size(); ++i) {
       const Container* container = before.containers()[i];
@@ -243,6 +263,7 @@ class Reader {
   Code& code_;
   Changes probed_;
   Builder b_;
+  TrainedWeights trained_;
   Heap heap_;
   Interpreter interpreter_;
   Loader loader_;
@@ -272,11 +293,13 @@ bool is_script(const Bytes& file) { return ZipReader::looks_like_zip(file) && Ar
 Program read_script(const Bytes& file, const InputRequests& requests, const NamedTensors& samples) {
   const Archive archive(file);
   script::Code code(archive);
-  script::Reader reader(archive, code);
+  script::Reader reader(archive, code, requests.training);
   Program program = reader.read(requests, samples);
   script::expect_flexible(program.graph);
-  if (const script::Changes& changes = reader.changes(); !changes.names.empty()) {
-    const Graph probe = script::Reader(archive, code, changes).read(requests, samples).graph;
+  if (const script::Changes& changes = reader.changes(); !changes.names.empty() && requests.training) {
+    program = script::Reader(archive, code, requests.training, changes).read(requests, samples);
+  } else if (!changes.names.empty()) {
+    const Graph probe = script::Reader(archive, code, std::nullopt, changes).read(requests, samples).graph;
     expect_no_state(probe, std::span(probe.inputs()).first(changes.weights.size()), changes.names);
     program.warnings.push_back(dropped_updates_warning(changes.names));
   }

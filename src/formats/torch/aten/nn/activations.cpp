@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "compose/losses.h"
+#include "compose/training.h"
 #include "formats/torch/aten/nn/families.h"
 #include "formats/torch/aten/nn/layers.h"
 
@@ -67,19 +68,10 @@ Argument softmax(Call& c) {
   return b.reshape(b.select(masked, 0, b.build(Softmax{axis}, {x})), shape);
 }
 
-Argument dropout(Call& c) {
-  expect_no_dropout(c.number("p"), c.flag("train"));
-  return c.self_ref();
-}
-
-Argument dropout_and_mask(Call& c) {
-  expect_no_dropout(c.number("p"), !c.has("train") || c.flag("train"));
-  return Values{c.self(), c.b.full(DType::boolean, c.self().shape(), 1)};
-}
-
 /// In inference the random slope is replaced by its mean.
 Value randomized_relu(Call& c) {
-  check(!c.flag("training"), "the slope is random in training mode; call model.eval() before exporting");
+  check(!c.flag("training") || compose::is_evaluating(c.b),
+        "the slope is random in training mode; call model.eval() before exporting");
   return activation(c, ActivationFn::leaky_relu, (c.number("lower") + c.number("upper")) / 2);
 }
 
@@ -140,8 +132,6 @@ constexpr AtenOp kOps[] = {
     {"_safe_softmax(self, dim, dtype=None)", softmax<Flavour::zero_if_masked>},
     {"log_softmax|special_log_softmax(self, dim, dtype=None)", softmax<Flavour::log>},
     {"_log_softmax(self, dim, half_to_float)", softmax<Flavour::log>},
-    {"dropout|feature_dropout|alpha_dropout|feature_alpha_dropout(input, p, train)", dropout},
-    {"native_dropout(input, p, train)", dropout_and_mask},
 };
 
 }  // namespace

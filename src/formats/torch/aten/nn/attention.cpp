@@ -12,13 +12,14 @@ namespace {
 
 compose::Attended scaled_dot_product(Call& c) {
   Builder& b = c.b;
-  expect_no_dropout(c.number("dropout_p"), true);
+
   const Value query = c.tensor("query");
   const bool grouped = c.has("enable_gqa") ? c.flag("enable_gqa") : query.rank() == 4;
   const auto for_each_head = [&](std::string_view name) {
     return grouped ? compose::repeat_heads(b, c.tensor(name), query.dim(-3)) : c.tensor(name);
   };
-  compose::Attention how{c.optional_tensor("attn_mask")};
+  compose::Attention how{.mask = c.optional_tensor("attn_mask"),
+                         .dropout = dropped_share(b, c.number("dropout_p"), true)};
   if (c.has("scale")) how.scale = c.operand("scale", query.dtype());
   if (c.flag("is_causal")) how.causal_offset = 0;
   return compose::attend(b, query, for_each_head("key"), for_each_head("value"), how);

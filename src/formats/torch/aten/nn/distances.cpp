@@ -5,6 +5,7 @@
 
 #include "compose/indexing.h"
 #include "compose/search.h"
+#include "compose/training.h"
 #include "formats/torch/aten/nn/families.h"
 #include "formats/torch/aten/nn/layers.h"
 
@@ -114,6 +115,7 @@ Argument embedding_bag(Call& c) {
   const Value offsets = c.operand("offsets", DType::i64);
   check(table.rank() == 2 && offsets.rank() == 1, "needs a matrix of embeddings and a vector of offsets");
   const Mode mode = numbered(c, "mode", Mode::max);
+  check(!compose::is_training(b) || !c.flag("scale_grad_by_freq"), "scale_grad_by_freq is not supported in training");
   const Dim bags = offsets.dim(0) - (c.flag("include_last_offset") ? 1 : 0);
 
   // Entries that belong to no bag are collected in one more, which is then dropped.

@@ -3,8 +3,8 @@
 namespace transom::torch {
 
 std::vector<Family> nn_families() {
-  return {activation_ops(), convolution_ops(), pooling_ops(),  resampling_ops(), norm_ops(),  attention_ops(),
-          recurrent_ops(),  loss_ops(),        distance_ops(), fourier_ops(),    vision_ops()};
+  return {activation_ops(), convolution_ops(), pooling_ops(),  resampling_ops(), norm_ops(),   attention_ops(),
+          recurrent_ops(),  loss_ops(),        distance_ops(), fourier_ops(),    vision_ops(), random_ops()};
 }
 
 }  // namespace transom::torch

@@ -13,6 +13,7 @@ Family fourier_ops();
 Family loss_ops();
 Family norm_ops();
 Family pooling_ops();
+Family random_ops();
 Family recurrent_ops();
 Family resampling_ops();
 Family vision_ops();

@@ -1,5 +1,6 @@
 #include "formats/torch/aten/nn/layers.h"
 
+#include "compose/training.h"
 #include "formats/torch/aten/table.h"
 
 namespace transom::torch {
@@ -36,8 +37,10 @@ Value pairwise_distance(Builder& b, Value x, Value y, double p, double eps) {
 
 Value saved_for_backward(Builder& b, DType dtype) { return b.full(dtype, {0}, 0); }
 
-void expect_no_dropout(double probability, bool training) {
-  check(!training || probability == 0, "dropout is random in training mode; call model.eval() before exporting");
+double dropped_share(const Builder& b, double probability, bool training) {
+  if (!training || probability == 0 || compose::is_evaluating(b)) return 0;
+  check(compose::is_training(b), "dropout is random in training mode; call model.eval() before exporting");
+  return probability;
 }
 
 }  // namespace transom::torch

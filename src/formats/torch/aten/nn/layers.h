@@ -23,7 +23,8 @@ Value pairwise_distance(Builder& b, Value x, Value y, double p, double eps);
 /// Stands for a result that only the backward pass reads.
 Value saved_for_backward(Builder& b, DType dtype);
 
-void expect_no_dropout(double probability, bool training);
+/// The share that a dropout drops in this reading, which is 0 in evaluation. Outside a session, only 0 is allowed.
+double dropped_share(const Builder& b, double probability, bool training);
 
 /// An enum that ATen passes as its number, from 0 to `last`.
 template <class Enum>

@@ -1,5 +1,7 @@
 #include <limits>
 
+#include "compose/batch_norm.h"
+#include "compose/training.h"
 #include "formats/torch/aten/nn/families.h"
 #include "formats/torch/aten/nn/layers.h"
 
@@ -23,14 +25,29 @@ Value with_running_statistics(Call& c, Value x) {
                     parameter(c, "weight", x.dtype(), channels), parameter(c, "bias", x.dtype(), channels)});
 }
 
-/// What the running mean and variance become after seeing statistics of `count` values each.
+compose::BatchNormResults with_batch_statistics(Call& c, Value x) {
+  if (compose::is_training(c.b))
+    c.b.require(not_equal(x.shape().without(1).product(), 1), "a batch norm in training has several values a channel");
+  const Shape channels{x.dim(1)};
+  return compose::batch_norm_in_training(c.b, x,
+                                         {.scale = parameter(c, "weight", x.dtype(), channels),
+                                          .shift = parameter(c, "bias", x.dtype(), channels),
+                                          .running_mean = c.optional_tensor("running_mean"),
+                                          .running_variance = c.optional_tensor("running_var"),
+                                          .epsilon = c.number("eps"),
+                                          .momentum = c.operand("momentum", DType::f64),
+                                          .momentum_of = compose::MomentumOf::batch,
+                                          .is_unbiased = true});
+}
+
+/// What the running mean and variance of an instance norm become after seeing statistics of `count` values each.
 Values updated_statistics(Call& c, const Moments& seen, const Dim& count) {
   Builder& b = c.b;
   const auto blend = [&](std::string_view name, Value current) {
     const Value old = c.tensor(name);
     const Value averaged = b.reshape(b.reduce(ReduceFn::mean, current, {0}), old.shape());
     const Value momentum = c.operand("momentum", old.dtype());
-    return b.add(b.mul(old, b.sub(1, momentum)), b.mul(b.cast(averaged, old.dtype()), momentum));
+    return compose::detach(b, b.add(b.mul(old, b.sub(1, momentum)), b.mul(b.cast(averaged, old.dtype()), momentum)));
   };
   return {blend("running_mean", seen.mean), blend("running_var", b.div(b.mul(seen.variance, count), count - 1))};
 }
@@ -50,15 +67,11 @@ Argument batch_norm(Call& c) {
   check(x.rank() >= 2, "needs a batch and channels, got {}", x.type());
   Values results;
   if (c.has("training") && c.flag("training")) {
-    Ints axes = axis_range(1, x.rank());
-    axes[0] = 0;
-    const Moments batch = moments(b, x, axes);
+    const compose::BatchNormResults batch = with_batch_statistics(c, x);
     const Value gain = b.unary(UnaryFn::rsqrt, b.add(batch.variance, c.number("eps")));
     const DType saved = c.has("weight") ? c["weight"].dtype() : dtype;
-    results = {per_channel_affine(c, b.mul(b.sub(x, batch.mean), gain)), b.cast(b.squeeze(batch.mean, axes), saved),
-               b.cast(b.squeeze(gain, axes), saved)};
-    const Values updated =
-        c.has("running_mean") ? updated_statistics(c, batch, x.shape().without(1).product()) : Values();
+    results = {batch.y, b.cast(batch.mean, saved), b.cast(gain, saved)};
+    const Values updated = batch.running_mean ? Values{batch.running_mean, batch.running_variance} : Values();
     if (kReturns == Returns::updated_statistics) {
       results.insert(results.end(), updated.begin(), updated.end());
     } else if (!updated.empty()) {
@@ -78,7 +91,8 @@ Argument batch_norm(Call& c) {
 Argument instance_norm(Call& c) {
   const Value x = c.self();
   check(x.rank() >= 3, "needs a batch, channels and a spatial axis, got {}", x.type());
-  if (!c.flag("use_input_stats")) return with_running_statistics(c, x);
+  if (!c.flag("use_input_stats") || (compose::is_evaluating(c.b) && c.has("running_mean")))
+    return with_running_statistics(c, x);
   if (c.has("running_mean")) {
     store_statistics(c, updated_statistics(c, moments(c.b, x, axis_range(2, x.rank())), x.shape().from(2).product()));
   }

@@ -2,6 +2,7 @@
 
 #include "compose/recurrent.h"
 
+#include "compose/training.h"
 #include "formats/torch/aten/nn/families.h"
 #include "formats/torch/aten/nn/layers.h"
 
@@ -35,7 +36,7 @@ Argument single_step(Call& c) {
 Values run_layers(Call& c, Cell cell, Value x, Value lengths) {
   Builder& b = c.b;
   const int64_t layers = c.integer("num_layers");
-  expect_no_dropout(c.number("dropout"), c.flag("train") && layers > 1);
+  const double dropped = dropped_share(b, c.number("dropout"), c.flag("train") && layers > 1);
   const int64_t directions = c.flag("bidirectional") ? 2 : 1;
   const Values parameters = c.tensors("params");
   const int64_t usual = c.flag("has_biases") ? 4 : 2;
@@ -47,6 +48,7 @@ Values run_layers(Call& c, Cell cell, Value x, Value lengths) {
   const Values initial = states_of(c, cell);
   std::vector<Values> last(initial.size());
   for (int64_t first = 0; first < layers * directions; first += directions) {
+    if (first > 0) x = compose::dropout(b, x, dropped);
     Values outputs;
     for (int64_t index = first; index < first + directions; ++index) {
       const auto own = parameters.begin() + index * each;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compose/search.h"
+#include "compose/training.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
 
@@ -278,6 +279,17 @@ Argument nonzero_static(Call& c) {
   return b.select(b.less(places, counts.dim(0)), coordinates, c.size("fill_value"));
 }
 
+/// The row at `padding_idx` is not trained.
+Argument embedding(Call& c) {
+  const Value indices = c.operand("indices", DType::i64);
+  const Value rows = c.b.gather(c.self(), indices, 0);
+  if (!compose::is_training(c.b)) return rows;
+  check(!c.flag("scale_grad_by_freq"), "scale_grad_by_freq is not supported in training");
+  if (c.integer("padding_idx") < 0) return rows;
+  const Value is_padding = c.b.unsqueeze(c.b.equal(indices, c.size("padding_idx")), indices.rank());
+  return c.b.select(is_padding, compose::detach(c.b, rows), rows);
+}
+
 constexpr AtenOp kOps[] = {
     {"index|_unsafe_index(self, indices)",
      [](Call& c) -> Argument { return AdvancedIndex(c.b, c.self(), c["indices"].list()).get(); }},
@@ -287,8 +299,7 @@ constexpr AtenOp kOps[] = {
     {"index_add(self, dim, index, source, alpha=1)", index_update<ScatterMode::add>},
     {"index_copy(self, dim, index, source)", index_update<ScatterMode::update>},
     {"index_fill(self, dim, index, value)", index_update<ScatterMode::update>},
-    {"embedding(weight, indices, ~padding_idx=-1, ~scale_grad_by_freq=False, ~sparse=False)",
-     [](Call& c) -> Argument { return c.b.gather(c.self(), c.operand("indices", DType::i64), 0); }},
+    {"embedding(weight, indices, ~padding_idx=-1, ~scale_grad_by_freq=False, ~sparse=False)", embedding},
     {"gather(self, dim, index, ~sparse_grad=False)", gather},
     {"scatter(self, dim, index, src, reduce=None)", scatter<ScatterMode::update>},
     {"scatter(self, dim, index, value, reduce=None)", scatter<ScatterMode::update>},

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compose/linalg.h"
+#include "compose/training.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
 
@@ -12,11 +13,15 @@ namespace {
 /// Keeps the axes.
 Value norm_along(Builder& b, Value x, double order, const Ints& axes) {
   const auto sum = [&](Value terms) { return b.reduce(ReduceFn::sum, terms, axes); };
-  if (order == 2) return b.sqrt(sum(squared_magnitude(b, x)));
+  // A root is infinitely steep at zero, where PyTorch gives a norm the gradient 0.
+  const auto flat_at_zero = [&](Value norm) {
+    return compose::is_training(b) ? b.select(b.equal(norm, 0), 0, norm) : norm;
+  };
+  if (order == 2) return flat_at_zero(b.sqrt(sum(squared_magnitude(b, x))));
   const Value size = b.abs(x);
   if (std::isinf(order)) return b.reduce(order > 0 ? ReduceFn::max : ReduceFn::min, size, axes);
   if (order == 0) return sum(b.cast(b.not_equal(size, 0), size.dtype()));
-  return b.pow(sum(b.pow(size, order)), 1 / order);
+  return flat_at_zero(b.pow(sum(b.pow(size, order)), 1 / order));
 }
 
 Value self_in_dtype(Call& c) { return c.operand("self", c.dtype_or(c.self().dtype())); }

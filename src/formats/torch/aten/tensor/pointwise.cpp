@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "compose/special.h"
+#include "compose/training.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
 
@@ -193,7 +194,9 @@ Argument fake_quantize(Call& c) {
   const Value zero = parameter("zero_point");
   const Value level = b.add(b.unary(UnaryFn::round, b.mul(x, b.div(1, scale))), zero);
   const Value held = b.min(b.max(level, c.size("quant_min")), c.size("quant_max"));
-  return b.cast(b.mul(b.sub(held, zero), scale), c.self().dtype());
+  // The gradient passes straight through, where nothing was clipped.
+  const Value passed = b.select(b.equal(held, level), x, 0);
+  return b.cast(compose::detach(b, b.mul(b.sub(held, zero), scale), passed), c.self().dtype());
 }
 
 constexpr AtenOp kOps[] = {

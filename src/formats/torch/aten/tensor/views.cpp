@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compose/einsum.h"
+#include "formats/torch/aten/autograd.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
 #include "formats/torch/aten/view_kinds.h"
@@ -256,7 +257,8 @@ constexpr AtenOp kOps[] = {
     {"atleast_2d(tensors)", at_least<2>},
     {"atleast_3d(self)", at_least<3>},
     {"atleast_3d(tensors)", at_least<3>},
-    {"alias|detach|lift_fresh|positive(self)", [](Call& c) -> Argument { return c.self_ref(); }},
+    {"detach(self)", [](Call& c) -> Argument { return detached_view(c.b, c.self_ref()); }},
+    {"alias|lift_fresh|positive(self)", [](Call& c) -> Argument { return c.self_ref(); }},
 
     {"permute(self, dims)", permute},
     {"transpose|swapdims(self, dim0, dim1)",

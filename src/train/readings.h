@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/inputs.h"
+#include "ir/program.h"
+#include "transom/training.h"
+
+namespace transom::train {
+
+/// A model that can be read any number of times.
+struct ModelSource {
+  /// For messages.
+  std::string name;
+  /// `requests.training` is always given. `samples` give shapes to a model that has none.
+  std::function<Program(const InputRequests& requests, const NamedTensors& samples)> read;
+  /// Whether it takes inputs of any shape, and has to be read anew for each.
+  bool follows_samples = false;
+};
+
+/// The model in training, with the tensors that the options name, and with `is_trained` as they decide.
+Program read_for_training(const ModelSource& source, const TrainingOptions& options, const NamedTensors& samples);
+
+/// The model in evaluation, with the same weights as `trained`. `requests` may ask for further tensors.
+Program read_for_evaluation(const ModelSource& source, const Program& trained, InputRequests requests,
+                            const NamedTensors& samples);
+
+/// What the options ask of the inputs, and the tensors that they name.
+InputRequests requests_of(const TrainingOptions& options);
+
+/// Fails if a pattern fits no weight, which is taken for a slip.
+void expect_used(const std::vector<std::string>& patterns, const Program& program);
+
+}  // namespace transom::train
