@@ -1,0 +1,171 @@
+#include "kernels/simd/tiles.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/tiles.cpp"
+#include <hwy/foreach_target.h>
+#include "kernels/simd/lanes-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace transom::kernels::simd::HWY_NAMESPACE {
+
+/// Walks through the next panel while this one is multiplied, so that weights arrive from memory unnoticed.
+struct Lookahead {
+  uintptr_t address;
+  uintptr_t step;
+
+  HWY_INLINE void advance() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += step;
+  }
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void finish_tile(Vector (&sums)[kRows][kVectors], const Patch& patch, int64_t row, const Finish& finish,
+                            bool accumulates) {
+  float* const result = patch.result;
+  int64_t starts[kRows];
+  std::copy_n(patch.starts + row, kRows, starts);
+  HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
+    const int64_t column = patch.first_column + j * kLanes;
+    const int64_t count = j + 1 < kVectors ? kLanes : patch.columns - j * kLanes;
+    const Finisher store_finished(finish, column, count);
+    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
+      store_finished(accumulates ? sums[i][j] + load_first(result + starts[i] + column, count) : sums[i][j], result,
+                     starts[i]);
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(const Strip& strip, const Patch& patch, const Finish& finish, int64_t row,
+                                Lookahead ahead) {
+  Vector sums[kRows][kVectors];
+  HWY_UNROLL(24) for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
+  const float* panel = strip.panel;
+  for (int64_t segment = 0; segment < strip.rows.segments; ++segment) {
+    const float* rows[kRows];
+    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) rows[i] = strip.rows.table[segment * strip.rows.count + row + i];
+    const float* const end = panel + strip.depth * kVectors * kLanes;
+    for (int64_t at = strip.first; panel != end; at += strip.stride, panel += kVectors * kLanes) {
+      ahead.advance();
+      Vector right[kVectors];
+      HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) right[j] = load(panel + j * kLanes);
+      HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
+        const Vector left = splat(rows[i][at]);
+        HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
+      }
+    }
+  }
+  finish_tile(sums, patch, row, finish, strip.accumulates);
+}
+
+template <int kVectors>
+void multiply_tiles(const Strip& strip, const Patch& patch, const Finish& finish) {
+  if constexpr (kVectors > 1) {
+    if (patch.columns <= (kVectors - 1) * kLanes) return multiply_tiles<kVectors - 1>(strip, patch, finish);
+  }
+  const int64_t tiles = (strip.rows.count + kTileRows - 1) / kTileRows;
+  const int64_t step = std::min<int64_t>((kVectors * kLanes * sizeof(float) + tiles - 1) / tiles, 64);
+  Lookahead ahead{reinterpret_cast<uintptr_t>(strip.ahead != nullptr ? strip.ahead : strip.panel),
+                  static_cast<uintptr_t>(strip.ahead != nullptr ? step : 0)};
+  for (int64_t row = 0; row < strip.rows.count;) {
+    // A tile of one or two rows waits for its own sums, so it shares rows with the one before.
+    const int64_t left = strip.rows.count - row;
+    const int64_t rows = left == kTileRows + 1 || left == kTileRows + 2 ? 4 : std::min(left, kTileRows);
+    static constexpr decltype(&multiply_tile<1, kVectors>) kTiles[] = {
+        multiply_tile<1, kVectors>, multiply_tile<2, kVectors>, multiply_tile<3, kVectors>,
+        multiply_tile<4, kVectors>, multiply_tile<5, kVectors>, multiply_tile<6, kVectors>};
+    kTiles[rows - 1](strip, patch, finish, row, ahead);
+    ahead.address += ahead.step * strip.rows.segments * strip.depth;
+    row += rows;
+  }
+}
+
+void multiply_strip(const Strip& strip, const Patch& patch, const Finish& finish) {
+  multiply_tiles<kPanelVectors>(strip, patch, finish);
+}
+
+template <Combination kHow, int kRows, bool kWhole>
+HWY_INLINE void combine_tile(const Rows& rows, const float* weights, const Patch& patch, const Finish& finish,
+                             int64_t row, int64_t column) {
+  const int64_t count = kWhole ? kLanes : patch.columns - column;
+  const int64_t pitch = (patch.columns + kLanes - 1) / kLanes * kLanes;
+  Vector sums[kRows][1];
+  HWY_UNROLL(6) for (auto& sum : sums) sum[0] = kHow == Combination::max ? splat(Finish().low) : zeros();
+  const float* const* table = rows.table + row;
+  for (int64_t segment = 0; segment < rows.segments; ++segment, table += rows.count) {
+    const Vector weight = kHow == Combination::weighted_sum ? load(weights + segment * pitch + column) : splat(1);
+    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
+      const Vector x = load_first(table[i] + column, count);
+      sums[i][0] = kHow == Combination::max ? greater_of(sums[i][0], x) : hn::MulAdd(x, weight, sums[i][0]);
+    }
+  }
+  finish_tile(sums, {patch.result, patch.starts, column, count}, row, finish, false);
+}
+
+template <Combination kHow, int kRows = kTileRows>
+void combine_rows(const Rows& rows, const float* weights, const Patch& patch, const Finish& finish, int64_t row = 0) {
+  for (; row + kRows <= rows.count; row += kRows) {
+    int64_t column = 0;
+    for (; column + kLanes <= patch.columns; column += kLanes)
+      combine_tile<kHow, kRows, true>(rows, weights, patch, finish, row, column);
+    if (column < patch.columns) combine_tile<kHow, kRows, false>(rows, weights, patch, finish, row, column);
+  }
+  if constexpr (kRows > 1) combine_rows<kHow, 1>(rows, weights, patch, finish, row);
+}
+
+void combine_segments(Combination how, const Rows& rows, const float* weights, const Patch& patch,
+                      const Finish& finish) {
+  switch (how) {
+    case Combination::weighted_sum: return combine_rows<Combination::weighted_sum>(rows, weights, patch, finish);
+    case Combination::sum: return combine_rows<Combination::sum>(rows, weights, patch, finish);
+    case Combination::max: return combine_rows<Combination::max>(rows, weights, patch, finish);
+  }
+}
+
+int64_t repeat_multiply_adds(int64_t rounds) {
+  constexpr int kSums = kTileRows * kPanelVectors;
+  volatile float opaque = 0.5F;
+  const Vector factor = splat(opaque);
+  Vector sums[kSums];
+  HWY_UNROLL(24) for (Vector& sum : sums) sum = splat(opaque);
+  for (int64_t round = 0; round < rounds; ++round) {
+    HWY_UNROLL(24) for (Vector& sum : sums) sum = hn::MulAdd(sum, factor, factor);
+  }
+  HWY_UNROLL(24) for (const Vector& sum : sums) opaque = hn::GetLane(sum);
+  return rounds * kSums * kLanes;
+}
+
+int64_t lane_count() { return kLanes; }
+int64_t panel_width() { return kPanelVectors * kLanes; }
+
+}  // namespace transom::kernels::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace transom::kernels::simd {
+
+HWY_EXPORT(lane_count);
+int64_t lane_count() { return HWY_DYNAMIC_DISPATCH(lane_count)(); }
+
+HWY_EXPORT(panel_width);
+int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
+
+HWY_EXPORT(multiply_strip);
+void multiply_strip(const Strip& strip, const Patch& patch, const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(multiply_strip)(strip, patch, finish);
+}
+
+HWY_EXPORT(combine_segments);
+void combine_segments(Combination how, const Rows& rows, const float* weights, const Patch& patch,
+                      const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(combine_segments)(how, rows, weights, patch, finish);
+}
+
+HWY_EXPORT(repeat_multiply_adds);
+int64_t repeat_multiply_adds(int64_t rounds) { return HWY_DYNAMIC_DISPATCH(repeat_multiply_adds)(rounds); }
+
+}  // namespace transom::kernels::simd
+#endif

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+namespace transom::kernels::simd {
+
+enum class Total : uint8_t {
+  sum,
+  max,
+  min,
+  moments,  ///< the sum of the distances from an origin, and that of their squares
+};
+
+/// A matrix whose columns are to be totalled.
+struct Columns {
+  const float* data;
+  int64_t rows;
+  int64_t row_stride;
+  int64_t count;
+  const float* origins;  ///< one for each column, for `moments`
+};
+
+/// Writes a total for each column, in double precision. `squares` is written for `moments` only.
+void total_columns(Total total, const Columns& columns, double* totals, double* squares);
+
+}  // namespace transom::kernels::simd
