@@ -24,13 +24,6 @@ Layout window_layout(const Ints& whole, const Ints& part, const Ints& begin, con
   return layout;
 }
 
-/// The position inside an axis of `size` whose value is repeated at `position`.
-int64_t padding_source(PadMode mode, int64_t position, int64_t size) {
-  if (mode == PadMode::replicate || size == 1) return std::clamp<int64_t>(position, 0, size - 1);
-  if (mode == PadMode::circular) return floor_mod(position, size);
-  return size - 1 - std::abs(size - 1 - floor_mod(position, 2 * size - 2));
-}
-
 /// A `memcpy` whose usual small sizes compile to single moves.
 void copy_block(std::byte* to, const std::byte* from, size_t bytes) {
   if (bytes == 4) {
@@ -71,6 +64,12 @@ void concat(std::span<const Tensor> parts, int64_t axis, Tensor& out) {
     paste(part, begin, Ints(out.rank(), 1), out);
     begin[axis] += part.shape()[axis];
   }
+}
+
+int64_t padding_source(PadMode mode, int64_t position, int64_t size) {
+  if (mode == PadMode::replicate || size == 1) return std::clamp<int64_t>(position, 0, size - 1);
+  if (mode == PadMode::circular) return floor_mod(position, size);
+  return size - 1 - std::abs(size - 1 - floor_mod(position, 2 * size - 2));
 }
 
 void pad(const Tensor& x, PadMode mode, const Ints& before, double value, Tensor& out) {

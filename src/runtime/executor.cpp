@@ -1,58 +1,116 @@
 #include "runtime/executor.h"
 
-#include <unordered_set>
+#include <algorithm>
 
 #include "base/cast.h"
+#include "base/process_lock.h"
 #include "base/text.h"
 #include "eval/evaluate.h"
 #include "kernels/dispatch.h"
 #include "ops/control.h"
 #include "passes/legalize.h"
+#include "runtime/stages.h"
 
 namespace transom {
 namespace {
 
 Support runtime_support(const Node& node) {
-  if (has_kernel(node) || !node.regions.empty()) return Support::yes();
+  if (has_kernel(node) || has_only_fast_kernel(node) || !node.regions.empty()) return Support::yes();
   // A composite in half precision rounds once, as a single kernel would.
   const DType dtype = node.types[0].dtype;
   return is_float(dtype) && kernels::compute_dtype(dtype) != dtype ? Support::via(DType::f32)
                                                                    : Support::no("it has no kernel");
 }
 
-void collect_reads(const Node& node, Values& reads) {
-  reads.insert(reads.end(), node.inputs.begin(), node.inputs.end());
-  for (const Region* region : node.regions) {
-    for (const Node* inner : region->nodes) collect_reads(*inner, reads);
-    reads.insert(reads.end(), region->results.begin(), region->results.end());
+/// The plans of one stretch for the sizes that it met last.
+class RecentPlans {
+ public:
+  std::shared_ptr<const Plan> find(const Ints& sizes) {
+    const auto lock = lock_process();
+    const auto found = std::ranges::find(plans_, sizes, &Entry::first);
+    if (found == plans_.end()) return nullptr;
+    std::rotate(plans_.begin(), found, found + 1);
+    return plans_[0].second;
   }
-}
+
+  void add(Ints sizes, std::shared_ptr<const Plan> plan) {
+    constexpr size_t kMostPlans = 8;
+    Entry oldest;  // is freed after the lock is released
+    const auto lock = lock_process();
+    plans_.emplace(plans_.begin(), std::move(sizes), std::move(plan));
+    if (plans_.size() <= kMostPlans) return;
+    oldest = std::move(plans_.back());
+    plans_.pop_back();
+  }
+
+ private:
+  using Entry = std::pair<Ints, std::shared_ptr<const Plan>>;
+  std::vector<Entry> plans_;
+};
+
+using PlansByStage = std::unordered_map<const Stage*, RecentPlans>;
 
 }  // namespace
 
+struct Executor::State {
+  Constants constants;
+  std::unordered_map<const Region*, std::vector<Stage>> stages;
+  // These three are for `Use::repeatedly`.
+  std::optional<WeightCache> weights;
+  PlansByStage plans;
+  Workspaces workspaces;
+};
+
 class Executor::Run {
  public:
-  Run(const Executor& executor, Observer observe)
-      : executor_(executor), observe_(observe), values_(executor.graph_.value_count()) {}
+  Run(const Executor& executor, const Observer* observer, Profile* profile)
+      : executor_(executor), state_(*executor.state_), observer_(observer), profile_(profile),
+        values_(executor.graph_.value_count()) {}
 
+  Tensors run(const Tensors& inputs) {
+    const Values& parameters = executor_.graph_.inputs();
+    check(inputs.size() == parameters.size(), "the model takes {} inputs, not {}", parameters.size(), inputs.size());
+    const std::vector<std::string>& names = executor_.input_names_;
+    Bindings sizes;
+    for (size_t i = 0; i < inputs.size(); ++i)
+      match_input(i < names.size() ? names[i] : std::to_string(i), parameters[i].type(), inputs[i], sizes);
+    workspace_ = state_.workspaces.take();
+    Tensors outputs = run(executor_.graph_.body(), inputs, sizes);
+    if (state_.weights) state_.workspaces.give_back(std::move(workspace_));
+    return outputs;
+  }
+
+ private:
   Tensors run(const Region& region, const Tensors& arguments, Bindings sizes) {
     check_guards(region, sizes);
-    for (size_t i = 0; i < arguments.size(); ++i) values_[region.parameters[i].id()] = arguments[i];
-    for (const Node* node : region.nodes) {
-      const Tensors results = with_context([&] { return node->describe(); }, [&] { return run(*node, sizes); });
-      if (node->op.definition().defines_sizes) check_guards(region, sizes);
-      for (int i = 0; i < std::ssize(results); ++i) {
-        values_[node->result(i).id()] = results[i];
-        observe_(node->result(i), results[i]);
+    keep(region.parameters, arguments);
+    for (const Stage& stage : state_.stages.at(&region)) {
+      if (const Node* node = stage.node) {
+        keep(node->results(), with_context([&] { return node->describe(); }, [&] { return run(*node, sizes); }));
+        if (node->op.definition().defines_sizes) check_guards(region, sizes);
+        for (const Value result : observer_ != nullptr ? node->results() : Values()) (*observer_)(result, values_[result.id()]);
+      } else {
+        const Tensors inputs = tensors_of(stage.stretch.inputs);
+        keep(stage.stretch.outputs, plan_for(stage, inputs, sizes)->run(inputs, *workspace_, profile_));
       }
-      if (const auto done = executor_.releases_.find(node); done != executor_.releases_.end()) {
-        for (const size_t id : done->second) values_[id] = {};
-      }
+      for (const Value value : stage.spent) values_[value.id()] = {};
     }
     return tensors_of(region.results);
   }
 
- private:
+  std::shared_ptr<const Plan> plan_for(const Stage& stage, const Tensors& inputs, const Bindings& sizes) {
+    Ints key = sizes.evaluate(stage.symbols);
+    for (const Tensor& input : inputs) key.insert(key.end(), input.shape().begin(), input.shape().end());
+    RecentPlans& recent = state_.weights && observer_ == nullptr ? state_.plans.at(&stage) : own_plans_[&stage];
+    std::shared_ptr<const Plan> plan = recent.find(key);
+    if (plan != nullptr) return plan;
+    const auto constant = [&](Value value) { return state_.constants.find(value); };
+    plan = std::make_shared<const Plan>(
+        make_plan(stage.stretch, inputs, sizes, {constant, state_.weights ? &*state_.weights : nullptr, observer_}));
+    recent.add(std::move(key), plan);
+    return plan;
+  }
+
   Tensors run(const Node& node, Bindings& sizes) {
     Tensors tensors = tensors_of(node.inputs);
     if (node.regions.empty()) return evaluate(node, tensors, sizes);
@@ -73,49 +131,56 @@ class Executor::Run {
     return results;
   }
 
+  void keep(const Values& values, Tensors tensors) {
+    for (size_t i = 0; i < tensors.size(); ++i) values_[values[i].id()] = std::move(tensors[i]);
+  }
+
   Tensors tensors_of(const Values& values) const {
     Tensors tensors;
     tensors.reserve(values.size());
-    for (const Value value : values) tensors.push_back(values_[value.id()]);
+    for (const Value value : values) {
+      const Tensor* constant = state_.constants.find(value);
+      tensors.push_back(constant != nullptr ? *constant : values_[value.id()]);
+    }
     return tensors;
   }
 
   const Executor& executor_;
-  Observer observe_;
+  State& state_;
+  const Observer* observer_;
+  Profile* profile_;
   Tensors values_;
+  std::unique_ptr<Workspace> workspace_;
+  PlansByStage own_plans_;
 };
 
-Executor::Executor(const Graph& graph, std::vector<std::string> input_names) : input_names_(std::move(input_names)) {
+Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use use)
+    : input_names_(std::move(input_names)), state_(std::make_unique<State>()) {
   const Target target{.name = "The runtime", .supports = runtime_support, .has_complex = true, .simplifies = false};
   graph_ = legalize(graph, target);
   expect_legal(graph_, target);
-
-  // Only the top level releases: a value in a loop may be read again by the next step.
-  std::unordered_set<size_t> needed_later;
-  for (const Value output : graph_.outputs()) needed_later.insert(output.id());
-  const std::vector<const Node*>& nodes = graph_.body().nodes;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    Values reads;
-    collect_reads(**node, reads);
-    for (const Value value : reads) {
-      if (needed_later.insert(value.id()).second) releases_[*node].push_back(value.id());
-    }
+  if (use == Use::repeatedly) {
+    state_->weights.emplace();
+    state_->constants.precompute(graph_);
+  }
+  state_->stages = divide_into_stages(graph_, state_->constants);
+  for (const auto& [region, stages] : state_->stages) {
+    for (const Stage& stage : stages) state_->plans[&stage];
   }
 }
 
-Tensors Executor::run(const Tensors& inputs) const {
-  return run(inputs, [](Value, const Tensor&) {});
-}
+Executor::Executor(Executor&&) noexcept = default;
+Executor& Executor::operator=(Executor&&) noexcept = default;
+Executor::~Executor() = default;
 
-Tensors Executor::run(const Tensors& inputs, Observer observe) const {
-  check(inputs.size() == graph_.inputs().size(), "the model takes {} inputs, not {}", graph_.inputs().size(),
-        inputs.size());
-  Bindings sizes;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    match_input(i < input_names_.size() ? input_names_[i] : std::to_string(i), graph_.inputs()[i].type(), inputs[i],
-                sizes);
-  }
-  return Run(*this, observe).run(graph_.body(), inputs, sizes);
+Tensors Executor::run(const Tensors& inputs) const { return Run(*this, nullptr, nullptr).run(inputs); }
+
+Tensors Executor::run(const Tensors& inputs, Observer observe) const { return Run(*this, &observe, nullptr).run(inputs); }
+
+Profile Executor::profile(const Tensors& inputs) const {
+  Profile profile;
+  Run(*this, nullptr, &profile).run(inputs);
+  return profile;
 }
 
 void match_input(const std::string& name, const Type& type, const Tensor& input, Bindings& sizes) {

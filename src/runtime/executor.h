@@ -1,34 +1,48 @@
 #pragma once
 
-#include <unordered_map>
+#include <memory>
 
 #include "base/function_ref.h"
 #include "ir/program.h"
+#include "runtime/profile.h"
 
 namespace transom {
 
-/// Runs a graph on the CPU, one kernel after another. `run` may be called from several threads at once.
+/// How often a graph will be run.
+enum class Use : uint8_t {
+  /// Nothing is kept between runs, and each sum has the terms that its op names. This is how files are verified.
+  once,
+  /// Weights are packed and plans are kept, and Winograd's convolution is used where it is faster.
+  repeatedly,
+};
+
+/// Runs a graph on the CPU. `run` may be called from several threads at once.
 class Executor {
  public:
   /// Sees every value as it is computed.
   using Observer = FunctionRef<void(Value, const Tensor&)>;
 
   /// `input_names` are for messages.
-  Executor(const Graph& graph, std::vector<std::string> input_names = {});
+  Executor(const Graph& graph, std::vector<std::string> input_names = {}, Use use = Use::once);
+  Executor(Executor&&) noexcept;
+  Executor& operator=(Executor&&) noexcept;
+  ~Executor();
 
   /// Inputs have the graph's dtypes. Their sizes are checked against its ranges and guards.
   Tensors run(const Tensors& inputs) const;
   Tensors run(const Tensors& inputs, Observer observe) const;
+  /// Runs the graph, and says where the time went.
+  Profile profile(const Tensors& inputs) const;
   /// The graph that is run, whose values an observer sees.
   const Graph& graph() const { return graph_; }
 
  private:
   class Run;
+  struct State;
 
   Graph graph_;
   std::vector<std::string> input_names_;
-  /// The values, by id, that are no longer needed once a node has run.
-  std::unordered_map<const Node*, std::vector<size_t>> releases_;
+  std::unique_ptr<State> state_;
 };
 
 /// Binds the symbols of an input's type to a tensor's sizes, or checks them where they are bound.

@@ -169,7 +169,7 @@ class SelectPositions final : public Kernel {
   void fill_rows(const Memory& memory, int64_t plane, Extent part) const {
     const Axis& rows = axes_[axes_.size() - 2];
     const Axis& columns = axes_.back();
-    const T filler = *filler_.data<T>();
+    const T filler = filler_ ? *filler_->data<T>() : T();
     T* to = reinterpret_cast<T*>(memory.bytes(result_)) + (plane * rows.size + part.first) * columns.size;
     const auto* from = reinterpret_cast<const T*>(memory.bytes(source_));
     for (size_t i = axes_.size() - 2; i-- > 0; plane /= axes_[i].size) {
@@ -194,7 +194,7 @@ class SelectPositions final : public Kernel {
 
   Place source_;
   Place result_;
-  Tensor filler_;
+  std::optional<Tensor> filler_;
   std::vector<Axis> axes_;  ///< from the result's outermost inward
   int64_t planes_ = 1;
 };

@@ -20,7 +20,7 @@ struct Selection {
 
   View source;
   std::vector<Ints> positions;  ///< for each axis; empty where it is kept as it is
-  Tensor filler;                ///< one element
+  std::optional<Tensor> filler;  ///< one element
 };
 
 /// `result` is a whole buffer.

@@ -13,6 +13,8 @@ constexpr int64_t kBlock = 512;
 /// The gap keeps the registers from sharing cache sets.
 constexpr int64_t kRegisterPitch = kBlock + simd::kMostLanes;
 
+}  // namespace
+
 void read_stream(const Memory& memory, const Stream& stream, int64_t position, int64_t count, float* to) {
   const simd::Elements elements = memory.elements(stream);
   const auto [length, stride] = stream.walk.innermost();
@@ -25,7 +27,6 @@ void read_stream(const Memory& memory, const Stream& stream, int64_t position, i
   }
 }
 
-}  // namespace
 
 void Formula::prune() {
   std::vector<bool> needed(terms.size());

@@ -14,6 +14,8 @@ struct Stream : Place {
   bool operator==(const Stream&) const = default;
 };
 
+void read_stream(const Memory& memory, const Stream& stream, int64_t position, int64_t count, float* to);
+
 /// A chain of elementwise functions over `size` positions, with any number of results.
 struct Formula {
   /// Reads a stream, or else applies a function to earlier terms.

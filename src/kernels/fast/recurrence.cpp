@@ -12,27 +12,28 @@ class Steps final : public Weighted {
  public:
   explicit Steps(const Recurrence& operands)
       : in_(operands),
-        product_(matrix_product(in_.hidden, in_.weight, in_.from_input.axes(1, 3))),
+        product_(matrix_product(in_.states[0].to, in_.weight, in_.from_input.axes(1, 3))),
         add_bias_{.shift = in_.bias} {}
 
   int64_t packed_size() const override { return product_->packed_size(); }
   void pack(const Memory& memory, float* packed) const override { product_->pack(memory, packed); }
 
   void run(const Memory& memory) const override {
-    const int64_t batch = in_.hidden.shape[0];
-    const int64_t width = in_.hidden.shape[1];
+    const int64_t batch = in_.result.shape[1];
+    const int64_t width = in_.result.shape[2];
     const int64_t sums = in_.weight.shape[1];
     const Scratch<float> from_hidden(batch * sums);
-    float* const hidden = memory.floats(in_.hidden);
+    for (const auto& [first, last] : in_.states) std::copy_n(memory.floats(first), batch * width, memory.floats(last));
+    float* const hidden = memory.floats(in_.states[0].to);
     with_packed(memory, [&](const float* packed) {
       for (int64_t step = 0; step < in_.result.shape[0]; ++step) {
         product_->run(memory, packed, from_hidden.data(), add_bias_);
         parallel_for(batch, 2 * sums, [&](int64_t begin, int64_t end) {
           for (int64_t n = begin; n < end; ++n) {
             const float* from_input = memory.floats(in_.from_input) + (step * batch + n) * sums;
-            if (in_.memory) {
+            if (in_.states.size() == 2) {
               simd::advance_lstm(width, from_input, &from_hidden[n * sums], hidden + n * width,
-                                 memory.floats(*in_.memory) + n * width);
+                                 memory.floats(in_.states[1].to) + n * width);
             } else {
               simd::advance_gru(width, from_input, &from_hidden[n * sums], hidden + n * width);
             }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/fast/kernel.h"
+#include "kernels/fast/copies.h"
 
 namespace transom::kernels::fast {
 
@@ -9,9 +9,9 @@ struct Recurrence {
   View from_input;  ///< [steps, batch, gates * width], with the input's bias
   View weight;      ///< [width, gates * width]
   Place bias;
-  View hidden;                  ///< [batch, width]: the first state, which becomes the last
-  std::optional<Place> memory;  ///< likewise, for an LSTM
-  View result;                  ///< [steps, batch, width]
+  View result;  ///< [steps, batch, width]
+  /// The first and the last hidden state, as [batch, width], and for an LSTM also the cell state.
+  std::vector<Copy> states;
 };
 
 std::unique_ptr<Weighted> recurrence(const Recurrence& operands);

@@ -116,22 +116,22 @@ class Reduction final : public Totals {
   Place result_;
 };
 
-class Standardization final : public Totals {
+class Moments final : public Totals {
  public:
-  Standardization(const Place& x, const AxisSplit& split, double epsilon, const Place& mean, const Place& scale)
-      : Totals(Total::moments, x, split), epsilon_(epsilon), mean_(mean), scale_(scale) {}
+  Moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon, const Place& mean, const Place& spread)
+      : Totals(Total::moments, x, split), epsilon_(epsilon), mean_(mean), spread_(spread) {}
 
  private:
   void conclude(const Memory& memory, int64_t index, double origin, double total, double squares) const override {
     const double offset = total / length();
-    const double variance = squares / length() - offset * offset;
+    const double variance = greater_of(squares / length() - offset * offset, 0.0);
     memory.floats(mean_)[index] = static_cast<float>(origin + offset);
-    memory.floats(scale_)[index] = static_cast<float>(1 / std::sqrt(greater_of(variance, 0.0) + epsilon_));
+    memory.floats(spread_)[index] = static_cast<float>(epsilon_ ? 1 / std::sqrt(variance + *epsilon_) : variance);
   }
 
-  double epsilon_;
+  std::optional<double> epsilon_;
   Place mean_;
-  Place scale_;
+  Place spread_;
 };
 
 class Softmax final : public Kernel {
@@ -158,9 +158,9 @@ std::unique_ptr<Kernel> reduction(ReduceFn fn, const Place& x, const AxisSplit& 
   return std::make_unique<Reduction>(fn, x, split, result);
 }
 
-std::unique_ptr<Kernel> standardization(const Place& x, const AxisSplit& split, double epsilon, const Place& mean,
-                                        const Place& scale) {
-  return std::make_unique<Standardization>(x, split, epsilon, mean, scale);
+std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon, const Place& mean,
+                                        const Place& spread) {
+  return std::make_unique<Moments>(x, split, epsilon, mean, spread);
 }
 
 std::unique_ptr<Kernel> softmax(const Place& x, const AxisSplit& split, const Place& result) {

@@ -9,9 +9,9 @@ namespace transom::kernels::fast {
 /// Any function but `prod`. Sums are kept in double precision.
 std::unique_ptr<Kernel> reduction(ReduceFn fn, const Place& x, const AxisSplit& split, const Place& result);
 
-/// The mean, and 1 / sqrt(variance + epsilon), in one pass.
-std::unique_ptr<Kernel> standardization(const Place& x, const AxisSplit& split, double epsilon, const Place& mean,
-                                        const Place& scale);
+/// In one pass, the mean and the biased variance. With an epsilon, `spread` is 1 / sqrt(variance + epsilon) instead.
+std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon, const Place& mean,
+                                const Place& spread);
 
 /// `inner` is 1.
 std::unique_ptr<Kernel> softmax(const Place& x, const AxisSplit& split, const Place& result);

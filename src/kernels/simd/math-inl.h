@@ -106,6 +106,16 @@ HWY_INLINE Vector gelu_tanh(Vector x) {
   return x * sigmoid(x * polynomial(x * x, kScale, kScale * 0.044715F));
 }
 
+/// sqrt(x² + y²), without squaring anything that could overflow.
+HWY_INLINE Vector hypotenuse(Vector x, Vector y) {
+  const auto x_is_longer = hn::Abs(x) > hn::Abs(y);
+  const Vector longer = hn::Abs(hn::IfThenElse(x_is_longer, x, y));
+  const Vector shorter = hn::Abs(hn::IfThenElse(x_is_longer, y, x));
+  const Vector ratio = hn::IfThenElse(shorter == longer, splat(1), shorter / longer);
+  const auto is_endless = hn::Or(longer == splat(kInfinity), shorter == splat(kInfinity));
+  return hn::IfThenElse(is_endless, splat(kInfinity), longer * hn::Sqrt(hn::MulAdd(ratio, ratio, splat(1))));
+}
+
 /// The nearest float16, with ties to even.
 HWY_INLINE Vector round_to_half(Vector x) {
   // Beside a number that is 2^13 times greater, a sum keeps eleven bits of x.

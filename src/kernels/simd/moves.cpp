@@ -27,7 +27,7 @@ HWY_INLINE void read_floats(Elements from, int64_t stride, int64_t count, float*
   if (from.dtype == DType::boolean) {
     read_each(reinterpret_cast<const uint8_t*>(from.data), stride, count, to, [](uint8_t x) { return x != 0; });
   } else if (from.dtype == DType::f16) {
-    const auto* halves = reinterpret_cast<const uint16_t*>(from.data);
+    const auto* halves = reinterpret_cast<const Half*>(from.data);
     int64_t done = 0;
 #if HWY_TARGET <= HWY_AVX2 || (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128)  // Elsewhere Highway's conversion loses infinities.
     for (; stride == 1 && done + kLanes <= count; done += kLanes) {
@@ -35,7 +35,7 @@ HWY_INLINE void read_floats(Elements from, int64_t stride, int64_t count, float*
       store(hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), part)), to + done);
     }
 #endif
-    for (; done < count; ++done) to[done] = float_from_half(halves[done * stride]);
+    for (; done < count; ++done) to[done] = static_cast<float>(halves[done * stride]);
   } else if (stride == 1) {
     for (int64_t i = 0; i < count; i += kLanes) store_first(load_first(floats + i, count - i), to + i, count - i);
   } else if (stride == 0) {

@@ -8,7 +8,7 @@ namespace transom::kernels::simd {
 
 /// One elementwise function. Truth values are 0 and 1.
 struct Function {
-  enum class Kind : uint8_t { unary, binary, select, round_to_half };
+  enum class Kind : uint8_t { unary, binary, select, round_to_half, hypotenuse };
 
   Kind kind;
   UnaryFn unary = UnaryFn::neg;

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "base/function_ref.h"
+#include "runtime/plan.h"
+#include "runtime/weight_cache.h"
+#include "shape/bindings.h"
+
+namespace transom {
+
+/// Nodes without regions, none of which defines a size, so that all their sizes are known before the first one runs.
+struct Stretch {
+  std::vector<const Node*> nodes;
+  Values inputs;
+  Values outputs;
+};
+
+struct PlanOptions {
+  /// The tensor, if a value is the same in every run.
+  FunctionRef<const Tensor*(Value)> constant;
+  /// Null for a plan that will run once.
+  WeightCache* weights;
+  /// If not null, the plan shows it every value, and must not outlive it.
+  const FunctionRef<void(Value, const Tensor&)>* observer;
+};
+
+/// Whether a plan can run the node, although `evaluate` cannot.
+bool has_only_fast_kernel(const Node& node);
+
+/// A plan for inputs of these shapes.
+Plan make_plan(const Stretch& stretch, const Tensors& inputs, const Bindings& sizes, const PlanOptions& options);
+
+}  // namespace transom

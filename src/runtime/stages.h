@@ -1,0 +1,34 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "runtime/planner.h"
+
+namespace transom {
+
+/// A part of a region that is run in one go: a stretch, or else one node that has regions or defines a size.
+struct Stage {
+  Stretch stretch;
+  const Node* node = nullptr;
+  /// The symbols that the stretch's sizes depend on.
+  Shape symbols;
+  /// The values that are not needed afterwards.
+  Values spent;
+};
+
+/// Constants, and the values that were computed from them ahead of the runs, by id.
+class Constants {
+ public:
+  /// Computes the top level's values that depend on neither inputs nor sizes, such as dequantized weights.
+  void precompute(const Graph& graph);
+
+  const Tensor* find(Value value) const;
+
+ private:
+  std::unordered_map<size_t, Tensor> computed_;
+};
+
+/// The stages of each of a graph's regions. Nodes that only serve precomputed values are left out.
+std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph, const Constants& constants);
+
+}  // namespace transom
