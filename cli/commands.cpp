@@ -5,6 +5,7 @@
 
 #include <unistd.h>
 
+#include "api/bench.h"
 #include "api/compress.h"
 #include "api/inspect.h"
 #include "api/model_file.h"
@@ -170,6 +171,19 @@ ExitStatus inspect_command(const Flags& flags) {
   const ConvertOptions options = convert_options(flags);
   const Inspection inspection = inspect(flags.model, {options.inputs, options.sizes}, flags.graph);
   show(flags, inspection.str(), inspection.json());
+  return kDone;
+}
+
+ExitStatus bench_command(const Flags& flags) {
+  ConvertOptions options = convert_options(flags);
+  Benchmark benchmark;
+  {
+    const ProgressLine progress(flags);
+    progress.show("Timing");
+    benchmark =
+        bench(flags.model, {{options.inputs, options.sizes}, std::move(options.samples), flags.runs, flags.profile});
+  }
+  show(flags, benchmark.str(), benchmark.json());
   return kDone;
 }
 

@@ -30,7 +30,9 @@ struct Flags {
   std::optional<int64_t> block;
   std::optional<int> palettize;
   std::optional<double> prune;
+  std::optional<int> runs;
   bool no_verify = false;
+  bool profile = false;
   bool graph = false;
   bool json = false;
   bool quiet = false;
@@ -41,6 +43,7 @@ ExitStatus compress_command(const Flags& flags);
 ExitStatus run_command(const Flags& flags);
 ExitStatus verify_command(const Flags& flags);
 ExitStatus inspect_command(const Flags& flags);
+ExitStatus bench_command(const Flags& flags);
 ExitStatus ops_command(const Flags& flags);
 
 /// Prints to standard error, and as JSON to standard output if that was asked for.

@@ -37,6 +37,14 @@ class CommandLine {
     add_shapes(inspect);
     inspect.add_flag("--graph", flags_.graph, "Also print the graph.");
 
+    CLI::App& bench = add("bench", "Time a model on the CPU.", "model.onnx --profile", bench_command);
+    add_model(bench);
+    add_shapes(bench);
+    add_list(bench, "-i", flags_.tensors, "NAME=FILE", "An input, as for run. The others are seeded.");
+    bench.add_option("--runs", flags_.runs, "How many runs to time; by default a second's worth.")
+        ->check(CLI::PositiveNumber);
+    bench.add_flag("--profile", flags_.profile, "Also show where the time goes.");
+
     CLI::App& ops = add("ops", "List the ops that can be read.", "--format onnx", ops_command);
     ops.add_option("--format", flags_.format, "Whose ops; torch by default.")
         ->check(CLI::IsMember({"torch", "onnx", "coreml"}));

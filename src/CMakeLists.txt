@@ -2,7 +2,7 @@ transom_layer(base base fmt::fmt nlohmann_json::nlohmann_json protozero ZLIB::ZL
 transom_layer(shape shape transom_base)
 transom_layer(kernels kernels transom_base hwy::hwy)
 # The kernels keep vectors in arrays, which rules out those whose length is unknown when compiling.
-target_compile_definitions(transom_kernels PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+target_compile_definitions(transom_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 transom_layer(compression compression transom_base)
 transom_layer(ir ir transom_shape)
 transom_layer(ops ops transom_ir transom_kernels)

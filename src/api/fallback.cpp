@@ -26,7 +26,7 @@ std::shared_ptr<const Executor> Fallback::executor_for(const Program& program, c
   if (shapes != shapes_) {
     const std::optional<Program> fitted = read_for_(shapes);
     if (!fitted) return nullptr;
-    executor_ = std::make_shared<const Executor>(fitted->graph, fitted->signature.inputs);
+    executor_ = std::make_shared<const Executor>(fitted->graph, fitted->signature.inputs, Use::repeatedly);
     shapes_ = shapes;
   }
   return executor_;

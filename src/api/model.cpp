@@ -19,7 +19,7 @@ namespace {
 /// A program with the means to run it.
 struct Runner {
   explicit Runner(std::shared_ptr<const Program> source)
-      : program(std::move(source)), executor(program->graph, program->signature.inputs) {}
+      : program(std::move(source)), executor(program->graph, program->signature.inputs, Use::repeatedly) {}
 
   NamedTensors run(const NamedTensors& inputs, Fallback* fallback) const {
     Tensors arguments;

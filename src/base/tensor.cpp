@@ -4,9 +4,8 @@
 #include <new>
 #include <utility>
 
-#include <unistd.h>
-
 #include "base/checked.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 namespace transom {
@@ -14,17 +13,10 @@ namespace {
 
 constexpr std::align_val_t kAlignment{64};
 
-int64_t physical_memory() {
-  static const int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  return bytes;
-}
-
 }  // namespace
 
 Tensor::Tensor(DType dtype, Ints shape) : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
-  const int64_t bytes = checked_mul(size_, static_cast<int64_t>(byte_width(dtype)));
-  if (bytes > physical_memory()) fail("a {} tensor of [{}] is larger than this machine's memory", dtype, join(shape_));
-  void* memory = ::operator new(bytes, kAlignment);
+  void* memory = ::operator new(allocatable_bytes(dtype, shape_), kAlignment);
   owner_ = std::shared_ptr<void>(memory, [](void* allocated) { ::operator delete(allocated, kAlignment); });
   data_ = memory;
 }

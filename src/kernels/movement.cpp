@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "base/parallel.h"
 #include "base/strided.h"
+#include "kernels/padding.h"
 
 namespace transom::kernels {
 namespace {
@@ -64,12 +65,6 @@ void concat(std::span<const Tensor> parts, int64_t axis, Tensor& out) {
     paste(part, begin, Ints(out.rank(), 1), out);
     begin[axis] += part.shape()[axis];
   }
-}
-
-int64_t padding_source(PadMode mode, int64_t position, int64_t size) {
-  if (mode == PadMode::replicate || size == 1) return std::clamp<int64_t>(position, 0, size - 1);
-  if (mode == PadMode::circular) return floor_mod(position, size);
-  return size - 1 - std::abs(size - 1 - floor_mod(position, 2 * size - 2));
 }
 
 void pad(const Tensor& x, PadMode mode, const Ints& before, double value, Tensor& out) {

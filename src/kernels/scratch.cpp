@@ -1,15 +1,11 @@
 #include "kernels/scratch.h"
 
-#include <new>
 #include <vector>
 
-#include <sys/mman.h>
+#include "base/memory.h"
 
 namespace transom::kernels {
 namespace {
-
-constexpr size_t kCacheLine = 64;
-constexpr size_t kLargePage = size_t{2} << 20;
 
 struct ScratchStack {
   struct Level {
@@ -23,15 +19,6 @@ struct ScratchStack {
 thread_local ScratchStack stack;
 
 }  // namespace
-
-std::shared_ptr<std::byte> allocate_working_memory(size_t bytes) {
-  const std::align_val_t alignment{bytes >= kLargePage ? kLargePage : kCacheLine};
-  auto* memory = static_cast<std::byte*>(::operator new(bytes, alignment));
-#ifdef MADV_HUGEPAGE
-  if (bytes >= kLargePage) madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
-  return {memory, [alignment](std::byte* allocated) { ::operator delete(allocated, alignment); }};
-}
 
 std::byte* detail::push_scratch(size_t bytes) {
   if (stack.depth == stack.levels.size()) stack.levels.emplace_back();

@@ -2,12 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 namespace transom::kernels {
-
-/// Uninitialized memory that starts on a cache line, in large pages where it is large and the system has them.
-std::shared_ptr<std::byte> allocate_working_memory(size_t bytes);
 
 namespace detail {
 std::byte* push_scratch(size_t bytes);

@@ -1,9 +1,10 @@
 #include "runtime/arrays.h"
 
 #include <algorithm>
-
-#include "base/strided.h"
 #include <numeric>
+
+#include "base/memory.h"
+#include "base/strided.h"
 
 namespace transom {
 namespace {
@@ -94,7 +95,9 @@ View Arrays::joined(const Planes& x, bool whole) {
     return view;
   }
   view.offset = x[0].offset / std::ssize(x);
-  const auto is_same = [](const View& a, const View& b) { return fast::Place(a) == fast::Place(b) && a.walk() == b.walk(); };
+  const auto is_same = [](const View& a, const View& b) {
+    return fast::Place(a) == fast::Place(b) && a.walk() == b.walk();
+  };
   const Schedule::Buffer& buffer = schedule_.buffer(view.buffer);
   const bool fills = buffer.bytes == allocatable_bytes(view.dtype, view.shape);
   if (std::ranges::equal(split(view), x, is_same) && (fills || !whole)) return view;
@@ -120,7 +123,9 @@ View Arrays::compute(const kernels::simd::Function& function, const std::vector<
   return evaluate({{std::nullopt, function, std::move(terms)}}, operands, dtype);
 }
 
-View Arrays::unary(UnaryFn fn, const View& x, DType dtype) { return compute({.kind = Kind::unary, .unary = fn}, {x}, dtype); }
+View Arrays::unary(UnaryFn fn, const View& x, DType dtype) {
+  return compute({.kind = Kind::unary, .unary = fn}, {x}, dtype);
+}
 
 View Arrays::binary(BinaryFn fn, const View& x, const View& y, DType dtype) {
   return compute({.kind = Kind::binary, .binary = fn}, {x, y}, dtype);
@@ -130,13 +135,13 @@ View Arrays::binary(BinaryFn fn, const View& x, const View& y, DType dtype) {
 View Arrays::evaluate(std::vector<fast::Formula::Term> functions, const std::vector<View>& operands, DType dtype) {
   const Ints shape = broadcast_shape(operands);
   // Of the largest operands, the newest is the one that this formula may be fused with.
-  const View& leader = *std::ranges::max_element(operands, {}, [&](const View& x) {
-    return std::pair(distinct_elements(x), schedule_.buffer(x.buffer).writer);
-  });
+  const View& leader = *std::ranges::max_element(
+      operands, {}, [&](const View& x) { return std::pair(distinct_elements(x), schedule_.buffer(x.buffer).writer); });
   const Ints order = leader.broadcast_to(shape).order();
   View result = allocate(dtype, shape, order);
   fast::Formula formula{result.size()};
-  for (const View& x : operands) formula.terms.push_back({fast::Stream{x, x.broadcast_to(shape).transposed(order).walk()}});
+  for (const View& x : operands)
+    formula.terms.push_back({fast::Stream{x, x.broadcast_to(shape).transposed(order).walk()}});
   std::ranges::move(functions, std::back_inserter(formula.terms));
   formula.stores.push_back({static_cast<int>(formula.terms.size()) - 1, result});
   schedule_.add({.name = "elementwise", .node = node_, .formula = std::move(formula)});
@@ -154,7 +159,8 @@ View Arrays::select(fast::Selection selection, const Ints& order) {
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       Ints& earlier = first.positions[axis];
       if (selection.positions[axis].empty()) selection.positions[axis] = std::exchange(earlier, {});
-      for (int64_t& at : selection.positions[axis]) at = earlier.empty() || at == fast::Selection::kFiller ? at : earlier[at];
+      for (int64_t& at : selection.positions[axis])
+        at = earlier.empty() || at == fast::Selection::kFiller ? at : earlier[at];
     }
     selection.source = first.source;
     if (first.filler) selection.filler = first.filler;
@@ -167,7 +173,9 @@ View Arrays::select(fast::Selection selection, const Ints& order) {
 
 fast::Selection Arrays::selection_of(const View& x) const {
   const auto found = selections_.find(x.buffer);
-  const auto is_whole = [&](const View& result) { return x.offset == 0 && x.shape == result.shape && x.walk() == result.walk(); };
+  const auto is_whole = [&](const View& result) {
+    return x.offset == 0 && x.shape == result.shape && x.walk() == result.walk();
+  };
   if (found != selections_.end() && is_whole(found->second.first)) return found->second.second;
   return {x, std::vector<Ints>(x.rank())};
 }

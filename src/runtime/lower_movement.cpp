@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/cast.h"
+#include "kernels/padding.h"
 #include "ops/indexing.h"
 #include "ops/layout.h"
 #include "runtime/lowering.h"
@@ -40,9 +41,13 @@ std::optional<View> move(const Lowering& l, const Reshape& /*op*/, const Parts& 
   return l.arrays.reshaped(in[0], l.shape());
 }
 
-std::optional<View> move(const Lowering& /*l*/, const Transpose& op, const Parts& in) { return in[0].transposed(op.perm); }
+std::optional<View> move(const Lowering& /*l*/, const Transpose& op, const Parts& in) {
+  return in[0].transposed(op.perm);
+}
 
-std::optional<View> move(const Lowering& l, const Expand& /*op*/, const Parts& in) { return in[0].broadcast_to(l.shape()); }
+std::optional<View> move(const Lowering& l, const Expand& /*op*/, const Parts& in) {
+  return in[0].broadcast_to(l.shape());
+}
 
 std::optional<View> move(const Lowering& l, const Slice& op, const Parts& in) {
   const Ints shape = l.shape();
@@ -84,7 +89,8 @@ std::optional<View> move(const Lowering& l, const Pad& op, const Parts& in) {
   const bool is_filled = op.mode == PadMode::constant;
   if (is_filled && dtype == DType::c64 && op.value != 0) return std::nullopt;
   const Ints shape = l.shape();
-  fast::Selection selection{is_filled && dtype == DType::f32 ? l.arrays.floats(in[0]) : in[0], std::vector<Ints>(shape.size())};
+  fast::Selection selection{is_filled && dtype == DType::f32 ? l.arrays.floats(in[0]) : in[0],
+                            std::vector<Ints>(shape.size())};
   if (selection.source.dtype == DType::boolean && dtype != DType::boolean) selection.source = l.arrays.floats(in[0]);
   if (is_filled) selection.filler = cast(tensor_of(dtype, {}, {op.value}), selection.source.dtype);
   for (int64_t axis = 0; axis < in[0].rank(); ++axis) {
@@ -94,7 +100,9 @@ std::optional<View> move(const Lowering& l, const Pad& op, const Parts& in) {
     const int64_t before = l.sizes.evaluate(op.before[axis]);
     for (int64_t at = -before; at < shape[axis] - before; ++at) {
       const bool is_inside = at >= 0 && at < size;
-      selection.positions[axis].push_back(is_inside ? at : is_filled ? fast::Selection::kFiller : kernels::padding_source(op.mode, at, size));
+      selection.positions[axis].push_back(is_inside   ? at
+                                          : is_filled ? fast::Selection::kFiller
+                                                      : kernels::padding_source(op.mode, at, size));
     }
   }
   return l.arrays.select(std::move(selection), in[0].order());

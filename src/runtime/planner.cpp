@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/cast.h"
+#include "base/error.h"
 #include "eval/evaluate.h"
 #include "ops/training.h"
 #include "runtime/lowering.h"
@@ -24,7 +25,8 @@ class PlainKernel final : public fast::Kernel {
 
   void run(const fast::Memory& memory) const override {
     Tensors tensors;
-    for (const View& operand : operands_) tensors.push_back(borrowed(memory, operand, node_.inputs[tensors.size()].dtype()));
+    for (const View& operand : operands_)
+      tensors.push_back(borrowed(memory, operand, node_.inputs[tensors.size()].dtype()));
     Bindings sizes = sizes_;
     tensors = evaluate(node_, tensors, sizes);
     for (size_t i = 0; i < tensors.size(); ++i) {
@@ -99,7 +101,9 @@ class Planner {
     }
     for (const Value result : options_.observer != nullptr ? node.results() : Values()) {
       const View view = arrays_.joined(planes_of(result), false);
-      arrays_.run("observation", std::make_unique<Observation>(result, view, options_.constant(result), *options_.observer), {view}, {});
+      arrays_.run("observation",
+                  std::make_unique<Observation>(result, view, options_.constant(result), *options_.observer), {view},
+                  {});
     }
   }
 

@@ -1,5 +1,6 @@
 #include "runtime/weight_cache.h"
 
+#include "base/memory.h"
 #include "base/process_lock.h"
 
 namespace transom {
@@ -13,7 +14,7 @@ void WeightCache::supply(fast::Weighted& kernel, const View& weights, const Node
   }
   // The source is held too, so that its address cannot come to mean other weights.
   const auto owner = std::make_shared<std::pair<Tensor, std::shared_ptr<std::byte>>>(
-      *schedule.buffer(weights.buffer).constant, kernels::allocate_working_memory(kernel.packed_size() * sizeof(float)));
+      *schedule.buffer(weights.buffer).constant, allocate_working_memory(kernel.packed_size() * sizeof(float)));
   auto* const floats = reinterpret_cast<float*>(owner->second.get());
   kernel.pack(schedule.constants(), floats);
   const std::shared_ptr<const float> packed(owner, floats);

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
+#include "base/memory.h"
 #include "base/process_lock.h"
-#include "kernels/scratch.h"
 
 namespace transom {
 namespace {
@@ -18,14 +18,14 @@ std::byte* Workspace::arena(size_t bytes) {
   if (bytes > arena_bytes_) {
     arena_bytes_ = 0;
     arena_.reset();
-    arena_ = kernels::allocate_working_memory(bytes);
+    arena_ = allocate_working_memory(bytes);
     arena_bytes_ = bytes;
   }
   return arena_.get();
 }
 
 std::shared_ptr<std::byte> Workspace::result(size_t bytes) {
-  if (bytes < kSmallestLent) return kernels::allocate_working_memory(bytes);
+  if (bytes < kSmallestLent) return allocate_working_memory(bytes);
   for (auto [entry, end] = lent_.equal_range(bytes); entry != end; ++entry) {
     if (entry->second.memory.use_count() > 1) continue;
     // Whichever thread held it last has finished reading.
@@ -33,7 +33,7 @@ std::shared_ptr<std::byte> Workspace::result(size_t bytes) {
     entry->second.run = run_;
     return entry->second.memory;
   }
-  return lent_.emplace(bytes, Lent{kernels::allocate_working_memory(bytes), run_})->second.memory;
+  return lent_.emplace(bytes, Lent{allocate_working_memory(bytes), run_})->second.memory;
 }
 
 void Workspace::end_run() {

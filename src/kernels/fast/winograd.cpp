@@ -107,12 +107,13 @@ class Winograd final : public Layer {
       for (int64_t tile = 0; tile < tiles.count; ++tile) rows[tile] = tile * width;
       const float* filters = packed + panel_offset(columns);
       for (int64_t point = 0; point < kWinogradPoints; ++point, filters += channels_ * width) {
-        simd::multiply_strip({{table.data(), tiles.count}, point * image_plane, channels_, 1, filters,
-                              filters + channels_ * width},
-                             {&product_points[point * product_plane], rows.data(), 0, width}, {});
+        simd::multiply_strip(
+            {{table.data(), tiles.count}, point * image_plane, channels_, 1, filters, filters + channels_ * width},
+            {&product_points[point * product_plane], rows.data(), 0, width}, {});
       }
       simd::restore_tiles(product_points.data(), product_plane, tiles.count,
-                          {memory.floats(result_), pixels.data(), columns.first, columns.count}, epilogue_.finish(memory));
+                          {memory.floats(result_), pixels.data(), columns.first, columns.count},
+                          epilogue_.finish(memory));
     }
     const std::span all(pixels.data(), kTilePixels * tiles.count);
     const int64_t first_column = panel(panels.first).first;
@@ -157,7 +158,7 @@ bool suits_winograd(const View& filters, const Window& window, const View& resul
   const auto outputs = static_cast<double>(filters.shape[1]);
   const auto tiles = static_cast<double>(tiles_of(result).size()) / outputs;
   const double direct = 9 * std::max(static_cast<double>(result.size()) / outputs, kWeightCost);
-  const double transforms = tiles * (3000 / outputs + 2500 / inputs);
+  const double transforms = tiles * (300 / outputs + 300 / inputs);
   const double winograd =
       kWinogradPoints * (std::max(tiles, kWeightCost) + (packs_each_run ? kWeightCost : 0)) + transforms;
   return winograd < 0.9 * direct;

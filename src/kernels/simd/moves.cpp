@@ -22,14 +22,15 @@ HWY_INLINE void read_each(const T* from, int64_t stride, int64_t count, float* H
   }
 }
 
-HWY_INLINE void read_floats(Elements from, int64_t stride, int64_t count, float* to) {
+HWY_INLINE void read_run(Elements from, int64_t stride, int64_t count, float* to) {
   const auto* floats = reinterpret_cast<const float*>(from.data);
   if (from.dtype == DType::boolean) {
     read_each(reinterpret_cast<const uint8_t*>(from.data), stride, count, to, [](uint8_t x) { return x != 0; });
   } else if (from.dtype == DType::f16) {
     const auto* halves = reinterpret_cast<const Half*>(from.data);
     int64_t done = 0;
-#if HWY_TARGET <= HWY_AVX2 || (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128)  // Elsewhere Highway's conversion loses infinities.
+#if HWY_TARGET <= HWY_AVX2 || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128)  // Elsewhere Highway's conversion loses infinities.
     for (; stride == 1 && done + kLanes <= count; done += kLanes) {
       const auto* part = reinterpret_cast<const hwy::float16_t*>(halves + done);
       store(hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), part)), to + done);
@@ -47,7 +48,7 @@ HWY_INLINE void read_floats(Elements from, int64_t stride, int64_t count, float*
 }
 
 void gather_rows(std::span<const float* const> rows, int64_t first, int64_t count, float* to, int64_t pitch) {
-  for (size_t i = 0; i < rows.size(); ++i) read_floats(Elements::of(rows[i] + first), 1, count, to + i * pitch);
+  for (size_t i = 0; i < rows.size(); ++i) read_run(Elements::of(rows[i] + first), 1, count, to + i * pitch);
 }
 
 HWY_INLINE void transpose_each(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
@@ -88,7 +89,8 @@ void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
     }
   }
   if (whole_columns < columns)
-    transpose_each(from + whole_columns, from_stride, whole_rows, columns % 4, to + whole_columns * to_stride, to_stride);
+    transpose_each(from + whole_columns, from_stride, whole_rows, columns % 4, to + whole_columns * to_stride,
+                   to_stride);
   if (whole_rows < rows)
     transpose_each(from + whole_rows * from_stride, from_stride, rows % 4, columns, to + whole_rows, to_stride);
 }
@@ -96,7 +98,7 @@ void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
 void pack_by_rows(const Slab& slab, int64_t width, float* panel) {
   for (const int64_t segment : slab.segments) {
     for (int64_t d = 0; d < slab.depth; ++d, panel += width)
-      read_floats(slab.elements + (segment + d * slab.depth_stride), slab.column_stride, slab.columns, panel);
+      read_run(slab.elements + (segment + d * slab.depth_stride), slab.column_stride, slab.columns, panel);
   }
 }
 
@@ -106,7 +108,7 @@ void transpose_columns(const Slab& slab, Elements first, int64_t length, int64_t
     return transpose(reinterpret_cast<const float*>(first.data), slab.column_stride, slab.columns, length, to, width);
   const int64_t pitch = length + kMostLanes;
   const Scratch<float> widened(slab.columns * pitch);
-  for (int64_t c = 0; c < slab.columns; ++c) read_floats(first + c * slab.column_stride, 1, length, &widened[c * pitch]);
+  for (int64_t c = 0; c < slab.columns; ++c) read_run(first + c * slab.column_stride, 1, length, &widened[c * pitch]);
   transpose(widened.data(), pitch, slab.columns, length, to, width);
 }
 
@@ -127,7 +129,7 @@ void pack_panel(const Slab& slab, float* panel) {
   transpose_columns(slab, slab.elements + lowest, reach, width, turned.data());
   for (const int64_t segment : slab.segments) {
     for (int64_t d = 0; d < slab.depth; ++d, panel += width)
-      read_floats(Elements::of(&turned[(segment - lowest + d * slab.depth_stride) * width]), 1, slab.columns, panel);
+      read_run(Elements::of(&turned[(segment - lowest + d * slab.depth_stride) * width]), 1, slab.columns, panel);
   }
 }
 
@@ -137,9 +139,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace transom::kernels::simd {
 
-HWY_EXPORT(read_floats);
+HWY_EXPORT(read_run);
 void read_floats(Elements from, int64_t stride, int64_t count, float* to) {
-  HWY_DYNAMIC_DISPATCH(read_floats)(from, stride, count, to);
+  HWY_DYNAMIC_DISPATCH(read_run)(from, stride, count, to);
 }
 
 HWY_EXPORT(gather_rows);
