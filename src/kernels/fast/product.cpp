@@ -11,7 +11,9 @@ namespace {
 /// A block's rows of the left operand, this deep, stay in the second-level cache beside two panels.
 constexpr int64_t kDeepestBlock = 512;
 constexpr int64_t kMostBlockRows = 264;
-/// Where the rows are what is shared out, a block's result stays in that cache too, for the epilogue.
+constexpr int64_t kFewestBlockRows = 48;
+/// A right operand of this many floats stays in that cache whole. A block's result then does too, for the epilogue.
+constexpr int64_t kSmallOperand = 64 * 1024;
 constexpr int64_t kLargestBlock = 32 * 1024;
 constexpr int64_t kWidestBlock = 256;
 
@@ -102,20 +104,17 @@ Product::Product(const Sizes& sizes)
   block_depth_ = round_up(ceil_div(sizes.depth, pieces), simd::kMostLanes);
   depth_blocks_ = ceil_div(sizes.depth, block_depth_);
 
-  // Whichever operand is the larger is shared out, so that it is read only once.
+  // Sharing out the rows keeps each thread on its own part of a model's activations from layer to layer. But every
+  // block of rows reads the whole right operand, so the columns are shared out if that leaves too few rows to pay.
   const int64_t threads = sizes.items >= 4 * thread_count() || sizes.items % thread_count() == 0 ? 1 : thread_count();
   const int64_t panels = ceil_div(sizes.columns, panel_width_);
-  const bool by_columns = (sizes.columns >= sizes.rows || sizes.inflates) && panels >= threads;
-  if (by_columns) {
-    column_blocks_ = std::min(round_up(ceil_div(sizes.columns, kWidestBlock), threads), panels);
-    row_blocks_ = ceil_div(sizes.rows, kMostBlockRows);
-    const bool is_lopsided = panels % threads != 0 && panels < 4 * threads && sizes.rows >= 16 * threads;
-    if (is_lopsided) row_blocks_ = round_up(row_blocks_, threads);
-  } else {
-    column_blocks_ = ceil_div(sizes.columns, 4 * kWidestBlock);
-    const int64_t rows = std::clamp(kLargestBlock / sizes.columns, kMostBlockRows / 3, kMostBlockRows);
-    row_blocks_ = round_up(ceil_div(sizes.rows, rows), threads);
-  }
+  const bool is_small = item_size() <= kSmallOperand;
+  const bool by_rows = panels < threads || (!sizes.inflates && sizes.rows >= threads * (is_small ? 2 * simd::kTileRows : kFewestBlockRows));
+  const int64_t widest = is_small ? 4 * kWidestBlock : kWidestBlock;
+  const int64_t most_rows = is_small ? std::clamp(kLargestBlock / sizes.columns, kFewestBlockRows, kMostBlockRows) : kMostBlockRows;
+  column_blocks_ = std::min(round_up(ceil_div(sizes.columns, widest), by_rows ? 1 : threads), panels);
+  const bool is_lopsided = panels % threads != 0 && panels < 4 * threads && sizes.rows >= 16 * threads;
+  row_blocks_ = round_up(ceil_div(sizes.rows, most_rows), by_rows || is_lopsided ? threads : 1);
   row_blocks_ = std::min(row_blocks_, ceil_div(sizes.rows, simd::kTileRows));
 }
 
@@ -149,8 +148,8 @@ void Product::run(const Memory& memory, const float* packed, float* result, cons
 
 Product::Block Product::block(int64_t index) const {
   return {index / row_blocks_ / column_blocks_,
-          even_piece(index % row_blocks_, row_blocks_, simd::kTileRows, sizes_.rows),
-          even_piece(index / row_blocks_ % column_blocks_, column_blocks_, panel_width_, sizes_.columns)};
+          even_piece(index / column_blocks_ % row_blocks_, row_blocks_, 1, sizes_.rows),
+          even_piece(index % column_blocks_, column_blocks_, panel_width_, sizes_.columns)};
 }
 
 void Product::run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue,

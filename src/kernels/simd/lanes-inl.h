@@ -58,6 +58,14 @@ HWY_INLINE void store_first(Vector x, float* to, int64_t count) {
 #endif
 }
 
+HWY_INLINE void prefetch_for_writing(const float* address) {
+#if HWY_TARGET <= HWY_AVX2
+  asm volatile("prefetchw %0" : : "m"(*address));  // The compiler does not know that all these processors take it.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// Keeps NaN, as `Min` and `Max` do not on every processor.
 HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
   return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));

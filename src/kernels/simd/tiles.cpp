@@ -21,6 +21,18 @@ struct Lookahead {
   }
 };
 
+/// A line that another core has read must be taken from it before it is written, which can take as long as a tile.
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_results(const Patch& patch, int64_t row, const Finish& finish) {
+  HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
+    const int64_t start = patch.starts[row + i] + patch.first_column;
+    HWY_UNROLL(4) for (int64_t at = start; at < start + kVectors * kLanes; at += kMostLanes) {
+      prefetch_for_writing(patch.result + at);
+      if (finish.residual != nullptr) __builtin_prefetch(finish.residual + at);
+    }
+  }
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void finish_tile(Vector (&sums)[kRows][kVectors], const Patch& patch, int64_t row, const Finish& finish,
                             bool accumulates) {
@@ -43,6 +55,7 @@ HWY_NOINLINE void multiply_tile(const Strip& strip, const Patch& patch, const Fi
                                 Lookahead ahead) {
   Vector sums[kRows][kVectors];
   HWY_UNROLL(24) for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
+  prefetch_results<kRows, kVectors>(patch, row, finish);
   const float* panel = strip.panel;
   for (int64_t segment = 0; segment < strip.rows.segments; ++segment) {
     const float* rows[kRows];
