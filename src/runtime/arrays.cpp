@@ -60,9 +60,11 @@ void Arrays::run(std::string_view name, std::unique_ptr<fast::Kernel> kernel, co
   schedule_.add({name, node_, std::move(kernel), nullptr, buffers_of(reads), buffers_of(writes)});
 }
 
-void Arrays::run(std::string_view name, std::unique_ptr<fast::Layer> layer, const std::vector<View>& reads) {
+void Arrays::run(std::string_view name, std::unique_ptr<fast::Layer> layer, const std::vector<View>& reads,
+                 std::shared_ptr<const fast::Product> batch) {
   fast::Layer* const borrowed = layer.get();
-  schedule_.add({name, node_, std::move(layer), borrowed, buffers_of(reads), {borrowed->result()}});
+  schedule_.add(
+      {name, node_, std::move(layer), borrowed, buffers_of(reads), {borrowed->result()}, {}, std::move(batch)});
 }
 
 void Arrays::copy(const std::vector<fast::Copy>& copies) {

@@ -32,7 +32,8 @@ class Arrays {
 
   void run(std::string_view name, std::unique_ptr<fast::Kernel> kernel, const std::vector<View>& reads,
            const std::vector<View>& writes);
-  void run(std::string_view name, std::unique_ptr<fast::Layer> layer, const std::vector<View>& reads);
+  void run(std::string_view name, std::unique_ptr<fast::Layer> layer, const std::vector<View>& reads,
+           std::shared_ptr<const fast::Product> batch = {});
   void copy(const std::vector<fast::Copy>& copies);
 
   /// Without gaps, and with its axes in this order.

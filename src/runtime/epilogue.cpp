@@ -12,23 +12,46 @@ using fast::Formula;
 using kernels::BinaryFn;
 using Kind = kernels::simd::Function::Kind;
 
+/// The terms that have this one as an operand. None if it is stored, as nothing may then take its place.
+std::vector<int> users_of(const Formula& formula, int term) {
+  std::vector<int> users;
+  if (std::ranges::count(formula.stores, term, &Formula::Store::term) > 0) return users;
+  for (int user = term + 1; user < std::ssize(formula.terms); ++user) {
+    if (std::ranges::count(formula.terms[user].operands, term) > 0) users.push_back(user);
+  }
+  return users;
+}
+
 /// Collects functions of a layer's result for as long as they amount to clamp(sum * scale + shift + residual).
 class Finisher {
  public:
-  Finisher(Schedule& schedule, int64_t row_length) : schedule_(schedule), row_length_(row_length) {}
+  Finisher(Schedule& schedule, const Formula& formula, int64_t row_length)
+      : schedule_(schedule), formula_(formula), row_length_(row_length) {}
 
-  /// Takes in a term of which `sum` is an operand, if it can.
-  bool absorb(const Formula& formula, const Formula::Term& term, int sum) {
-    const auto& [kind, unary, binary] = term.function;
-    if (kind == Kind::unary) return unary == kernels::UnaryFn::relu && bound(BinaryFn::max, 0);
-    if (kind != Kind::binary || (binary == BinaryFn::sub && term.operands[0] != sum)) return false;
-    const int other = term.operands[term.operands[0] == sum ? 1 : 0];
-    const std::optional<fast::Stream>& stream = formula.terms[other].source;
-    if (other == sum || !stream) return false;
-    const std::vector<float> numbers = by_column(*stream);
-    if (numbers.empty()) return binary == BinaryFn::add && add(*stream);
-    if (binary == BinaryFn::min || binary == BinaryFn::max) return stream->walk.period() == 1 && bound(binary, numbers[0]);
-    return transform(binary, numbers);
+  // Both return the term that the finished sum now is.
+
+  int absorb_chain(int sum) {
+    for (std::vector<int> users; (users = users_of(formula_, sum)).size() == 1 && absorb(users[0], sum);)
+      sum = users[0];
+    return sum;
+  }
+
+  /// sum * clamp(sum * slope + offset)
+  int absorb_gate(int sum) {
+    const std::vector<int> users = users_of(formula_, sum);
+    Finisher gate(schedule_, formula_, 1);
+    if (is_bounded_ || users.size() != 2 || !gate.absorb(users[0], sum)) return sum;
+    const int opening = gate.absorb_chain(users[0]);
+    const kernels::simd::Function& last = formula_.terms[users[1]].function;
+    const bool multiplies = last.kind == Kind::binary && last.binary == BinaryFn::mul;
+    if (!multiplies || users_of(formula_, opening) != std::vector{users[1]}) return sum;
+    if (gate.epilogue_.shift || gate.epilogue_.residual) return sum;
+    gate.scale_.resize(1, 1);
+    gate.shift_.resize(1, 0);
+    epilogue_.gate = {static_cast<float>(gate.scale_[0]), static_cast<float>(gate.shift_[0])};
+    epilogue_.low = gate.epilogue_.low;
+    epilogue_.high = gate.epilogue_.high;
+    return users[1];
   }
 
   fast::Epilogue finish() {
@@ -41,6 +64,22 @@ class Finisher {
   }
 
  private:
+  /// Takes in a term of which `sum` is an operand, if it can.
+  bool absorb(int user, int sum) {
+    const Formula::Term& term = formula_.terms[user];
+    const auto& [kind, unary, binary] = term.function;
+    if (kind == Kind::unary) return unary == kernels::UnaryFn::relu && bound(BinaryFn::max, 0);
+    if (kind != Kind::binary || (binary == BinaryFn::sub && term.operands[0] != sum)) return false;
+    const int other = term.operands[term.operands[0] == sum ? 1 : 0];
+    const std::optional<fast::Stream>& stream = formula_.terms[other].source;
+    if (other == sum || !stream) return false;
+    const std::vector<float> numbers = by_column(*stream);
+    if (numbers.empty()) return binary == BinaryFn::add && add(*stream);
+    if (binary == BinaryFn::min || binary == BinaryFn::max)
+      return stream->walk.period() == 1 && bound(binary, numbers[0]);
+    return transform(binary, numbers);
+  }
+
   /// The stream's numbers, if they are constant, finite and the same in every row.
   std::vector<float> by_column(const fast::Stream& stream) const {
     if (!schedule_.is_constant(stream) || row_length_ % stream.walk.period() != 0) return {};
@@ -65,7 +104,8 @@ class Finisher {
 
   bool add(const fast::Stream& stream) {
     if (is_bounded_ || epilogue_.residual || stream.dtype != DType::f32) return false;
-    const bool is_bias = stream.walk.period() == row_length_ && stream.walk.innermost() == fast::Walk::Loop{row_length_, 1};
+    const bool is_bias =
+        stream.walk.period() == row_length_ && stream.walk.innermost() == fast::Walk::Loop{row_length_, 1};
     if (is_bias && shift_.empty() && !epilogue_.shift) {
       epilogue_.shift = stream;
       return true;
@@ -82,6 +122,7 @@ class Finisher {
   }
 
   Schedule& schedule_;
+  const Formula& formula_;
   int64_t row_length_;
   fast::Epilogue epilogue_;
   std::vector<double> scale_;
@@ -89,45 +130,29 @@ class Finisher {
   bool is_bounded_ = false;
 };
 
-/// The one term that needs this one, or -1 if several do or it is stored.
-int sole_user(const Formula& formula, int term) {
-  if (std::ranges::count(formula.stores, term, &Formula::Store::term) > 0) return -1;
-  const auto uses = [&](const Formula::Term& user) { return std::ranges::count(user.operands, term) > 0; };
-  if (std::ranges::count_if(formula.terms, uses) != 1) return -1;
-  return static_cast<int>(std::ranges::find_if(formula.terms, uses) - formula.terms.begin());
-}
-
 }  // namespace
 
-int attach_epilogue(Task& task, Schedule& schedule) {
-  Formula formula = std::move(task.formula);
-  const auto result = std::ranges::find(formula.terms, dense_stream(task.layer->result(), formula.size), &Formula::Term::source);
-  int sum = static_cast<int>(result - formula.terms.begin());
-  Finisher finisher(schedule, task.layer->row_length());
-  for (int user = sole_user(formula, sum); user >= 0 && finisher.absorb(formula, formula.terms[user], sum);
-       user = sole_user(formula, sum)) {
-    sum = user;
-  }
+Finishing finishing_of(Formula formula, int result, int64_t row_length, Schedule& schedule) {
+  const auto first = std::ranges::find(formula.terms, dense_stream(result, formula.size), &Formula::Term::source);
+  Finisher finisher(schedule, formula, row_length);
+  const int sum = finisher.absorb_gate(finisher.absorb_chain(static_cast<int>(first - formula.terms.begin())));
 
   // The layer writes where its finished sums belong, or else where the rest of the formula will overwrite them.
   const auto holds_floats = [](const Formula::Store& store) { return store.place.dtype == DType::f32; };
   const auto holds_sum = [&](const Formula::Store& store) { return holds_floats(store) && store.term == sum; };
-  int home = task.layer->result();
+  Finishing finishing{finisher.finish(), result};
   if (const auto store = std::ranges::find_if(formula.stores, holds_sum); store != formula.stores.end()) {
-    home = store->place.buffer;
+    finishing.home = store->place.buffer;
     formula.stores.erase(store);
   } else if (const auto other = std::ranges::find_if(formula.stores, holds_floats); other != formula.stores.end()) {
-    home = other->place.buffer;
+    finishing.home = other->place.buffer;
   }
-  formula.terms[sum] = {dense_stream(home, formula.size)};
-
-  fast::Epilogue epilogue = finisher.finish();
-  for (const auto& place : {epilogue.scale, epilogue.shift}) {
-    if (place) task.reads.push_back(place->buffer);
+  formula.terms[sum] = {dense_stream(finishing.home, formula.size)};
+  finishing.epilogue.rest = fast::Evaluator(std::move(formula), row_length);
+  for (const auto& place : {finishing.epilogue.scale, finishing.epilogue.shift}) {
+    if (place) finishing.reads.push_back(place->buffer);
   }
-  epilogue.rest = fast::Evaluator(std::move(formula), task.layer->row_length());
-  task.layer->set_epilogue(std::move(epilogue));
-  return home;
+  return finishing;
 }
 
 }  // namespace transom

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/cast.h"
+#include "kernels/fast/channelwise.h"
 #include "kernels/fast/convolution.h"
 #include "ops/training.h"
 #include "runtime/lowering.h"
@@ -21,7 +22,8 @@ Ints spatial(const Ints& shape, int64_t first = 2) { return {shape.begin() + fir
 /// Windows have a table for each axis, with an entry for each tap at each position.
 bool has_small_tables(const Ints& kernel, const Ints& result) {
   constexpr int64_t kMostEntries = 1 << 24;
-  return std::ranges::equal(kernel, spatial(result), [](int64_t taps, int64_t size) { return taps <= kMostEntries / size; });
+  return std::ranges::equal(kernel, spatial(result),
+                            [](int64_t taps, int64_t size) { return taps <= kMostEntries / size; });
 }
 
 /// `x` as an image, looking through whatever padding or enlarging made it.
@@ -70,7 +72,8 @@ struct Operands {
     const int64_t taps = window.kernel.back();
     if (channels >= kFewChannels || !is_plain_along_rows() || taps <= 2 * stride) return;
     const auto cost = [&](int64_t pixels) {
-      return static_cast<double>(kernels::simd::whole_vectors(pixels * channels) * (taps + (pixels - 1) * stride)) / static_cast<double>(pixels);
+      return static_cast<double>(kernels::simd::whole_vectors(pixels * channels) * (taps + (pixels - 1) * stride)) /
+             static_cast<double>(pixels);
     };
     int64_t pixels = 1;
     for (int64_t more = 2; more <= kernels::simd::kMostLanes; ++more) {
@@ -85,7 +88,8 @@ struct Operands {
     filters = l.arrays.allocate(DType::f32, shape, tap_major(filters.rank()));
     std::vector<fast::Copy> copies{{l.arrays.number(0).broadcast_to(shape), filters}};
     for (int64_t i = 0; i < pixels; ++i)
-      copies.push_back({narrow, filters.sliced(1, i * channels, channels).sliced(filters.rank() - 1, i * stride, taps)});
+      copies.push_back(
+          {narrow, filters.sliced(1, i * channels, channels).sliced(filters.rank() - 1, i * stride, taps)});
     l.arrays.copy(copies);
     window.strides.back() *= pixels;
     result = result.sliced(result.rank() - 1, 0, result.shape.back() / pixels, pixels);
@@ -93,7 +97,9 @@ struct Operands {
     result.strides[1] = 1;
   }
 
-  bool has_short_taps() const { return filters.shape[2] < kFewChannels && is_plain_along_rows() && window.kernel.back() > 1; }
+  bool has_short_taps() const {
+    return filters.shape[2] < kFewChannels && is_plain_along_rows() && window.kernel.back() > 1;
+  }
 
   /// Makes one tap of a whole row of taps, which lie side by side once the rows are padded. The filters are tap-major.
   void merge_taps(const Lowering& l) {
@@ -115,10 +121,12 @@ struct Operands {
 void convolve(const Lowering& l, Operands conv) {
   if (conv.filters.shape[0] > 1 && conv.filters.shape[1] == 1 && conv.filters.shape[2] == 1) {
     const Image image = with_neighbouring_channels(l, conv.image);
-    return l.run("depthwise convolution", fast::depthwise_convolution(image, conv.filters, conv.window, conv.result), image.view, conv.filters);
+    return l.run("depthwise convolution", fast::depthwise_convolution(image, conv.filters, conv.window, conv.result),
+                 image.view, conv.filters);
   }
   const bool packs_each_run = !l.arrays.schedule().is_constant(conv.filters);
-  const bool is_transformed = l.weights != nullptr && fast::suits_winograd(conv.filters, conv.window, conv.result, packs_each_run);
+  const bool is_transformed =
+      l.weights != nullptr && fast::suits_winograd(conv.filters, conv.window, conv.result, packs_each_run);
   // A plan that runs once is a verification, which must not spread an infinity by multiplying it with a filled-in zero.
   if (l.weights != nullptr && !is_transformed) conv.merge_result_pixels(l);
   if (conv.has_short_taps() && !is_transformed) {
@@ -126,9 +134,10 @@ void convolve(const Lowering& l, Operands conv) {
     conv.merge_taps(l);
   }
   const Image image = with_neighbouring_channels(l, conv.image);
-  l.run(is_transformed ? "Winograd convolution" : "convolution",
-        (is_transformed ? fast::winograd_convolution : fast::convolution)(image, conv.filters, conv.window, conv.result),
-        image.view, conv.filters);
+  l.run(
+      is_transformed ? "Winograd convolution" : "convolution",
+      (is_transformed ? fast::winograd_convolution : fast::convolution)(image, conv.filters, conv.window, conv.result),
+      image.view, conv.filters);
 }
 
 Lowered with_bias(const Lowering& l, const View& result) {
@@ -170,11 +179,14 @@ Lowered lower(const Lowering& l, const ConvTranspose& op) {
 Lowered lower(const Lowering& l, const ConvWeightGradient& op) {
   const Ints order = channels_last(l.in(0).rank());
   const View result = l.arrays.allocate(DType::f32, l.shape(), order);
-  Operands conv{image_of(l, l.in(0)), {op.kernel, op.strides, op.dilations, op.pad_before}, grouped(result, op.groups),
+  Operands conv{image_of(l, l.in(0)),
+                {op.kernel, op.strides, op.dilations, op.pad_before},
+                grouped(result, op.groups),
                 l.arrays.arranged(l.arrays.floats(l.in(1)), order)};
   if (conv.has_short_taps()) conv.merge_taps(l);
   const Image image = with_neighbouring_channels(l, conv.image);
-  l.arrays.run("filter gradient", fast::filter_gradient(image, conv.result, conv.window, conv.filters), {image.view, conv.result});
+  l.arrays.run("filter gradient", fast::filter_gradient(image, conv.result, conv.window, conv.filters),
+               {image.view, conv.result});
   // In the order of the weights that it will be added to.
   return {l.arrays.arranged(result, fast::row_major(result.rank()))};
 }
@@ -199,8 +211,10 @@ Lowered lower(const Lowering& l, const Pool& op) {
   if (!has_small_tables(op.kernel, l.shape())) return {};
   const View result = new_image(l);
   const Image image = with_neighbouring_channels(l, Image(l.arrays.floats(l.in(0))));
-  l.arrays.run("pooling", fast::pooling(op.fn == PoolFn::max ? Combination::max : Combination::sum, image,
-                                        {op.kernel, op.strides, op.dilations, op.pad_before}, result), {image.view});
+  l.arrays.run("pooling",
+               fast::pooling(op.fn == PoolFn::max ? Combination::max : Combination::sum, image,
+                             {op.kernel, op.strides, op.dilations, op.pad_before}, result),
+               {image.view});
   if (op.fn == PoolFn::max) return {result};
   View count = l.arrays.number(op.fn == PoolFn::average ? static_cast<float>(element_count(op.kernel)) : 1);
   for (size_t axis = 0; op.fn == PoolFn::average_inside && axis < op.kernel.size(); ++axis)
@@ -208,10 +222,22 @@ Lowered lower(const Lowering& l, const Pool& op) {
   return {l.rounded(l.arrays.binary(BinaryFn::div, result, count))};
 }
 
+Lowered lower(const Lowering& l, const PoolGradient& op) {
+  if (op.fn != PoolFn::max || !has_small_tables(op.kernel, l.in(1).shape)) return {};
+  const auto dense = [&](const View& x) { return l.arrays.arranged(l.arrays.floats(x), channels_last(x.rank())); };
+  const View x = dense(l.in(0));
+  const View gradient = dense(l.in(1));
+  const View result = new_image(l);
+  l.arrays.run("pooling gradient",
+               fast::max_pooling_gradient(x, gradient, {op.kernel, op.strides, op.dilations, op.pad_before}, result),
+               {x, gradient}, {result});
+  return {l.rounded(result)};
+}
+
 }  // namespace
 
 Lowered lower_convolution(const Lowering& l) {
-  return lower_as<Conv, ConvTranspose, ConvWeightGradient, Pool>(
+  return lower_as<Conv, ConvTranspose, ConvWeightGradient, Pool, PoolGradient>(
       l, [&](const auto& op) { return l.is_on_floats() ? lower(l, op) : Lowered(); });
 }
 

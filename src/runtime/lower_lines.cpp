@@ -13,18 +13,21 @@ namespace {
 
 /// An operand as dense [outer, length, inner], where the middle stands for some of its axes.
 struct Folded {
-  Folded(const Lowering& l, const View& operand, const Ints& axes) : arrays(l.arrays), order(operand.order()), kept(operand.shape) {
+  Folded(const Lowering& l, const View& operand, const Ints& axes)
+      : arrays(l.arrays), order(operand.order()), kept(operand.shape) {
     for (const int64_t axis : axes) kept[axis] = 1;
     const auto is_along = [&](int64_t axis) { return kept[axis] != operand.shape[axis]; };
     const auto is_across = [&](int64_t axis) { return kept[axis] > 1; };
     const auto first = std::ranges::find_if(order, is_along);
     if (std::any_of(std::find_if(first, order.end(), is_across), order.end(), is_along)) {
       // They are not neighbours, so the operand is copied. Whichever kind of axis is innermost stays so.
-      const bool ends_along = is_along(*std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return operand.shape[axis] > 1; }));
+      const bool ends_along =
+          is_along(*std::find_if(order.rbegin(), order.rend(), [&](int64_t axis) { return operand.shape[axis] > 1; }));
       std::stable_partition(order.begin(), order.end(), [&](int64_t axis) { return is_along(axis) != ends_along; });
     }
     x = arrays.arranged(arrays.floats(operand), order);
-    for (const int64_t axis : order) (is_along(axis) ? split.length : split.length > 1 ? split.inner : split.outer) *= x.shape[axis];
+    for (const int64_t axis : order)
+      (is_along(axis) ? split.length : split.length > 1 ? split.inner : split.outer) *= x.shape[axis];
   }
 
   /// With one element for each line.
@@ -72,7 +75,7 @@ Lowered lower(const Lowering& l, const Softmax& op) {
   const Ints order = fast::with_innermost(l.in(0).order(), op.axis);
   const View x = l.arrays.arranged(l.arrays.floats(l.in(0)), order);
   const View result = l.arrays.allocate(DType::f32, x.shape, order);
-  l.arrays.run("softmax", fast::softmax(x, {x.transposed(order).shape, x.rank() - 1}, result), {x}, {result});
+  l.arrays.run(kSoftmax, fast::softmax(x, {x.transposed(order).shape, x.rank() - 1}, result), {x}, {result});
   return {l.rounded(result)};
 }
 

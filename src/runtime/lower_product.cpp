@@ -1,9 +1,12 @@
 #include <algorithm>
 
+#include "kernels/fast/attention.h"
 #include "kernels/fast/product.h"
 #include "kernels/fast/recurrence.h"
+#include "ops/normalize.h"
 #include "ops/products.h"
 #include "ops/recurrent.h"
+#include "runtime/epilogue.h"
 #include "runtime/lowering.h"
 
 namespace transom {
@@ -19,15 +22,53 @@ View multiply_rows(const Lowering& l, const View& x, const View& matrix) {
   View result = l.arrays.allocate(DType::f32, shape, order);
   const View left = l.arrays.floats(x);
   l.run("matrix product",
-        fast::layer_of(fast::matrix_product(left.transposed(order), matrix, result.transposed(order)), result.buffer, shape.back()),
+        fast::layer_of(fast::matrix_product(left.transposed(order), matrix, result.transposed(order)), result.buffer,
+                       shape.back()),
         left, matrix);
   return result;
 }
 
 /// Both have the result's leading axes.
 void multiply_items(const Lowering& l, const View& left, const View& right, const View& result) {
-  l.arrays.run("matrix product", fast::layer_of(fast::matrix_product(left, right, result), result.buffer, result.shape.back()),
-               {left, right});
+  const auto batch = fast::matrix_product(left, right, result);
+  l.arrays.run("matrix product", fast::layer_of(batch, result.buffer, result.shape.back()), {left, right}, batch);
+}
+
+/// Does `multiply_items` as the end of an attention, if the weights are the softmax of a batch of products. The tasks
+/// that made the weights are then left without a use.
+bool attend(const Lowering& l, const View& weights, const View& values, const View& result) {
+  Schedule& schedule = l.arrays.schedule();
+  const auto writer_of = [&](int buffer) {
+    const int writer = schedule.buffer(buffer).writer;
+    return writer >= 0 ? &schedule.tasks()[writer] : nullptr;
+  };
+  const auto* softmax = l.node.inputs[0].produced_by<Softmax>();
+  const bool is_whole = weights.dtype == DType::f32 && weights.offset == 0 && weights.walk().is_dense();
+  if (softmax == nullptr || softmax->axis != weights.rank() - 1 || !l.is_only_user || !is_whole) return false;
+  const Task* normalizing = writer_of(weights.buffer);
+  if (normalizing == nullptr || normalizing->name != kSoftmax) return false;
+  const int scores = normalizing->reads[0];
+  const Task* scoring = writer_of(scores);
+  if (scoring == nullptr || scoring->batch == nullptr || scoring->formula.size != weights.size()) return false;
+  const fast::Product::Sizes& sizes = scoring->batch->sizes();
+  if (sizes.columns != weights.shape.back() || sizes.rows != weights.shape[weights.rank() - 2]) return false;
+
+  Task copy{.reads = scoring->reads, .writes = scoring->writes, .formula = scoring->formula};
+  std::erase_if(copy.formula.stores, [&](const fast::Formula::Store& store) { return store.place.buffer != scores; });
+  copy.formula.prune();
+  const auto is_product = [&](const fast::Formula::Term& term) {
+    return term.source && term.source->buffer == copy.writes[0];
+  };
+  if (std::ranges::none_of(copy.formula.terms, is_product)) return false;
+  Finishing adjustment = finishing_of(copy.formula, copy.writes[0], sizes.columns, schedule);
+  std::vector<View> reads{values};
+  for (const std::vector<int>& buffers : {copy.all_reads(), adjustment.reads}) {
+    for (const int buffer : buffers) reads.push_back({{buffer}});
+  }
+  const auto mixing = fast::matrix_product({{scores}, weights.shape, weights.strides}, values, result);
+  l.arrays.run("attention",
+               fast::attention({scoring->batch, std::move(adjustment.epilogue), scores, mixing}, result.buffer), reads);
+  return true;
 }
 
 /// x[..., depth] times a constant matrix. Where many elements lie inside the depth, as an image's channels do inside
@@ -67,7 +108,7 @@ View multiply(const Lowering& l, const View& a, const View& b) {
   if (is_one_matrix(a) && schedule.is_constant(a))
     return transposed_matrices(apply_matrix(l, transposed_matrices(spread(b)), transposed_matrices(matrix_of(a))));
   View result = l.arrays.allocate(DType::f32, shape, fast::row_major(std::ssize(shape)));
-  multiply_items(l, spread(l.arrays.floats(a)), spread(b), result);
+  if (!attend(l, spread(a), spread(b), result)) multiply_items(l, spread(l.arrays.floats(a)), spread(b), result);
   return result;
 }
 
@@ -104,7 +145,8 @@ Lowered lower(const Lowering& l, const Recurrent& op) {
 }  // namespace
 
 Lowered lower_product(const Lowering& l) {
-  return lower_as<MatMul, Linear, Recurrent>(l, [&](const auto& op) { return l.is_on_floats() ? lower(l, op) : Lowered(); });
+  return lower_as<MatMul, Linear, Recurrent>(
+      l, [&](const auto& op) { return l.is_on_floats() ? lower(l, op) : Lowered(); });
 }
 
 }  // namespace transom

@@ -6,6 +6,9 @@
 
 namespace transom {
 
+/// The name of a task that others look for.
+constexpr std::string_view kSoftmax = "softmax";
+
 /// One node on its way into a plan. Neither its operands nor its results are empty.
 struct Lowering {
   const Node& node;
@@ -14,6 +17,8 @@ struct Lowering {
   Arrays& arrays;
   /// Null for a plan that will run once, where packing ahead would only cost memory.
   WeightCache* weights;
+  /// Whether nothing else needs the first operand.
+  bool is_only_user;
 
   /// An operand that is not complex64.
   const View& in(size_t index) const { return operands[index][0]; }

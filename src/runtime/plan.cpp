@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <unordered_map>
 
 #include "base/cast.h"
 #include "base/checked.h"
 #include "runtime/epilogue.h"
-#include <unordered_map>
 
 namespace transom {
 namespace {
@@ -92,8 +92,10 @@ Plan::Plan(Schedule schedule, std::vector<Output> outputs) {
     std::vector<int> writes = task.all_writes();
     for (const int read : task.all_reads()) add_slot(read);
     if (task.layer != nullptr) {
-      const int home = attach_epilogue(task, schedule);
-      for (const int read : task.reads) add_slot(read);
+      auto [epilogue, home, reads] =
+          finishing_of(std::move(task.formula), task.layer->result(), task.layer->row_length(), schedule);
+      task.layer->set_epilogue(std::move(epilogue));
+      for (const int read : reads) add_slot(read);
       if (home != task.layer->result()) {
         aliases_.emplace_back(task.layer->result(), home);
         std::erase(writes, task.layer->result());
@@ -110,7 +112,8 @@ Plan::Plan(Schedule schedule, std::vector<Output> outputs) {
       freed_after[last_use[write]].push_back(slots_.size() - 1);
     }
     for (const size_t slot : freed_after[position]) arena.give_back(slots_[slot].offset, slots_[slot].bytes);
-    steps_.push_back({task.name, task.node, task.kernel ? std::move(task.kernel) : fast::elementwise(std::move(task.formula))});
+    steps_.push_back(
+        {task.name, task.node, task.kernel ? std::move(task.kernel) : fast::elementwise(std::move(task.formula))});
   }
   for (Output& output : outputs) {
     add_slot(output.view.buffer);
@@ -136,7 +139,7 @@ Tensors Plan::run(const Tensors& inputs, Workspace& workspace, Profile* profile)
   }
   for (const auto& [buffer, home] : aliases_) addresses[buffer] = addresses[home];
 
-  const fast::Memory memory(addresses.data());
+  const fast::Memory memory(addresses);
   for (const Step& step : steps_) {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();

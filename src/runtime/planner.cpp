@@ -69,6 +69,10 @@ class Planner {
 
   Plan plan(const Stretch& stretch, const Tensors& inputs) && {
     for (size_t i = 0; i < inputs.size(); ++i) held_[stretch.inputs[i].id()] = arrays_.input(inputs[i]);
+    for (const Value output : stretch.outputs) ++uses_[output.id()];
+    for (const Node* node : stretch.nodes) {
+      for (const Value input : node->inputs) ++uses_[input.id()];
+    }
     for (const Node* node : stretch.nodes) {
       arrays_.set_node(*node);
       with_context([&] { return node->describe(); }, [&] { add(*node); });
@@ -111,7 +115,8 @@ class Planner {
     const bool has_empty = std::ranges::any_of(operands, [](const Planes& x) { return x[0].size() == 0; }) ||
                            element_count(sizes_.evaluate(node.types[0].shape)) == 0;
     if (has_empty) return has_only_fast_kernel(node) ? over_nothing(node) : Lowered();
-    const Lowering lowering{node, operands, sizes_, arrays_, options_.weights};
+    const bool is_only_user = !node.inputs.empty() && uses_[node.inputs[0].id()] == 1 && options_.observer == nullptr;
+    const Lowering lowering{node, operands, sizes_, arrays_, options_.weights, is_only_user};
     for (const auto family : {lower_elementwise, lower_movement, lower_product, lower_convolution, lower_lines}) {
       if (Lowered lowered = family(lowering); !lowered.empty()) return lowered;
     }
@@ -140,7 +145,9 @@ class Planner {
   const Bindings& sizes_;
   const PlanOptions& options_;
   Arrays arrays_;
-  std::unordered_map<size_t, Planes> held_;  ///< by value
+  // Both by the id of a value.
+  std::unordered_map<size_t, Planes> held_;
+  std::unordered_map<size_t, int> uses_;
 };
 
 }  // namespace

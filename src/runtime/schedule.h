@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "kernels/fast/kernel.h"
+#include "kernels/fast/product.h"
 
 namespace transom {
 
@@ -19,6 +19,8 @@ struct Task {
   std::vector<int> reads;
   std::vector<int> writes;
   fast::Formula formula;
+  /// What the layer runs, if that is a batch of matrix products with a result in row-major order.
+  std::shared_ptr<const fast::Product> batch;
 
   bool is_empty() const { return kernel == nullptr && formula.stores.empty(); }
   /// Of both the kernel and the formula.
@@ -47,7 +49,7 @@ class Schedule {
   const Buffer& buffer(int number) const { return buffers_[number]; }
   bool is_constant(const fast::Place& place) const { return buffers_[place.buffer].constant.has_value(); }
   /// In which only the constants have addresses.
-  fast::Memory constants() const { return fast::Memory(addresses_.data()); }
+  fast::Memory constants() const { return fast::Memory(addresses_); }
 
   std::vector<Buffer>& buffers() { return buffers_; }
   std::vector<Task>& tasks() { return tasks_; }

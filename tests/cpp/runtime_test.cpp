@@ -97,13 +97,14 @@ class Sketch {
       const auto by_channel = [&] {
         return b.along_axis(weight({y.dim(channel_axis).value()}), channel_axis, y.rank());
       };
-      switch (random.between(0, 6)) {
+      switch (random.between(0, 7)) {
         case 0: y = b.mul(y, by_channel()); break;
         case 1: y = b.sub(y, by_channel()); break;
         case 2: y = b.add(y, operand(y.shape().values())); break;
         case 3: y = b.relu(y); break;
         case 4: y = b.min(y, 6); break;
         case 5: y = b.unary(UnaryFn::gelu, y); break;
+        case 6: y = b.mul(y, b.build(Activation{ActivationFn::hard_sigmoid, 0.25, 0.5}, {y})); break;
         default: y = b.add(by_channel(), y); break;
       }
     }
@@ -175,6 +176,31 @@ TEST(Runtime, Convolves) {
       y = s.b.build(op, {x, s.operand(y.shape().values())});
     }
     s.check_with_epilogue(y, 1);
+  }
+}
+
+TEST(Runtime, SlidesDepthwiseFilters) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    Sketch s(seed);
+    const int64_t channels = s.random.between(2, 40);
+    const int64_t taps = 3 + 2 * static_cast<int64_t>(seed % 3);
+    const Conv conv{Ints(2, seed % 2 == 0 ? 1 : 2), {1, 1}, {1, taps / 2}, {0, taps / 2}, channels};
+    const Value x = s.operand({2, channels, 4, s.random.between(13, 19)});
+    s.check_with_epilogue(s.b.build(conv, {x, s.weight({channels, 1, 3, taps})}), 1);
+  }
+}
+
+TEST(Runtime, FusesAttention) {
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    Sketch s(seed);
+    const int64_t queries = s.random.between(2, seed == 0 ? 600 : 30);
+    const int64_t keys = s.random.between(2, 70);
+    const auto input = [&](const Shape& shape) { return s.b.input({DType::f32, shape}); };
+    Value scores = s.b.matmul(s.operand({2, 2, queries, 5}), s.operand({2, 1, 5, keys}));
+    if (seed % 2 == 0) scores = s.b.add(s.b.mul(scores, 0.3), input({2, seed % 4 == 0 ? 2 : 1, queries, keys}));
+    if (seed % 3 == 0) scores = s.b.select(s.b.less(input({keys}), 1.5), s.b.unary(UnaryFn::tanh, scores), -1e30);
+    s.check_with_epilogue(s.b.matmul(s.b.build(Softmax{3}, {scores}), s.operand({1, 2, keys, 7})), 3);
+    EXPECT_TRUE(uses_kernel(s.graph, "attention") && !uses_kernel(s.graph, "softmax")) << seed;
   }
 }
 

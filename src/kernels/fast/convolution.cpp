@@ -82,51 +82,6 @@ class FilterGradient final : public Product {
   int64_t channels_;
 };
 
-/// Combines the pixels of each window, channel by channel.
-class Channelwise final : public Layer {
- public:
-  Channelwise(simd::Combination how, Windows windows, std::optional<View> filters, const View& result)
-      : Layer(result.buffer, result.shape[1]),
-        how_(how),
-        windows_(std::move(windows)),
-        filters_(std::move(filters)),
-        taps_(filters_ ? tap_offsets(*filters_) : Ints()) {}
-
-  int64_t packed_size() const override { return std::ssize(taps_) * simd::whole_vectors(row_length_); }
-
-  void pack(const Memory& memory, float* packed) const override {
-    if (filters_) simd::pack_panel({memory.elements(*filters_), taps_, 1, 1, row_length_, filters_->strides[0]}, packed);
-  }
-
-  void run(const Memory& memory) const override {
-    // Few enough rows that their table and their results stay in the first-level cache.
-    const int64_t tiles = std::clamp<int64_t>(std::min(512 / windows_.taps(), 1024 / row_length_), 2, 32);
-    const int64_t block = tiles * simd::kTileRows;
-    const int64_t cost = block * windows_.taps() * (row_length_ / simd::kMostLanes + 2);
-    const simd::Finish finish = epilogue_.finish(memory);
-    with_packed(memory, [&](const float* weights) {
-      parallel_for(ceil_div(windows_.count(), block), cost, [&](int64_t begin, int64_t end) {
-        const Scratch<const float*> table(windows_.taps() * block);
-        const Scratch<int64_t> starts(block);
-        for (int64_t index = begin; index < end; ++index) {
-          const Extent rows = Extent::piece(index, block, windows_.count());
-          windows_.locate(memory, 0, rows, table.data());
-          windows_.locate_results(rows, starts.data());
-          simd::combine_segments(how_, {table.data(), rows.count, windows_.taps()}, weights,
-                                 {memory.floats(result_), starts.data(), 0, row_length_}, finish);
-          epilogue_.rest.run(memory, {starts.data(), static_cast<size_t>(rows.count)}, 0, row_length_);
-        }
-      });
-    });
-  }
-
- private:
-  simd::Combination how_;
-  Windows windows_;
-  std::optional<View> filters_;
-  Ints taps_;
-};
-
 /// The results of a transposed convolution whose positions leave one remainder, as an ordinary convolution.
 struct Phase {
   View filters;
@@ -153,14 +108,6 @@ struct Phase {
 
 }  // namespace
 
-Ints tap_offsets(const View& filters) {
-  const View taps = filters.axes(3, filters.rank());
-  const Walk walk = taps.walk();
-  Ints offsets = row_major(taps.size());
-  for (int64_t& tap : offsets) tap = walk.offset(tap);
-  return offsets;
-}
-
 std::unique_ptr<Layer> convolution(const Image& image, const View& filters, const Window& window, const View& result) {
   return layer_of(std::make_unique<Convolution>(Windows(image, window, result), filters), result.buffer,
                   result.shape[1]);
@@ -177,20 +124,10 @@ std::unique_ptr<Layer> transposed_convolution(const Image& image, const View& fi
     }
     phases = std::move(finer);
   }
-  std::vector<std::unique_ptr<Product>> products;
+  std::vector<std::shared_ptr<const Product>> products;
   for (const Phase& phase : phases)
     products.push_back(std::make_unique<Convolution>(Windows(image, phase.window, phase.result), phase.filters));
   return layer_of(std::move(products), result.buffer, result.shape[1]);
-}
-
-std::unique_ptr<Layer> depthwise_convolution(const Image& image, const View& filters, const Window& window,
-                                             const View& result) {
-  return std::make_unique<Channelwise>(simd::Combination::weighted_sum, Windows(image, window, result), filters, result);
-}
-
-std::unique_ptr<Layer> pooling(simd::Combination how, const Image& image, const Window& window, const View& result) {
-  const float outside = how == simd::Combination::max ? -std::numeric_limits<float>::infinity() : 0;
-  return std::make_unique<Channelwise>(how, Windows(image, window, result, outside), std::nullopt, result);
 }
 
 std::unique_ptr<Layer> filter_gradient(const Image& image, const View& gradient, const Window& window,

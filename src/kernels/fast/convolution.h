@@ -18,18 +18,9 @@ bool suits_winograd(const View& filters, const Window& window, const View& resul
 std::unique_ptr<Layer> winograd_convolution(const Image& image, const View& filters, const Window& window,
                                             const View& result);
 
-/// With a group for each channel, and one filter in it.
-std::unique_ptr<Layer> depthwise_convolution(const Image& image, const View& filters, const Window& window,
-                                             const View& result);
-/// The sum or the maximum of each window.
-std::unique_ptr<Layer> pooling(simd::Combination how, const Image& image, const Window& window, const View& result);
-
 /// The gradient of the filters, given that of a convolution's result, which is dense with the channels innermost.
 /// `filters` is dense in the order group, result channel, taps, image channel.
 std::unique_ptr<Layer> filter_gradient(const Image& image, const View& gradient, const Window& window,
                                        const View& filters);
-
-/// The offset of each of the filters' taps.
-Ints tap_offsets(const View& filters);
 
 }  // namespace transom::kernels::fast

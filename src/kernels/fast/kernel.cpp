@@ -52,7 +52,7 @@ class Elementwise final : public Kernel {
 
 simd::Finish Epilogue::finish(const Memory& memory) const {
   const auto address = [&](const std::optional<Place>& place) { return place ? memory.floats(*place) : nullptr; };
-  return {address(scale), address(shift), address(residual), low, high};
+  return {address(scale), address(shift), address(residual), low, high, gate};
 }
 
 std::unique_ptr<Kernel> elementwise(Formula formula) { return std::make_unique<Elementwise>(std::move(formula)); }

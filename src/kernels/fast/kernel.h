@@ -23,6 +23,7 @@ struct Epilogue {
   std::optional<Place> residual;
   float low = simd::Finish().low;
   float high = simd::Finish().high;
+  std::optional<simd::Line> gate;
 
   Evaluator rest;
 

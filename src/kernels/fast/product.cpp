@@ -44,10 +44,9 @@ class MatrixProduct final : public Product {
  private:
   void locate(const Memory& memory, int64_t item, Extent rows, const float** table, int64_t* starts) const override {
     const float* left = memory.floats(left_);
-    for (int64_t i = 0, row = item * sizes().rows + rows.first; i < rows.count; ++i, ++row) {
-      table[i] = left + left_rows_.offset(row);
-      starts[i] = result_rows_.offset(row);
-    }
+    const int64_t first = item * sizes().rows + rows.first;
+    left_rows_.for_each(first, rows.count, [&](int64_t offset) { *table++ = left + offset; });
+    result_rows_.for_each(first, rows.count, [&](int64_t offset) { *starts++ = offset; });
   }
 
   void pack_panel(const Memory& memory, int64_t item, Extent depth, Extent columns, float* panel) const override {
@@ -67,7 +66,7 @@ class MatrixProduct final : public Product {
 
 class Products final : public Layer {
  public:
-  Products(std::vector<std::unique_ptr<Product>> products, int result, int64_t row_length)
+  Products(std::vector<std::shared_ptr<const Product>> products, int result, int64_t row_length)
       : Layer(result, row_length), products_(std::move(products)) {}
 
   int64_t packed_size() const override {
@@ -92,7 +91,7 @@ class Products final : public Layer {
   }
 
  private:
-  std::vector<std::unique_ptr<Product>> products_;
+  std::vector<std::shared_ptr<const Product>> products_;
 };
 
 }  // namespace
@@ -109,9 +108,11 @@ Product::Product(const Sizes& sizes)
   const int64_t threads = sizes.items >= 4 * thread_count() || sizes.items % thread_count() == 0 ? 1 : thread_count();
   const int64_t panels = ceil_div(sizes.columns, panel_width_);
   const bool is_small = item_size() <= kSmallOperand;
-  const bool by_rows = panels < threads || (!sizes.inflates && sizes.rows >= threads * (is_small ? 2 * simd::kTileRows : kFewestBlockRows));
+  const bool by_rows = panels < threads ||
+                       (!sizes.inflates && sizes.rows >= threads * (is_small ? 2 * simd::kTileRows : kFewestBlockRows));
   const int64_t widest = is_small ? 4 * kWidestBlock : kWidestBlock;
-  const int64_t most_rows = is_small ? std::clamp(kLargestBlock / sizes.columns, kFewestBlockRows, kMostBlockRows) : kMostBlockRows;
+  const int64_t most_rows =
+      is_small ? std::clamp(kLargestBlock / sizes.columns, kFewestBlockRows, kMostBlockRows) : kMostBlockRows;
   column_blocks_ = std::min(round_up(ceil_div(sizes.columns, widest), by_rows ? 1 : threads), panels);
   const bool is_lopsided = panels % threads != 0 && panels < 4 * threads && sizes.rows >= 16 * threads;
   row_blocks_ = round_up(ceil_div(sizes.rows, most_rows), by_rows || is_lopsided ? threads : 1);
@@ -142,8 +143,13 @@ void Product::run(const Memory& memory, const float* packed, float* result, cons
   const int64_t cost = std::max(sizes_.rows, simd::kTileRows) * (item_size() + 4 * padded_columns_) / simd::kMostLanes /
                        (row_blocks_ * column_blocks_);
   parallel_for(blocks, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) run_block(memory, packed, result, epilogue, index);
+    for (int64_t index = begin; index < end; ++index)
+      run_block(memory, packed, result, epilogue, block(index), block(index + 1));
   });
+}
+
+void Product::run_rows(const Memory& memory, int64_t item, Extent rows, float* result, const Epilogue& epilogue) const {
+  run_block(memory, nullptr, result, epilogue, {item, rows, {0, sizes_.columns}}, {});
 }
 
 Product::Block Product::block(int64_t index) const {
@@ -153,8 +159,8 @@ Product::Block Product::block(int64_t index) const {
 }
 
 void Product::run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue,
-                        int64_t index) const {
-  const auto [item, rows, columns] = block(index);
+                        const Block& block, const Block& next) const {
+  const auto [item, rows, columns] = block;
   const Scratch<const float*> table((sizes_.segments + 1) * rows.count);
   const Scratch<int64_t> starts(rows.count);
   locate(memory, item, rows, table.data(), starts.data());
@@ -174,15 +180,21 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
   const simd::Finish finish = epilogue.finish(memory);
   const auto depth_at = [&](int64_t level) { return Extent::piece(level, block_depth_, sizes_.depth); };
   const auto panel_after = [&, item = item, columns = columns](int64_t level, int64_t column) -> const float* {
-    if (column + panel_width_ < columns.end()) return packed + panel_offset(item, depth_at(level), column + panel_width_);
+    if (column + panel_width_ < columns.end())
+      return packed + panel_offset(item, depth_at(level), column + panel_width_);
     if (level + 1 < depth_blocks_) return packed + panel_offset(item, depth_at(level + 1), columns.first);
-    const Block next = block(index + 1);
+
     return next.item < sizes_.items ? packed + panel_offset(next.item, depth_at(0), next.columns.first) : nullptr;
   };
   for (int64_t level = 0; level < depth_blocks_; ++level) {
     const Extent depth = depth_at(level);
-    simd::Strip strip{{table.data(), rows.count, sizes_.segments}, depth.first * sizes_.left_stride, depth.count,
-                      sizes_.left_stride, own_panel.data(), nullptr, level > 0};
+    simd::Strip strip{{table.data(), rows.count, sizes_.segments},
+                      depth.first * sizes_.left_stride,
+                      depth.count,
+                      sizes_.left_stride,
+                      own_panel.data(),
+                      nullptr,
+                      level > 0};
     if (gathers) {
       for (int64_t i = 0; i < depth.count; ++i)
         std::copy_n(table[0] + strip.first + i * strip.stride, rows.count, &gathered[i * pitch]);
@@ -206,17 +218,17 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
                     columns.count);
 }
 
-std::unique_ptr<Layer> layer_of(std::vector<std::unique_ptr<Product>> products, int result, int64_t row_length) {
+std::unique_ptr<Layer> layer_of(std::vector<std::shared_ptr<const Product>> products, int result, int64_t row_length) {
   return std::make_unique<Products>(std::move(products), result, row_length);
 }
 
-std::unique_ptr<Layer> layer_of(std::unique_ptr<Product> product, int result, int64_t row_length) {
-  std::vector<std::unique_ptr<Product>> products;
+std::unique_ptr<Layer> layer_of(std::shared_ptr<const Product> product, int result, int64_t row_length) {
+  std::vector<std::shared_ptr<const Product>> products;
   products.push_back(std::move(product));
   return layer_of(std::move(products), result, row_length);
 }
 
-std::unique_ptr<Product> matrix_product(const View& left, const View& right, const View& result) {
+std::shared_ptr<const Product> matrix_product(const View& left, const View& right, const View& result) {
   return std::make_unique<MatrixProduct>(left, right, result, right.rank() - 2);
 }
 

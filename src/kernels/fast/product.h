@@ -43,6 +43,8 @@ class Product {
   void pack(const Memory& memory, float* packed) const;
   /// Without `packed`, the right operand is packed on the way.
   void run(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue) const;
+  /// Only some rows of one item, on the calling thread.
+  void run_rows(const Memory& memory, int64_t item, Extent rows, float* result, const Epilogue& epilogue) const;
 
  protected:
   /// Fills a table for `simd::Rows`, and says where each row of the result starts.
@@ -58,8 +60,8 @@ class Product {
   };
 
   Block block(int64_t index) const;
-  void run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue,
-                 int64_t index) const;
+  void run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue, const Block& block,
+                 const Block& next) const;
   int64_t item_size() const { return sizes_.segments * sizes_.depth * padded_columns_; }
   int64_t panel_offset(int64_t item, Extent depth, int64_t column) const {
     return item * item_size() + sizes_.segments * (depth.first * padded_columns_ + depth.count * column);
@@ -75,11 +77,11 @@ class Product {
 };
 
 /// A layer whose result is filled by one product or by several.
-std::unique_ptr<Layer> layer_of(std::vector<std::unique_ptr<Product>> products, int result, int64_t row_length);
-std::unique_ptr<Layer> layer_of(std::unique_ptr<Product> product, int result, int64_t row_length);
+std::unique_ptr<Layer> layer_of(std::vector<std::shared_ptr<const Product>> products, int result, int64_t row_length);
+std::unique_ptr<Layer> layer_of(std::shared_ptr<const Product> product, int result, int64_t row_length);
 
 /// left[items..., rows..., depth] times right[items..., depth, columns]. `result` is [items..., rows..., columns], and
 /// dense with the columns innermost. `left` is float32.
-std::unique_ptr<Product> matrix_product(const View& left, const View& right, const View& result);
+std::shared_ptr<const Product> matrix_product(const View& left, const View& right, const View& result);
 
 }  // namespace transom::kernels::fast

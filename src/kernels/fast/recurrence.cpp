@@ -46,7 +46,7 @@ class Steps final : public Weighted {
 
  private:
   Recurrence in_;
-  std::unique_ptr<Product> product_;
+  std::shared_ptr<const Product> product_;
   Epilogue add_bias_;
 };
 

@@ -21,7 +21,9 @@ struct Place {
 /// The address of each buffer.
 class Memory {
  public:
-  explicit Memory(std::byte* const* buffers) : buffers_(buffers) {}
+  explicit Memory(std::span<std::byte* const> buffers) : buffers_(buffers) {}
+
+  std::span<std::byte* const> addresses() const { return buffers_; }
 
   float* floats(const Place& place) const { return reinterpret_cast<float*>(buffers_[place.buffer]) + place.offset; }
   std::byte* bytes(const Place& place) const {
@@ -32,7 +34,7 @@ class Memory {
   }
 
  private:
-  std::byte* const* buffers_;
+  std::span<std::byte* const> buffers_;
 };
 
 /// Turns a position in row-major order into an offset, with as few loops as the strides allow.
@@ -59,6 +61,16 @@ class Walk {
     for (size_t i = 0; i + 1 < loops_.size(); position /= loops_[i++].size)
       sum += position % loops_[i].size * loops_[i].stride;
     return sum + position * loops_.back().stride;
+  }
+
+  /// Calls `visit` with the offsets of `count` positions from `first` on.
+  template <class Visitor>
+  void for_each(int64_t first, int64_t count, const Visitor& visit) const {
+    const auto [size, stride] = loops_[0];
+    for (int64_t run = size - first % size; count > 0; first += run, count -= run, run = size) {
+      const int64_t start = offset(first);
+      for (int64_t i = 0; i < std::min(run, count); ++i) visit(start + i * stride);
+    }
   }
 
   bool operator==(const Walk&) const = default;

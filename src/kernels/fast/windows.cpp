@@ -55,7 +55,16 @@ void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows
 }
 
 void Windows::locate_results(Extent windows, int64_t* starts) const {
-  for (int64_t i = 0; i < windows.count; ++i) starts[i] = first_result_ + results_.offset(windows.first + i);
+  results_.for_each(windows.first, windows.count,
+                    [&, first = first_result_](int64_t offset) { *starts++ = first + offset; });
+}
+
+Ints tap_offsets(const View& filters) {
+  const View taps = filters.axes(3, filters.rank());
+  const Walk walk = taps.walk();
+  Ints offsets = row_major(taps.size());
+  for (int64_t& tap : offsets) tap = walk.offset(tap);
+  return offsets;
 }
 
 }  // namespace transom::kernels::fast

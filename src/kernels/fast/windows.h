@@ -27,6 +27,7 @@ class Windows {
 
   int64_t count() const { return results_.size(); }
   int64_t taps() const { return axes_[0].taps * axes_[1].taps * axes_[2].taps; }
+  const float* outside() const { return outside_.data(); }
 
   /// Fills a table for `simd::Rows`, with a row for each window and a segment for each tap.
   void locate(const Memory& memory, int64_t first_channel, Extent windows, const float** table) const;
@@ -48,5 +49,8 @@ class Windows {
   int64_t first_result_;
   Walk results_;
 };
+
+/// The offset of each of the taps of [groups, result channels, image channels, taps...].
+Ints tap_offsets(const View& filters);
 
 }  // namespace transom::kernels::fast

@@ -68,7 +68,11 @@ HWY_INLINE void prefetch_for_writing(const float* address) {
 
 /// Keeps NaN, as `Min` and `Max` do not on every processor.
 HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+#if HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128
+  return hn::Max(low, hn::Min(high, x));  // These give their second operand unless the first wins.
+#else
   return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
+#endif
 }
 
 /// NaN if either is.
@@ -82,6 +86,9 @@ class Finisher {
         shift_(finish.shift != nullptr ? load_first(finish.shift + column, count) : splat(-0.0F)),
         low_(splat(finish.low)),
         high_(splat(finish.high)),
+        slope_(splat(finish.gate.value_or(Line()).slope)),
+        offset_(splat(finish.gate.value_or(Line()).offset)),
+        is_gated_(finish.gate.has_value()),
         residual_(finish.residual),
         column_(column),
         count_(count) {}
@@ -90,7 +97,8 @@ class Finisher {
   HWY_INLINE void operator()(Vector sum, float* result, int64_t start) const {
     sum = hn::MulAdd(sum, scale_, shift_);
     if (residual_ != nullptr) sum = sum + load_first(residual_ + start + column_, count_);
-    store_first(clamp(sum, low_, high_), result + start + column_, count_);
+    sum = is_gated_ ? sum * clamp(hn::MulAdd(sum, slope_, offset_), low_, high_) : clamp(sum, low_, high_);
+    store_first(sum, result + start + column_, count_);
   }
 
  private:
@@ -98,6 +106,9 @@ class Finisher {
   Vector shift_;
   Vector low_;
   Vector high_;
+  Vector slope_;
+  Vector offset_;
+  bool is_gated_;
   const float* residual_;
   int64_t column_;
   int64_t count_;

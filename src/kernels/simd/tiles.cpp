@@ -100,44 +100,6 @@ void multiply_strip(const Strip& strip, const Patch& patch, const Finish& finish
   multiply_tiles<kPanelVectors>(strip, patch, finish);
 }
 
-template <Combination kHow, int kRows, bool kWhole>
-HWY_INLINE void combine_tile(const Rows& rows, const float* weights, const Patch& patch, const Finish& finish,
-                             int64_t row, int64_t column) {
-  const int64_t count = kWhole ? kLanes : patch.columns - column;
-  const int64_t pitch = (patch.columns + kLanes - 1) / kLanes * kLanes;
-  Vector sums[kRows][1];
-  HWY_UNROLL(6) for (auto& sum : sums) sum[0] = kHow == Combination::max ? splat(Finish().low) : zeros();
-  const float* const* table = rows.table + row;
-  for (int64_t segment = 0; segment < rows.segments; ++segment, table += rows.count) {
-    const Vector weight = kHow == Combination::weighted_sum ? load(weights + segment * pitch + column) : splat(1);
-    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
-      const Vector x = load_first(table[i] + column, count);
-      sums[i][0] = kHow == Combination::max ? greater_of(sums[i][0], x) : hn::MulAdd(x, weight, sums[i][0]);
-    }
-  }
-  finish_tile(sums, {patch.result, patch.starts, column, count}, row, finish, false);
-}
-
-template <Combination kHow, int kRows = kTileRows>
-void combine_rows(const Rows& rows, const float* weights, const Patch& patch, const Finish& finish, int64_t row = 0) {
-  for (; row + kRows <= rows.count; row += kRows) {
-    int64_t column = 0;
-    for (; column + kLanes <= patch.columns; column += kLanes)
-      combine_tile<kHow, kRows, true>(rows, weights, patch, finish, row, column);
-    if (column < patch.columns) combine_tile<kHow, kRows, false>(rows, weights, patch, finish, row, column);
-  }
-  if constexpr (kRows > 1) combine_rows<kHow, 1>(rows, weights, patch, finish, row);
-}
-
-void combine_segments(Combination how, const Rows& rows, const float* weights, const Patch& patch,
-                      const Finish& finish) {
-  switch (how) {
-    case Combination::weighted_sum: return combine_rows<Combination::weighted_sum>(rows, weights, patch, finish);
-    case Combination::sum: return combine_rows<Combination::sum>(rows, weights, patch, finish);
-    case Combination::max: return combine_rows<Combination::max>(rows, weights, patch, finish);
-  }
-}
-
 int64_t repeat_multiply_adds(int64_t rounds) {
   constexpr int kSums = kTileRows * kPanelVectors;
   volatile float opaque = 0.5F;
@@ -169,12 +131,6 @@ int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(panel_width)(); }
 HWY_EXPORT(multiply_strip);
 void multiply_strip(const Strip& strip, const Patch& patch, const Finish& finish) {
   HWY_DYNAMIC_DISPATCH(multiply_strip)(strip, patch, finish);
-}
-
-HWY_EXPORT(combine_segments);
-void combine_segments(Combination how, const Rows& rows, const float* weights, const Patch& patch,
-                      const Finish& finish) {
-  HWY_DYNAMIC_DISPATCH(combine_segments)(how, rows, weights, patch, finish);
 }
 
 HWY_EXPORT(repeat_multiply_adds);

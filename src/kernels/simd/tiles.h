@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 
 // The functions in this folder work on float32, on one thread, with the best instruction set that the CPU has.
 namespace transom::kernels::simd {
@@ -15,13 +16,20 @@ int64_t panel_width();
 /// `count`, rounded up to whole vectors.
 inline int64_t whole_vectors(int64_t count) { return (count + lane_count() - 1) / lane_count() * lane_count(); }
 
+struct Line {
+  float slope;
+  float offset;
+};
+
 /// What is done to a sum before it leaves its register: clamp(sum * scale + shift + residual, low, high).
 struct Finish {
-  const float* scale = nullptr;  ///< by column
-  const float* shift = nullptr;  ///< by column
+  const float* scale = nullptr;     ///< by column
+  const float* shift = nullptr;     ///< by column
   const float* residual = nullptr;  ///< laid out like the result
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
+  /// If set, what is clamped is the sum times a slope plus an offset, and that multiplies the sum: a hard swish.
+  std::optional<Line> gate;
 };
 
 /// The rows of a left operand, read where they lie. A row comes in segments: for a convolution, one for each tap.
@@ -51,12 +59,6 @@ struct Strip {
 };
 
 void multiply_strip(const Strip& strip, const Patch& patch, const Finish& finish);
-
-enum class Combination : uint8_t { weighted_sum, sum, max };
-
-/// Combines each row's segments, column by column. `weights` is [segment][columns, in whole vectors].
-void combine_segments(Combination how, const Rows& rows, const float* weights, const Patch& patch,
-                      const Finish& finish);
 
 /// Does nothing but independent multiply-adds, for measuring their peak rate, and returns how many it did.
 int64_t repeat_multiply_adds(int64_t rounds);
