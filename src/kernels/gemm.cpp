@@ -6,35 +6,45 @@
 #include "base/parallel.h"
 #include "base/strided.h"
 #include "kernels/dispatch.h"
-#include "kernels/gemm_tile.h"
+#include "kernels/scratch.h"
+#include "kernels/simd/tiles.h"
 
 namespace transom::kernels {
 namespace {
 
-// A packed block of B is 192 KB of floats, which stays in the second-level cache.
 constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kBlockColumns = 192;
 
-template <class T>
-int64_t panel_width() {
-  return std::is_same_v<T, float> ? float_panel_width() : kWidestPanel;
-}
+constexpr int64_t kWidestPanel = 64;
+using simd::kTileRows;
 
+/// `rows` rows of A, from the panel's first depth on, times the panel. Row i of the result is at `c + starts[i]`.
 template <class T>
-void multiply_tile(const Tile<T>& tile) {
-  using Sum = Accumulator<T>;
-  for (int64_t i = 0; i < tile.rows; ++i) {
-    T* c = tile.c + i * tile.c_row_stride;
-    Sum sums[kWidestPanel] = {};
-    for (int64_t k = 0; k < tile.depth; ++k) {
-      const Sum factor(tile.a[i * tile.a_row_stride + k * tile.a_depth_stride]);
-      for (int64_t j = 0; j < tile.columns; ++j) sums[j] += factor * Sum(tile.panel[k * kWidestPanel + j]);
+void multiply_panel(std::span<const T* const> rows, int64_t stride, const Panel<T>& panel, T* c,
+                    const int64_t* starts) {
+  if constexpr (std::is_same_v<T, float>) {
+    simd::multiply_strip({{rows.data(), std::ssize(rows)},
+                          panel.first_row * stride,
+                          panel.rows,
+                          stride,
+                          panel.data,
+                          nullptr,
+                          panel.first_row > 0},
+                         {c, starts, panel.first_column, panel.columns}, {});
+  } else {
+    using Sum = Accumulator<T>;
+    for (const T* a : rows) {
+      T* to = c + *starts++ + panel.first_column;
+      Sum sums[kWidestPanel] = {};
+      for (int64_t k = 0; k < panel.rows; ++k) {
+        const Sum factor(a[(panel.first_row + k) * stride]);
+        for (int64_t j = 0; j < panel.columns; ++j) sums[j] += factor * Sum(panel.data[k * panel.width + j]);
+      }
+      for (int64_t j = 0; j < panel.columns; ++j)
+        to[j] = static_cast<T>(panel.first_row > 0 ? sums[j] + Sum(to[j]) : sums[j]);
     }
-    for (int64_t j = 0; j < tile.columns; ++j) c[j] = static_cast<T>(tile.accumulate ? sums[j] + Sum(c[j]) : sums[j]);
   }
 }
-
-void multiply_tile(const Tile<float>& tile) { multiply_float_tile(tile); }
 
 /// The part of one product's C that a thread computes in one go.
 struct Block {
@@ -47,23 +57,23 @@ struct Block {
 
 template <class T>
 void multiply_block(const Products& sizes, const Block& block, const Matrix<T>& a,
-                    FunctionRef<void(int64_t, const Panel<T>&)> pack_b, T* packed, T* c) {
-  const int64_t width = panel_width<T>();
+                    FunctionRef<void(int64_t, const Panel<T>&)> pack_b, T* c) {
+  std::vector<const T*> rows;
+  Ints starts;
+  for (int64_t i = block.first_row; i < block.end_row; ++i) {
+    rows.push_back(a.data + i * a.row_stride);
+    starts.push_back(i * sizes.n);
+  }
+  const Scratch<T> packed(kBlockDepth * kWidestPanel);
   for (int64_t k = 0; k < sizes.k; k += kBlockDepth) {
-    const int64_t depth = std::min(kBlockDepth, sizes.k - k);
-    const auto panel_at = [&](int64_t j) { return packed + (j - block.first_column) * depth; };
-    for (int64_t j = block.first_column; j < block.end_column; j += width) {
-      const int64_t columns = std::min(width, block.end_column - j);
+    for (int64_t j = block.first_column; j < block.end_column; j += simd::panel_width()) {
+      const int64_t columns = std::min(simd::panel_width(), block.end_column - j);
+      const Panel<T> panel{k,       std::min(kBlockDepth, sizes.k - k), j,
+                           columns, simd::whole_vectors(columns),       packed.data()};
       // Unused lanes are multiplied too, and stale subnormals there would be slow.
-      if (columns < width) std::fill_n(panel_at(j), depth * width, T{});
-      pack_b(block.product, {k, depth, j, columns, width, panel_at(j)});
-    }
-    for (int64_t i = block.first_row; i < block.end_row; i += kTileRows) {
-      for (int64_t j = block.first_column; j < block.end_column; j += width) {
-        multiply_tile(Tile<T>{a.data + i * a.row_stride + k * a.column_stride, a.row_stride, a.column_stride,
-                              panel_at(j), c + i * sizes.n + j, sizes.n, std::min(kTileRows, block.end_row - i),
-                              std::min(width, block.end_column - j), depth, k > 0});
-      }
+      if (columns < panel.width) std::fill_n(panel.data, panel.rows * panel.width, T{});
+      pack_b(block.product, panel);
+      multiply_panel<T>(rows, a.column_stride, panel, c, starts.data());
     }
   }
 }
@@ -109,13 +119,12 @@ void gemm(const Products& sizes, FunctionRef<Matrix<T>(int64_t)> a, FunctionRef<
   const int64_t row_blocks = ceil_div(sizes.m, rows);
 
   parallel_for(jobs * row_blocks, rows * columns * sizes.k / 8, [&](int64_t begin, int64_t end) {
-    std::vector<T> packed(std::min(kBlockDepth, sizes.k) * columns);
     for (int64_t job = begin; job < end; ++job) {
       const int64_t i = job % row_blocks * rows;
       const int64_t j = job / row_blocks % column_blocks * columns;
       const int64_t product = job / row_blocks / column_blocks;
       const Block block{product, i, std::min(i + rows, sizes.m), j, std::min(j + columns, sizes.n)};
-      multiply_block(sizes, block, a(product), pack_b, packed.data(), c + product * sizes.m * sizes.n);
+      multiply_block(sizes, block, a(product), pack_b, c + product * sizes.m * sizes.n);
     }
   });
 }

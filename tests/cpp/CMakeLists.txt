@@ -4,5 +4,10 @@ target_link_libraries(transom_tests PRIVATE transom_api GTest::gtest_main hwy::h
 target_compile_definitions(transom_tests PRIVATE TRANSOM_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/inpainter.pt2")
 target_compile_options(transom_tests PRIVATE $<$<CONFIG:Release>:-O0>)
 
+# The part that depends on the processor, for building for another one.
+add_executable(transom_kernel_tests EXCLUDE_FROM_ALL kernels_test.cpp runtime_test.cpp random_graph.cpp support.cpp)
+target_link_libraries(transom_kernel_tests PRIVATE transom_verify GTest::gtest_main hwy::hwy)
+target_compile_options(transom_kernel_tests PRIVATE -O0)
+
 include(GoogleTest)
 gtest_discover_tests(transom_tests DISCOVERY_MODE PRE_TEST)

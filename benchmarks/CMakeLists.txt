@@ -1,0 +1,5 @@
+find_package(benchmark QUIET CONFIG)
+if(benchmark_FOUND)
+  add_executable(transom_benchmarks EXCLUDE_FROM_ALL kernels.cpp)
+  target_link_libraries(transom_benchmarks PRIVATE transom_runtime benchmark::benchmark)
+endif()
