@@ -64,37 +64,9 @@ struct Operands {
 
   bool is_plain_along_rows() const { return filters.shape[0] == 1 && window.dilations.back() == 1; }
 
-  /// With few result channels, most lanes would be idle. So several neighbouring pixels of the result count as one,
-  /// with a wider filter that holds the given one at each of their places.
-  void merge_result_pixels(const Lowering& l) {
-    const int64_t channels = result.shape[1];
-    const int64_t stride = window.strides.back();
-    const int64_t taps = window.kernel.back();
-    if (channels >= kFewChannels || !is_plain_along_rows() || taps <= 2 * stride) return;
-    const auto cost = [&](int64_t pixels) {
-      return static_cast<double>(kernels::simd::whole_vectors(pixels * channels) * (taps + (pixels - 1) * stride)) /
-             static_cast<double>(pixels);
-    };
-    int64_t pixels = 1;
-    for (int64_t more = 2; more <= kernels::simd::kMostLanes; ++more) {
-      if (result.shape.back() % more == 0 && cost(more) < 0.9 * cost(pixels)) pixels = more;
-    }
-    if (pixels == 1) return;
-
-    Ints shape = filters.shape;
-    shape[1] *= pixels;
-    shape.back() = window.kernel.back() = taps + (pixels - 1) * stride;
-    const View narrow = l.arrays.floats(filters);
-    filters = l.arrays.allocate(DType::f32, shape, tap_major(filters.rank()));
-    std::vector<fast::Copy> copies{{l.arrays.number(0).broadcast_to(shape), filters}};
-    for (int64_t i = 0; i < pixels; ++i)
-      copies.push_back(
-          {narrow, filters.sliced(1, i * channels, channels).sliced(filters.rank() - 1, i * stride, taps)});
-    l.arrays.copy(copies);
-    window.strides.back() *= pixels;
-    result = result.sliced(result.rank() - 1, 0, result.shape.back() / pixels, pixels);
-    result.shape[1] *= pixels;
-    result.strides[1] = 1;
+  bool has_narrow_rows() const {
+    return result.shape[1] < kFewChannels && filters.shape[2] >= kFewChannels && is_plain_along_rows() &&
+           window.strides.back() == 1 && window.kernel.back() > 1;
   }
 
   bool has_short_taps() const {
@@ -118,26 +90,54 @@ struct Operands {
   }
 };
 
-void convolve(const Lowering& l, Operands conv) {
-  if (conv.filters.shape[0] > 1 && conv.filters.shape[1] == 1 && conv.filters.shape[2] == 1) {
-    const Image image = with_neighbouring_channels(l, conv.image);
-    return l.run("depthwise convolution", fast::depthwise_convolution(image, conv.filters, conv.window, conv.result),
-                 image.view, conv.filters);
-  }
+View convolve(const Lowering& l, Operands conv);
+
+/// With few result channels, most lanes would be idle. So each column of the filter gives channels of its own, which
+/// are then shifted and added.
+View convolve_by_columns(const Lowering& l, Operands conv) {
+  Arrays& a = l.arrays;
+  const int64_t last = conv.result.rank() - 1;
+  const Ints shape = conv.result.shape;
+  const int64_t taps = std::exchange(conv.window.kernel.back(), 1);
+  Ints columns_first = fast::row_major(conv.filters.rank());
+  std::rotate(columns_first.begin() + 1, columns_first.end() - 1, columns_first.end());
+  Ints filter_shape = conv.filters.shape;
+  filter_shape[1] *= std::exchange(filter_shape.back(), 1);
+  conv.filters = a.reshaped(conv.filters.transposed(columns_first), filter_shape);
+  Ints wide = shape;
+  wide[1] *= taps;
+  wide[last] += taps - 1;
+  conv.result = a.allocate(DType::f32, wide, channels_last(last + 1));
+
+  const View parts = a.arranged(convolve(l, conv), fast::row_major(last + 1));
+  const auto part = [&](int64_t tap) {
+    return parts.sliced(1, tap * shape[1], shape[1]).sliced(last, tap, shape[last]);
+  };
+  View sum = part(0);
+  for (int64_t tap = 1; tap < taps; ++tap) sum = a.add(sum, part(tap));
+  return sum;
+}
+
+/// Returns the result, which need not be in the place that was offered.
+View convolve(const Lowering& l, Operands conv) {
   const bool packs_each_run = !l.arrays.schedule().is_constant(conv.filters);
-  const bool is_transformed =
-      l.weights != nullptr && fast::suits_winograd(conv.filters, conv.window, conv.result, packs_each_run);
-  // A plan that runs once is a verification, which must not spread an infinity by multiplying it with a filled-in zero.
-  if (l.weights != nullptr && !is_transformed) conv.merge_result_pixels(l);
-  if (conv.has_short_taps() && !is_transformed) {
+  std::string_view name = "convolution";
+  auto* kernel = fast::convolution;
+  if (conv.filters.shape[0] > 1 && conv.filters.shape[1] == 1 && conv.filters.shape[2] == 1) {
+    name = "depthwise convolution";
+    kernel = fast::depthwise_convolution;
+  } else if (l.weights != nullptr && fast::suits_winograd(conv.filters, conv.window, conv.result, packs_each_run)) {
+    name = "Winograd convolution";
+    kernel = fast::winograd_convolution;
+  } else if (conv.has_narrow_rows()) {
+    return convolve_by_columns(l, conv);
+  } else if (conv.has_short_taps()) {
     conv.filters = l.arrays.arranged(conv.filters, tap_major(conv.filters.rank()));
     conv.merge_taps(l);
   }
   const Image image = with_neighbouring_channels(l, conv.image);
-  l.run(
-      is_transformed ? "Winograd convolution" : "convolution",
-      (is_transformed ? fast::winograd_convolution : fast::convolution)(image, conv.filters, conv.window, conv.result),
-      image.view, conv.filters);
+  l.run(name, kernel(image, conv.filters, conv.window, conv.result), image.view, conv.filters);
+  return conv.result;
 }
 
 Lowered with_bias(const Lowering& l, const View& result) {
@@ -152,9 +152,7 @@ View new_image(const Lowering& l) { return l.arrays.allocate(DType::f32, l.shape
 Lowered lower(const Lowering& l, const Conv& op) {
   const Window window{spatial(l.in(1).shape), op.strides, op.dilations, op.pad_before};
   if (!has_small_tables(window.kernel, l.shape())) return {};
-  const View result = new_image(l);
-  convolve(l, {image_of(l, l.in(0)), window, grouped(l.in(1), op.groups), result});
-  return with_bias(l, result);
+  return with_bias(l, convolve(l, {image_of(l, l.in(0)), window, grouped(l.in(1), op.groups), new_image(l)}));
 }
 
 Lowered lower(const Lowering& l, const ConvTranspose& op) {
@@ -172,8 +170,7 @@ Lowered lower(const Lowering& l, const ConvTranspose& op) {
     filters = filters.sliced(static_cast<int64_t>(i) + 3, window.kernel[i] - 1, window.kernel[i], -1);
     window.pad_before[i] = (window.kernel[i] - 1) * window.dilations[i] - window.pad_before[i];
   }
-  convolve(l, {image_of(l, l.in(0)), window, filters, result});
-  return with_bias(l, result);
+  return with_bias(l, convolve(l, {image_of(l, l.in(0)), window, filters, result}));
 }
 
 Lowered lower(const Lowering& l, const ConvWeightGradient& op) {

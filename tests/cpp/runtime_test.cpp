@@ -265,9 +265,9 @@ TEST(Runtime, TransformsAtAnyLength) {
 TEST(Runtime, RunsRecurrentCells) {
   for (const Cell cell : {Cell::gru, Cell::lstm}) {
     Sketch s(0);
-    const int64_t width = 21;
+    const int64_t width = 70;
     const int64_t sums = width * gate_count(cell);
-    Values in{s.operand({5, 3, 4}), s.weight({sums, 4}), s.b.mul(s.weight({sums, width}), 0.2), s.weight({sums}),
+    Values in{s.operand({5, 3, 4}), s.weight({sums, 4}), s.b.mul(s.weight({sums, width}), 0.1), s.weight({sums}),
               s.weight({sums})};
     while (in.size() < (cell == Cell::lstm ? 7 : 6)) in.push_back(s.operand({3, width}));
     s.check(s.b.build_node(Recurrent{cell}, in));

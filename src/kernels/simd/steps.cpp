@@ -134,27 +134,29 @@ void softmax(const float* x, int64_t count, float* result) {
   store_first(last_weights * scale, result + whole, count - whole);
 }
 
-void advance_lstm(int64_t width, const float* from_input, const float* from_hidden, float* hidden, float* memory) {
-  for (int64_t i = 0; i < width; i += kLanes) {
-    const int64_t count = width - i;
-    const auto sum = [&](int64_t gate) HWY_ATTR {
-      return load_first(from_input + gate * width + i, count) + load_first(from_hidden + gate * width + i, count);
-    };
-    const Vector kept = hn::MulAdd(sigmoid(sum(2)), load_first(memory + i, count), sigmoid(sum(0)) * tanh(sum(3)));
-    store_first(kept, memory + i, count);
-    store_first(sigmoid(sum(1)) * tanh(kept), hidden + i, count);
+HWY_INLINE Vector sum_at(const Gates& gates, int64_t gate, int64_t unit) {
+  const int64_t at = gate * gates.pitch + unit;
+  return load_first(gates.from_input + at, gates.count - unit) + load_first(gates.from_hidden + at, gates.count - unit);
+}
+
+void advance_lstm(const Gates& gates, float* cells, float* next_hidden) {
+  for (int64_t i = 0; i < gates.count; i += kLanes) {
+    const int64_t count = gates.count - i;
+    const Vector fresh = sigmoid(sum_at(gates, 0, i)) * tanh(sum_at(gates, 3, i));
+    const Vector kept = hn::MulAdd(sigmoid(sum_at(gates, 2, i)), load_first(cells + i, count), fresh);
+    store_first(kept, cells + i, count);
+    store_first(sigmoid(sum_at(gates, 1, i)) * tanh(kept), next_hidden + i, count);
   }
 }
 
-void advance_gru(int64_t width, const float* from_input, const float* from_hidden, float* hidden) {
-  for (int64_t i = 0; i < width; i += kLanes) {
-    const auto part = [&](const float* sums, int64_t gate) HWY_ATTR {
-      return load_first(sums + gate * width + i, width - i);
-    };
-    const Vector update = sigmoid(part(from_input, 0) + part(from_hidden, 0));
-    const Vector reset = sigmoid(part(from_input, 1) + part(from_hidden, 1));
-    const Vector fresh = tanh(hn::MulAdd(reset, part(from_hidden, 2), part(from_input, 2)));
-    store_first(hn::MulAdd(update, part(hidden, 0) - fresh, fresh), hidden + i, width - i);
+void advance_gru(const Gates& gates, const float* hidden, float* next_hidden) {
+  for (int64_t i = 0; i < gates.count; i += kLanes) {
+    const int64_t count = gates.count - i;
+    const int64_t candidate = 2 * gates.pitch + i;
+    const Vector fresh = tanh(hn::MulAdd(sigmoid(sum_at(gates, 1, i)), load_first(gates.from_hidden + candidate, count),
+                                         load_first(gates.from_input + candidate, count)));
+    store_first(hn::MulAdd(sigmoid(sum_at(gates, 0, i)), load_first(hidden + i, count) - fresh, fresh), next_hidden + i,
+                count);
   }
 }
 
@@ -176,13 +178,13 @@ HWY_EXPORT(softmax);
 void softmax(const float* x, int64_t count, float* result) { HWY_DYNAMIC_DISPATCH(softmax)(x, count, result); }
 
 HWY_EXPORT(advance_lstm);
-void advance_lstm(int64_t width, const float* from_input, const float* from_hidden, float* hidden, float* memory) {
-  HWY_DYNAMIC_DISPATCH(advance_lstm)(width, from_input, from_hidden, hidden, memory);
+void advance_lstm(const Gates& gates, float* cells, float* next_hidden) {
+  HWY_DYNAMIC_DISPATCH(advance_lstm)(gates, cells, next_hidden);
 }
 
 HWY_EXPORT(advance_gru);
-void advance_gru(int64_t width, const float* from_input, const float* from_hidden, float* hidden) {
-  HWY_DYNAMIC_DISPATCH(advance_gru)(width, from_input, from_hidden, hidden);
+void advance_gru(const Gates& gates, const float* hidden, float* next_hidden) {
+  HWY_DYNAMIC_DISPATCH(advance_gru)(gates, hidden, next_hidden);
 }
 
 }  // namespace transom::kernels::simd

@@ -35,9 +35,16 @@ void run_steps(std::span<const Step> steps, const Register* registers, int64_t c
 
 void softmax(const float* x, int64_t count, float* result);
 
-/// Advances a recurrent cell. `from_input` and `from_hidden` hold the products for one gate after another, in the order
-/// of `Cell`, biases included.
-void advance_lstm(int64_t width, const float* from_input, const float* from_hidden, float* hidden, float* memory);
-void advance_gru(int64_t width, const float* from_input, const float* from_hidden, float* hidden);
+/// The products of a recurrent cell, biases included, for `count` units. The gates lie `pitch` apart, in the order of
+/// `Cell`.
+struct Gates {
+  const float* from_input;
+  const float* from_hidden;
+  int64_t pitch;
+  int64_t count;
+};
+
+void advance_lstm(const Gates& gates, float* cells, float* next_hidden);
+void advance_gru(const Gates& gates, const float* hidden, float* next_hidden);
 
 }  // namespace transom::kernels::simd
