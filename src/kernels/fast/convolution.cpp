@@ -65,14 +65,14 @@ class FilterGradient final : public Product {
   }
 
   void pack_panel(const Memory& memory, int64_t group, Extent depth, Extent columns, float* panel) const override {
-    const Scratch<const float*> pixels(windows_.taps() * depth.count);
-    windows_.locate(memory, group * channels_, depth, pixels.data());
+    const Scratch<const float*> pixels(depth.count);
     const int64_t width = simd::whole_vectors(columns.count);
     if (width > columns.count) std::fill_n(panel, depth.count * width, 0.0F);
     for (int64_t column = columns.first, count = 0; column < columns.end(); column += count) {
       const int64_t channel = column % channels_;
       count = std::min(channels_ - channel, columns.end() - column);
-      simd::gather_rows({&pixels[column / channels_ * depth.count], static_cast<size_t>(depth.count)}, channel, count,
+      windows_.locate(memory, group * channels_, depth, {column / channels_, 1}, pixels.data());
+ simd::gather_rows({pixels.data(), static_cast<size_t>(depth.count)}, channel, count,
                         panel + column - columns.first, width);
     }
   }

@@ -27,7 +27,7 @@ Windows::Windows(const Image& image, const Window& window, const View& result, f
   }
 }
 
-void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows, const float** table) const {
+void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows, Extent taps, const float** table) const {
   const auto& [planes, rows, columns] = axes_;
   const float* const image = memory.floats(image_) + first_channel;
   const float* const outside = outside_.data();
@@ -39,16 +39,15 @@ void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows
     const int64_t item = line / rows.positions / planes.positions;
     run = std::min(columns.positions - x, windows.count - done);
     const float** to = table + done;
-    for (int64_t i = 0; i < planes.taps; ++i) {
-      for (int64_t j = 0; j < rows.taps; ++j) {
-        const int64_t plane = planes.offsets[i * planes.positions + z];
-        const int64_t row = rows.offsets[j * rows.positions + y];
-        const bool exists = plane != kOutside && row != kOutside;
-        const float* const start = exists ? image + (item * batch_stride_ + plane + row) : nullptr;
-        for (int64_t k = 0; k < columns.taps; ++k, to += windows.count) {
-          const int64_t* const offsets = &columns.offsets[k * columns.positions + x];
-          for (int64_t n = 0; n < run; ++n) to[n] = exists && offsets[n] != kOutside ? start + offsets[n] : outside;
-        }
+    for (int64_t tap = taps.first; tap < taps.end();) {
+      const int64_t filter_line = tap / columns.taps;
+      const int64_t plane = planes.offsets[filter_line / rows.taps * planes.positions + z];
+      const int64_t row = rows.offsets[filter_line % rows.taps * rows.positions + y];
+      const bool exists = plane != kOutside && row != kOutside;
+      const float* const start = exists ? image + (item * batch_stride_ + plane + row) : nullptr;
+      for (const int64_t end = std::min((filter_line + 1) * columns.taps, taps.end()); tap < end; ++tap, to += windows.count) {
+        const int64_t* const offsets = &columns.offsets[(tap - filter_line * columns.taps) * columns.positions + x];
+        for (int64_t n = 0; n < run; ++n) to[n] = exists && offsets[n] != kOutside ? start + offsets[n] : outside;
       }
     }
   }

@@ -30,7 +30,11 @@ class Windows {
   const float* outside() const { return outside_.data(); }
 
   /// Fills a table for `simd::Rows`, with a row for each window and a segment for each tap.
-  void locate(const Memory& memory, int64_t first_channel, Extent windows, const float** table) const;
+  void locate(const Memory& memory, int64_t first_channel, Extent windows, const float** table) const {
+    locate(memory, first_channel, windows, {0, taps()}, table);
+  }
+  /// For some of the taps only.
+  void locate(const Memory& memory, int64_t first_channel, Extent windows, Extent taps, const float** table) const;
   void locate_results(Extent windows, int64_t* starts) const;
 
  private:

@@ -95,10 +95,22 @@ void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
     transpose_each(from + whole_rows * from_stride, from_stride, rows % 4, columns, to + whole_rows, to_stride);
 }
 
-void pack_by_rows(const Slab& slab, int64_t width, float* panel) {
-  for (const int64_t segment : slab.segments) {
-    for (int64_t d = 0; d < slab.depth; ++d, panel += width)
-      read_run(slab.elements + (segment + d * slab.depth_stride), slab.column_stride, slab.columns, panel);
+/// Weights come from far away, in runs too short for the processor to see them coming.
+HWY_INLINE void prefetch_run(Elements base, int64_t first, int64_t count) {
+  const auto width = static_cast<uintptr_t>((base + 1).data - base.data);
+  const uintptr_t start = reinterpret_cast<uintptr_t>(base.data) + first * width;
+  for (uintptr_t at = start; at < start + count * width; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(at));
+}
+
+void pack_by_rows(const Slab& slab, int64_t lowest, int64_t width, float* panel) {
+  constexpr int64_t kRowsAhead = 4;
+  const bool rows_are_compact = slab.column_stride > 0 && slab.column_stride <= std::ssize(slab.segments) * 4;
+  for (int64_t d = 0; d < slab.depth; ++d) {
+    if (rows_are_compact) prefetch_run(slab.elements, lowest + (d + kRowsAhead) * slab.depth_stride, slab.columns * slab.column_stride);
+    for (int64_t row = d; const int64_t segment : slab.segments) {
+      read_run(slab.elements + (segment + d * slab.depth_stride), slab.column_stride, slab.columns, panel + row * width);
+      row += slab.depth;
+    }
   }
 }
 
@@ -121,7 +133,7 @@ void pack_panel(const Slab& slab, float* panel) {
   const auto [lowest, highest] = std::ranges::minmax(slab.segments);
   const int64_t reach = highest - lowest + (slab.depth - 1) * slab.depth_stride + 1;
   const bool columns_are_compact = slab.depth_stride > 0 && reach <= 2 * rows;
-  if (slab.column_stride == 1 || !columns_are_compact) return pack_by_rows(slab, width, panel);
+  if (slab.column_stride == 1 || !columns_are_compact) return pack_by_rows(slab, lowest, width, panel);
   if (slab.segments.size() == 1 && reach == rows)
     return transpose_columns(slab, slab.elements + lowest, reach, width, panel);
   // A filter's taps lie inside its channels, and the panel wants them outside.
