@@ -88,12 +88,12 @@ class Executor::Run {
       if (const Node* node = stage.node) {
         keep(node->results(), with_context([&] { return node->describe(); }, [&] { return run(*node, sizes); }));
         if (node->op.definition().defines_sizes) check_guards(region, sizes);
-        for (const Value result : observer_ != nullptr ? node->results() : Values()) (*observer_)(result, values_[result.id()]);
+        for (const Value result : observer_ != nullptr ? node->results() : Values()) (*observer_)(result, *values_[result.id()]);
       } else {
         const Tensors inputs = tensors_of(stage.stretch.inputs);
         keep(stage.stretch.outputs, plan_for(stage, inputs, sizes)->run(inputs, *workspace_, profile_));
       }
-      for (const Value value : stage.spent) values_[value.id()] = {};
+      for (const Value value : stage.spent) values_[value.id()].reset();
     }
     return tensors_of(region.results);
   }
@@ -140,7 +140,7 @@ class Executor::Run {
     tensors.reserve(values.size());
     for (const Value value : values) {
       const Tensor* constant = state_.constants.find(value);
-      tensors.push_back(constant != nullptr ? *constant : values_[value.id()]);
+      tensors.push_back(constant != nullptr ? *constant : values_[value.id()].value());
     }
     return tensors;
   }
@@ -149,7 +149,7 @@ class Executor::Run {
   State& state_;
   const Observer* observer_;
   Profile* profile_;
-  Tensors values_;
+  std::vector<std::optional<Tensor>> values_;
   std::unique_ptr<Workspace> workspace_;
   PlansByStage own_plans_;
 };

@@ -26,6 +26,44 @@ Extent even_piece(int64_t index, int64_t pieces, int64_t unit, int64_t size) {
   return {first, std::min(units * (index + 1) / pieces * unit, size) - first};
 }
 
+/// How a block's left operand is copied closer together, where long strides would crowd it into a few cache sets.
+struct Gathering {
+  int64_t size = 0;  ///< zero if it is read where it lies
+  int64_t row_stride = 1;
+  int64_t depth_stride = 1;
+};
+
+Gathering gathering_for(const Product::Sizes& sizes, std::span<const float* const> rows, int64_t panels,
+                        int64_t depth) {
+  constexpr int64_t kFewestPanels = 8;
+  const auto pitch_for = [](int64_t count) { return round_up(count, 2 * simd::kMostLanes) + simd::kMostLanes; };
+  const int64_t count = std::ssize(rows);
+  if (sizes.segments != 1) return {};
+  if (sizes.left_stride == 1) {
+    const bool pays = panels >= kFewestPanels && depth < sizes.depth && count > simd::kTileRows;
+    return pays ? Gathering{count * pitch_for(depth), pitch_for(depth), 1} : Gathering();
+  }
+  const auto apart = [](const float* a, const float* b) { return b != a + 1; };
+  const bool is_transposed =
+      sizes.left_stride > pitch_for(count) && std::ranges::adjacent_find(rows, apart) == rows.end();
+  return is_transposed ? Gathering{depth * pitch_for(count), 1, pitch_for(count)} : Gathering();
+}
+
+/// The same strip, reading a copy of its rows.
+simd::Strip gather(simd::Strip strip, const Gathering& gathering, const float* const* rows, float* copy) {
+  const std::span<const float* const> source(strip.rows.table, strip.rows.count);
+  if (gathering.depth_stride == 1) {
+    simd::gather_rows(source, strip.first, strip.depth, copy, gathering.row_stride);
+  } else {
+    for (int64_t i = 0; i < strip.depth; ++i)
+      std::copy_n(source[0] + strip.first + i * strip.stride, source.size(), copy + i * gathering.depth_stride);
+  }
+  strip.rows.table = rows;
+  strip.first = 0;
+  strip.stride = gathering.depth_stride;
+  return strip;
+}
+
 class MatrixProduct final : public Product {
  public:
   MatrixProduct(const View& left, const View& right, const View& result, int64_t item_axes)
@@ -110,7 +148,7 @@ Product::Product(const Sizes& sizes)
   const bool is_small = item_size() <= kSmallOperand;
   const bool by_rows = panels < threads ||
                        (!sizes.inflates && sizes.rows >= threads * (is_small ? 2 * simd::kTileRows : kFewestBlockRows));
-  const int64_t widest = is_small ? 4 * kWidestBlock : kWidestBlock;
+  const int64_t widest = is_small || by_rows ? 4 * kWidestBlock : kWidestBlock;
   const int64_t most_rows =
       is_small ? std::clamp(kLargestBlock / sizes.columns, kFewestBlockRows, kMostBlockRows) : kMostBlockRows;
   column_blocks_ = std::min(round_up(ceil_div(sizes.columns, widest), by_rows ? 1 : threads), panels);
@@ -165,15 +203,11 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
   const Scratch<int64_t> starts(rows.count);
   locate(memory, item, rows, table.data(), starts.data());
 
-  // A transposed left operand takes a cache line for each step in depth, and a long stride would put all of them into
-  // a few sets. So it is copied closer together.
-  const auto apart = [](const float* a, const float* b) { return b != a + 1; };
-  const float** const table_end = table.data() + rows.count;
-  const bool gathers = sizes_.left_stride > kMostBlockRows && sizes_.segments == 1 &&
-                       std::adjacent_find(table.data(), table_end, apart) == table_end;
-  const int64_t pitch = round_up(rows.count, 2 * simd::kMostLanes) + simd::kMostLanes;
-  const Scratch<float> gathered(gathers ? block_depth_ * pitch : 0);
-  for (int64_t i = 0; gathers && i < rows.count; ++i) table_end[i] = &gathered[i];
+  const Gathering gathering = gathering_for(sizes_, {table.data(), static_cast<size_t>(rows.count)},
+                                            columns.count / panel_width_, block_depth_);
+  const Scratch<float> gathered(gathering.size);
+  const float** const gathered_rows = &table[sizes_.segments * rows.count];
+  for (int64_t i = 0; gathering.size > 0 && i < rows.count; ++i) gathered_rows[i] = &gathered[i * gathering.row_stride];
 
   const Scratch<float> own_panel(packed == nullptr ? sizes_.segments * block_depth_ * panel_width_ : 0);
   const int64_t first_column = sizes_.shares_rows ? item * sizes_.columns : 0;
@@ -195,13 +229,7 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
                       own_panel.data(),
                       nullptr,
                       level > 0};
-    if (gathers) {
-      for (int64_t i = 0; i < depth.count; ++i)
-        std::copy_n(table[0] + strip.first + i * strip.stride, rows.count, &gathered[i * pitch]);
-      strip.rows.table = table_end;
-      strip.first = 0;
-      strip.stride = pitch;
-    }
+    if (gathering.size > 0) strip = gather(strip, gathering, gathered_rows, gathered.data());
     for (int64_t column = columns.first; column < columns.end(); column += panel_width_) {
       const int64_t width = std::min(panel_width_, columns.end() - column);
       if (packed != nullptr) {
