@@ -53,12 +53,14 @@ std::vector<double> fit(TrainingSession& session, nb::handle next_batch, int64_t
 /// `model` is a path, or ONNX as bytes. `evaluated` is None, or the path of the model as captured for evaluation.
 TrainingSession make(nb::handle model, const std::optional<Path>& evaluated, const std::string& request,
                      const std::vector<Array>& samples) {
-  TrainingOptions options = training_options_in(Json::parse(request));
+  const Json json = Json::parse(request);
+  TrainingOptions options = training_options_in(json);
   options.samples = borrow(samples);
   nb::bytes contents;
-  const train::ModelSource source = nb::try_cast(model, contents)
-                                        ? training_source(Bytes(std::string(contents.c_str(), contents.size())))
-                                        : training_source(nb::cast<Path>(model), options);
+  train::ModelSource source = nb::try_cast(model, contents)
+                                  ? training_source(Bytes(std::string(contents.c_str(), contents.size())))
+                                  : training_source(nb::cast<Path>(model), options);
+  if (json["is_live"].boolean()) source.name = "the model";
   const nb::gil_scoped_release unlocked;
   return TrainingAccess::make(source, evaluated ? training_source(*evaluated, options) : source, options);
 }

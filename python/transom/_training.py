@@ -85,15 +85,13 @@ class TrainingSession:
             "clip_value": None if clip_value is None else number("clip_value", clip_value),
             "accumulation": integer("accumulation", accumulation),
         }
-        self._optimizer = optimizer
+        self._optimizer = dict(optimizer) if isinstance(optimizer, Mapping) else optimizer
+        # The files of a model that is not on the user's disk have to last as long as the session.
         self._keeps: object = model if isinstance(model, Model) else None
         source, evaluated = self._saved(model, request, example_inputs)
+        options["is_live"] = self._keeps is not None
         samples = pack_samples(example_inputs) if evaluated is None else []
-        try:
-            self._core = _core.TrainingSession.make(source, evaluated, json.dumps(options), samples)
-        except Error as error:
-            is_scratch = isinstance(self._keeps, ScratchFolder)
-            raise Error(str(error).removeprefix(f"{source!s}: " if is_scratch else "")) from None
+        self._core = _core.TrainingSession.make(source, evaluated, json.dumps(options), samples)
         self.seed = seed
         _warn(self._core.warnings())
 

@@ -5,6 +5,8 @@
 #include <numbers>
 #include <utility>
 
+#include "compose/training.h"
+
 namespace transom::compose {
 namespace {
 
@@ -79,9 +81,9 @@ double exact_scaled_bessel_i(double x, int order) {
   return sum;
 }
 
-/// erfcx(|x|)
+/// erfcx(|x|). Its users are smooth at zero, where they take it for erfcx(x), so its gradient there is that one's.
 Value erfcx_of_size(Builder& b, Value x) {
-  const Value size = b.abs(x);
+  const Value size = is_training(b) ? b.select(b.less(x, 0), b.neg(x), x) : b.abs(x);
   return b.div(fitted_from_zero(b, size, 3, kInfinity, [](double at) { return exact_erfcx(at) * (at + 0.5); }),
                b.add(size, 0.5));
 }

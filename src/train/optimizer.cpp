@@ -78,13 +78,6 @@ void clip_norm(Builder& b, std::vector<Descent>& descents, double limit) {
     descent.gradient = b.mul(descent.gradient, b.cast(factor, descent.gradient.dtype()));
 }
 
-size_t optimizer_for(const std::vector<Optimizer>& optimizers, const std::string& weight) {
-  const auto fits = [&](const Optimizer& optimizer) { return compose::matches_any({optimizer.weights}, weight); };
-  const size_t number = std::ranges::find_if(optimizers, fits) - optimizers.begin();
-  check(number < optimizers.size(), "the weight \"{}\" has no optimizer; give one for \"*\", or freeze it", weight);
-  return number;
-}
-
 std::map<std::string_view, double> settings_of(const Optimizer& o, int64_t updates) {
   const auto bias = [&](double beta) { return o.bias_correction ? 1 - std::pow(beta, updates + 1) : 1; };
   return {
@@ -103,6 +96,13 @@ std::map<std::string_view, double> settings_of(const Optimizer& o, int64_t updat
 }
 
 }  // namespace
+
+size_t optimizer_for(const std::vector<Optimizer>& optimizers, const std::string& weight) {
+  const auto fits = [&](const Optimizer& optimizer) { return compose::matches_any({optimizer.weights}, weight); };
+  const size_t number = std::ranges::find_if(optimizers, fits) - optimizers.begin();
+  check(number < optimizers.size(), "the weight \"{}\" has no optimizer; give one for \"*\", or freeze it", weight);
+  return number;
+}
 
 void build_updates(StageBuilder& stage, const TrainingOptions& options, std::vector<Descent> descents) {
   Builder& b = stage.b;

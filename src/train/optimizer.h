@@ -12,6 +12,9 @@ struct Descent {
   Value gradient;
 };
 
+/// The position of the first optimizer whose pattern fits the weight. Fails if none does.
+size_t optimizer_for(const std::vector<Optimizer>& optimizers, const std::string& weight);
+
 /// Clips the gradients, and writes the new weights and the new state of their optimizers.
 void build_updates(StageBuilder& stage, const TrainingOptions& options, std::vector<Descent> descents);
 

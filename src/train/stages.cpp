@@ -27,7 +27,8 @@ Values inline_with_variables(Builder& b, const Graph& graph, const Values& input
 /// The model, built on the slots of a stage.
 class Forward {
  public:
-  Forward(StageBuilder& stage, const Program& program, const Graph& graph) : stage_(stage), program_(program) {
+  Forward(StageBuilder& stage, const Program& program, const Graph& graph)
+      : stage_(stage), program_(program), input_symbols_(input_symbols(graph)) {
     Values inputs;
     for (const std::string& name : program.signature.inputs) {
       inputs.push_back(stage.read(kInput + name, graph.inputs()[inputs.size()].type()));
@@ -69,7 +70,7 @@ class Forward {
     const Value output = loss.output.empty() ? outputs[0] : tensor(loss.output);
     const std::optional<Type> target = target_type(loss, output.type(), has_probabilities);
     stage_.b.set_location(std::make_shared<const Location>(Location{.op = "the loss"}));
-    const Value value = build_loss(stage_.b, loss, output, target ? stage_.read(kTarget, *target) : Value());
+    const Value value = build_loss(stage_.b, loss, output, target ? read_target(*target) : Value());
     stage_.write(kLoss, value);
     return value;
   }
@@ -80,8 +81,22 @@ class Forward {
   Values outputs;
 
  private:
+  /// A size that depends on data is not known when the target arrives, and is compared later.
+  Value read_target(const Type& type) {
+    Type given = type;
+    const auto is_of_inputs = [&](const Dim& symbol) { return std::ranges::count(input_symbols_, symbol) > 0; };
+    for (Dim& size : given.shape) {
+      if (std::ranges::all_of(size.symbols(), is_of_inputs)) continue;
+      const Dim own = Dim::symbol("target_size", {0, Range::kUnbounded});
+      stage_.b.require(equal(own, size), "the target fits the output");
+      size = own;
+    }
+    return stage_.b.reshape(stage_.read(kTarget, given), type.shape);
+  }
+
   StageBuilder& stage_;
   const Program& program_;
+  Shape input_symbols_;
   std::map<std::string, Value> tensors_;
   std::map<size_t, DType> own_dtypes_;
 };

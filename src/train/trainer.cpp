@@ -21,6 +21,9 @@ void expect_valid(const std::vector<Optimizer>& optimizers, const TrainingOption
     train::expect_valid(optimizer);
     expect_used({optimizer.weights}, program);
   }
+  for (const Weight& weight : program.weights) {
+    if (weight.is_trained && !optimizers.empty()) optimizer_for(optimizers, weight.name);
+  }
 }
 
 bool takes_target(const TrainingOptions& options) { return options.loss && options.loss->kind != Loss::Kind::identity; }

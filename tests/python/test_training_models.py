@@ -202,3 +202,45 @@ def test_inner_tensors_of_an_exported_program_have_values_and_gradients():
     (expected,) = torch.autograd.grad(model[2](inner.relu()).mean(), inner)
     result = session.step(x)
     assert_close([result.outputs["linear"], result.gradients["linear"]], [inner.detach().numpy(), expected.numpy()])
+
+
+class Recurrence(nn.Module):
+    """Scripted, its loop and its branch are left to run time."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = nn.GRUCell(2, 4), nn.Linear(4, 3)
+
+    def forward(self, x):
+        state = torch.zeros(x.shape[0], 4)
+        for time in range(x.shape[1]):
+            state = self.cell(x[:, time], state)
+        return self.head(state if bool(x.sum() > 0) else state * state)
+
+
+def test_gradients_pass_through_a_scripted_loop_of_any_length():
+    model = Recurrence()
+    data = [batch for length in (1, 5, 2, 9, 4, 3) for batch in batches(1, (3, length, 2))]
+    inputs = [transom.TensorType(shape=(3, transom.RangeDim(1, 50), 2))]
+    assert_same_weights(*follow(model, torch.jit.script(model), data, *sgd(0.5), inputs=inputs))
+
+
+def test_spectral_and_instance_norms_update_their_buffers():
+    convolution = nn.utils.parametrizations.spectral_norm(nn.Conv1d(2, 3, 2))
+    model = nn.Sequential(convolution, nn.InstanceNorm1d(3, track_running_stats=True), nn.Flatten(), nn.Linear(12, 3))
+    data = batches(3, (4, 2, 5))
+    assert_same_weights(*follow(model, export(model, data[0][0]), data, *sgd(0.1)))
+
+
+def test_smooth_functions_have_their_slopes_at_zero_and_a_target_may_have_a_size_that_depends_on_data():
+    def model(x):
+        logistic = F.binary_cross_entropy_with_logits(x, torch.ones(3), reduction="none")
+        parts = [x.erfc(), x.erfinv(), torch.special.log_ndtr(x), F.logsigmoid(x), x.logaddexp(2 * x), logistic]
+        return sum(parts)[x < 0.1][1:]
+
+    x, target = torch.tensor([0.0, 0.0, 0.5], requires_grad=True), torch.tensor([7.0])
+    (expected,) = torch.autograd.grad(F.mse_loss(model(x), target), x)
+    session = transom.TrainingSession(export(model, x.detach()), "mse", None, gradients="inputs_0")
+    assert_close([session.step(x, target).gradients["inputs_0"]], [expected.numpy()])
+    with pytest.raises(transom.Error, match="target_size"):
+        session.step(x, torch.zeros(2))

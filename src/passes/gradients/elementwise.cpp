@@ -40,7 +40,9 @@ Value absolute_gradient(const Question& q) {
   Builder& b = q.b;
   const Value x = q.operand();
   if (!is_complex(x.dtype())) return b.mul(q.cotangent(), b.unary(UnaryFn::sign, x));
-  return b.mul(x, b.cast(b.select(b.equal(q.result(), 0), 0, b.div(q.cotangent(), q.result())), x.dtype()));
+  const Value size = b.select(b.equal(q.result(), 0), 1, q.result());
+  const auto along = [&](Value part) { return b.mul(q.cotangent(), b.div(part, size)); };
+  return b.complex(along(b.real(x)), along(b.imag(x)));
 }
 
 Value unary(const Unary& op, const Question& q) {

@@ -161,6 +161,14 @@ bool is_supported(std::string_view name) { return look_up(name).forms != nullptr
 
 Argument call_op(Builder& b, std::string_view name, const std::vector<NamedArgument>& arguments,
                  const ResultHints& hints) {
+  if (!arguments.empty() && arguments.back().name == "out" && arguments.back().value.is_tensor()) {
+    const TensorRef& out = arguments.back().value.tensor();
+    const Value result = call_op(b, name, {arguments.begin(), arguments.end() - 1}, hints).tensor().read(b);
+    check(result.shape() == out.type().shape, "cannot resize the argument out from {} to {}", out.type(),
+          result.type());
+    out.write(b, b.cast(result, out.type().dtype));
+    return out;
+  }
   const auto [forms, variant] = look_up(name);
   if (forms == nullptr) fail("this op is not supported");
   for (const Form& form : *forms) {

@@ -18,7 +18,8 @@ namespace transom::torch {
 /// - A parameter with a kind takes only that kind, or None: `tensor`, `number` (a Python one), `bool`, `ints` (one or
 ///   a list), `list` or `text`. TorchScript passes arguments by position, so kinds are what tells its overloads apart.
 ///
-/// In-place variants (`add_`) and copying variants of views (`permute_copy`) follow from the plain op.
+/// In-place variants (`add_`), those with `out`, and copying variants of views (`permute_copy`) follow from the plain
+/// op.
 struct AtenOp {
   std::string_view signature;
   Argument (*read)(Call&);

@@ -1,6 +1,7 @@
 // The ops of torchvision.
 
 #include "compose/detection.h"
+#include "compose/training.h"
 #include "formats/torch/aten/nn/families.h"
 #include "formats/torch/aten/nn/layers.h"
 
@@ -17,7 +18,8 @@ Argument nms(Call& c) {
 
 /// Each row of `rois` is the index of an image and then a box.
 compose::Regions regions_of(Call& c) {
-  const Value rois = c.tensor("rois");
+  // torchvision gives regions no gradient.
+  const Value rois = compose::detach(c.b, c.tensor("rois"));
   check(rois.rank() == 2 && rois.dim(1) == 5, "regions are [count, 5], not {}", rois.type());
   return {c.b.pick(rois, 1, 0), c.b.slice(rois, 1, 1, 4), c.number("spatial_scale"), c.integer("pooled_height"),
           c.integer("pooled_width")};
