@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/print.h"
+#include "passes/resize.h"
 #include "passes/size_record.h"
 
 namespace transom {
@@ -29,68 +30,6 @@ DeclaredInputs declare(const std::vector<InputSpec>& inputs, const std::vector<S
   return declared;
 }
 
-/// Builds a graph again at the sizes that were asked for. Passes never change sizes, so `inline_graph` cannot.
-class Resizer {
- public:
-  Resizer(Builder& b, const Graph& graph, const ResolvedInputs& inputs)
-      : b_(b), inputs_(inputs), copies_(graph.value_count()) {}
-
-  Values copy(const Region& region, const Values& arguments) {
-    for (size_t i = 0; i < arguments.size(); ++i) copies_[region.parameters[i].id()] = arguments[i];
-    for (const Condition& guard : region.guards)
-      b_.require({inputs_.translate(guard.difference()), guard.relation()}, fmt::format("{} holds", guard));
-    for (const Node* node : region.nodes) with_context([&] { return node->describe(); }, [&] { copy(*node); });
-    return copies_of(region.results);
-  }
-
- private:
-  void copy(const Node& node) {
-    std::vector<const Region*> regions;
-    for (const Region* region : node.regions) {
-      Types types;
-      for (const Value parameter : region->parameters) types.push_back({parameter.dtype(), resized(parameter.shape())});
-      regions.push_back(b_.region(types, [&](const Values& arguments) { return copy(*region, arguments); }));
-    }
-    b_.set_location(node.location);
-    const Values results = b_.build_node(resized(node.op), copies_of(node.inputs), regions);
-    for (int i = 0; i < std::ssize(results); ++i) {
-      copies_[node.result(i).id()] = results[i];
-      b_.offer_label(results[i], node.result(i).label());
-    }
-  }
-
-  Op resized(const Op& op) const {
-    const Op result(op.definition());
-    const std::vector<Field> from = op.fields();
-    const std::vector<Field> to = result.fields();
-    for (size_t i = 0; i < to.size(); ++i)
-      std::visit([&]<class F>(const F& field) { assign(field, std::get<F>(from[i])); }, to[i]);
-    return result;
-  }
-
-  Shape resized(Shape shape) const {
-    for (Dim& size : shape) size = inputs_.translate(size);
-    return shape;
-  }
-
-  void assign(Dim* to, Dim* from) const { *to = inputs_.translate(*from); }
-  void assign(Shape* to, Shape* from) const { *to = resized(*from); }
-  static void assign(EnumField to, EnumField from) { *to.value = *from.value; }
-  template <class T>
-  static void assign(T* to, T* from) {
-    *to = *from;
-  }
-
-  Values copies_of(Values values) const {
-    for (Value& value : values) value = copies_[value.id()];
-    return values;
-  }
-
-  Builder& b_;
-  const ResolvedInputs& inputs_;
-  Values copies_;
-};
-
 }  // namespace
 
 BuiltProgram::BuiltProgram(const std::vector<InputSpec>& inputs, const std::vector<SizeSpec>& sizes, Body body)
@@ -114,7 +53,8 @@ Program BuiltProgram::read(const InputRequests& requests) const {
   const ResolvedInputs resolved = resolve_inputs(inputs_, requests);
   Builder b;
   const Values inputs = build_inputs(b, resolved, {});
-  const Values outputs = Resizer(b, *graph_, resolved).copy(graph_->body(), inputs);
+  const Values outputs =
+      inline_resized(b, graph_->body(), inputs, [&](const Dim& size) { return resolved.translate(size); });
   return {.graph = std::move(b).finish(outputs), .signature = {resolved.names, output_names_, resolved.default_sizes}};
 }
 

@@ -123,6 +123,14 @@ TEST(Gradients, OfOperandsAndModesThatTheSamplesLackMatchFiniteDifferences) {
       {"x: f64[n, 3]",
        "z = constant(value=f64[]{0}); k = less(x, z); i = nonzero(k, count=u); j = slice(i, begin=[0, 0], size=[u, 1], "
        "step=[1, 1]); y = gather(x, j)"},
+      {"x: f64[3], k: bool[3], c: bool[]",
+       "y = if(c, sizes=[1, 1]) () { i = nonzero(k, count=u); p = gather(x, i); s = reduce_sum(p, axes=[0]); return s }"
+       "                        () { s = constant(value=f64[1, 1]{0}); return s }"},
+      {"x: f64[4], k: i64[1]",
+       "one = constant(value=i64[1]{1}); four = constant(value=i64[]{4});"
+       "y, t = while(x, k) (a: f64[4], j: i64[1]) { r = reshape(j, shape=[]); more = less(r, four); return more }"
+       "  (a: f64[4], j: i64[1]) { i = item(j, size=u); p = slice(a, begin=[u], size=[1], step=[1]); q = sin(p);"
+       "    s = mul(a, q); l = add(j, one); return s, l }"},
       // The loop's length depends on data, it holds a branch, and it shares a node with what comes after it.
       {"x: f64[n], w: f64[], c: bool[]",
        "one = constant(value=f64[]{1}); three = constant(value=f64[]{3});"
@@ -148,18 +156,10 @@ TEST(Gradients, StopAtDetachOrGoToItsCarrier) {
 }
 
 TEST(Gradients, ThatDoNotExistAreErrors) {
-  const auto differentiate = [](std::string_view parameters, std::string_view body) {
-    return error_of([&] { with_gradients(parse_graph(graph_text(parameters, body))); });
-  };
-  EXPECT_TRUE(
-      differentiate("x: f64[1, 1, 2]",
-                    "y = pool_gradient(x, x, kernel=[1], strides=[1], dilations=[1], pad_before=[0], pad_after=[0])")
-          .starts_with("pool_gradient: pool_gradient has no gradient"));
-  EXPECT_NE(differentiate("x: f64[3], k: bool[3], c: bool[]",
-                          "y = if(c, sizes=[1, 1]) () { i = nonzero(k, count=u); p = gather(x, i); s = reduce_sum(p, "
-                          "axes=[0]); return s } () { s = constant(value=f64[1, 1]{0}); return s }")
-                .find("a size depends on data"),
-            std::string::npos);
+  const std::string text =
+      graph_text("x: f64[1, 1, 2]",
+                 "y = pool_gradient(x, x, kernel=[1], strides=[1], dilations=[1], pad_before=[0], pad_after=[0])");
+  EXPECT_TRUE(fails_with("pool_gradient has no gradient", [&] { with_gradients(parse_graph(text)); }));
 }
 
 }  // namespace

@@ -23,11 +23,10 @@ def test_a_narrow_resnet18_follows_pytorch_for_ten_steps(tmp_path):
         block = torchvision.models.resnet.BasicBlock
         setattr(model, f"layer{stage}", model._make_layer(block, width, 2, stride=min(stage, 2)))
     model.fc = nn.Linear(16, 3)
-    # In float32, a ReLU that flips sends two runs apart, as it does two runs of PyTorch on different threads.
+    # In float32, a ReLU that rounding flips sends two runs apart, which would hide a small fault.
     model.double()
     data = [(x.double(), target) for x, target in batches(10, (4, 3, 64, 64))]
     path = save(tmp_path / "model.pt2", model, data[0][0])
-    model.load_state_dict(torch.export.load(path).state_dict)
     session, model = follow(model, path, data, *sgd(0.01, momentum=0.9, weight_decay=1e-4), tolerance=1e-8)
     assert_same_weights(session, model, 1e-8)
     assert session.weights["bn1.num_batches_tracked"] == 10
@@ -107,11 +106,11 @@ def test_other_formats_follow_pytorch(form):
     layers = [nn.Conv2d(2, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 8), nn.Tanh()]
     model = nn.Sequential(*layers, nn.Linear(8, 3))
     data = batches(4, (5, 2, 6, 6))
-    source, options = torch.jit.trace(model, data[0][0]), {}
+    source = torch.jit.trace(model, data[0][0])
     if form != "trace":
         precision = {"compute_precision": transom.precision.FLOAT32} if form == "mlprogram" else {}
         source = transom.convert(source, convert_to=form, **precision)
-    session, model = follow(model, source, data, *sgd(0.1, momentum=0.5), **options)
+    session, model = follow(model, source, data, *sgd(0.1, momentum=0.5))
     assert len(session.weights) == 6
     converted = transom.convert(session, compute_precision=transom.precision.FLOAT32)
     assert_close(
@@ -173,7 +172,7 @@ class Noisy(nn.Module):
         return *kept, attended, F.alpha_dropout(normal, 0.25, self.training)
 
 
-def test_random_layers_keep_their_means_and_are_off_in_evaluation():
+def test_random_layers_keep_their_means_and_are_off_in_evaluation(tmp_path):
     x = torch.ones(4000, 2, 2, 2)
     names = [f"output_{position}" for position in range(5)]
     session = transom.TrainingSession(Noisy(), "identity", None, example_inputs=x, outputs=names, gradients="x")
@@ -190,8 +189,14 @@ def test_random_layers_keep_their_means_and_are_off_in_evaluation():
     np.testing.assert_allclose(result.gradients["x"] * x.numel(), elements, 1e-6)
     assert all(np.all(output == 1) for output in session.evaluate(x).outputs.values())
 
+    session = transom.TrainingSession(export(Noisy(), x), "identity", None)
     with pytest.raises(transom.Error, match="random"):
-        transom.TrainingSession(export(Noisy(), x), "identity", None).evaluate(x)
+        session.evaluate(x)
+    with pytest.warns(UserWarning, match="cannot run the model"):
+        session.save_checkpoint(tmp_path / "checkpoint.onnx")
+    first = session.step(x).loss
+    session.load_checkpoint(tmp_path / "checkpoint.onnx")
+    assert session.step(x).loss == first != session.step(x).loss
 
 
 def test_inner_tensors_of_an_exported_program_have_values_and_gradients():

@@ -57,7 +57,7 @@ def _export(model: torch.nn.Module, request: Request, examples: Any) -> torch.ex
     args, kwargs = arguments.call(lambda *args, **kwargs: (args, kwargs), tensors)
     try:
         # A failed export prints the part of the graph that it had.
-        with preserving(buffers_of(model)), contextlib.redirect_stderr(io.StringIO()), torch.enable_grad():  # type: ignore[no-untyped-call]
+        with preserving(buffers_of(model)), contextlib.redirect_stderr(io.StringIO()), torch.enable_grad():
             return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
     except Exception as error:
         raise Error(f"PyTorch cannot export the model; script or trace it instead: {summary(error)}") from error

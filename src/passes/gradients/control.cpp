@@ -1,13 +1,11 @@
 // The gradients of branches and loops. What a region computes is gone when it ends, so it is computed again.
 
-#include <algorithm>
-
 #include "compose/iterate.h"
 #include "ops/cells.h"
 #include "ops/training.h"
 #include "passes/gradients/rules.h"
 #include "passes/gradients/sweep.h"
-#include "passes/rewrite.h"
+#include "passes/resize.h"
 
 namespace transom::backward {
 namespace {
@@ -124,24 +122,9 @@ Cotangents through_rounds(Sweep& sweep, const Rounds& rounds) {
   return found;
 }
 
-/// A copy of such a node would give a value to a symbol that belongs to the original.
-void expect_no_new_sizes(const Node& holder) {
-  for (const Region* region : holder.regions) {
-    for_each_node(*region, [](const Node& node) {
-      const auto same_shape = [](Value x, Value y) { return x.shape() == y.shape(); };
-      const bool is_plain =
-          !node.op.definition().defines_sizes ||
-          (node.op.as<If>() && std::ranges::equal(node.regions[0]->results, node.regions[1]->results, same_shape));
-      check(is_plain, "there is no gradient through a branch or a loop in which a size depends on data, as in {}",
-            node.describe());
-    });
-  }
-}
-
 }  // namespace
 
 Cotangents through_if(Sweep& sweep, const Node& node, const Values& cotangents) {
-  expect_no_new_sizes(node);
   Builder& b = sweep.b;
   Region* const branches[] = {&b.new_region(), &b.new_region()};
   Cotangents reached[2];
@@ -149,7 +132,7 @@ Cotangents through_if(Sweep& sweep, const Node& node, const Values& cotangents) 
   for (const int side : {0, 1}) {
     b.build_in(*branches[side], [&] {
       Values none;
-      const auto forward = [&](const Values& /*none*/) { return inline_region(b, *node.regions[side], {}); };
+      const auto forward = [&](const Values& /*none*/) { return inline_with_new_symbols(b, *node.regions[side], {}); };
       reached[side] = pull_back(sweep, none, forward, cotangents);
     });
     for (const auto& [id, entry] : reached[side].entries()) targets[id] = entry.value;
@@ -168,13 +151,12 @@ Cotangents through_if(Sweep& sweep, const Node& node, const Values& cotangents) 
 }
 
 Cotangents through_while(Sweep& sweep, const Node& node, const Values& cotangents) {
-  expect_no_new_sizes(node);
   Builder& b = sweep.b;
-  const auto step = [&](const Values& state) { return inline_region(b, *node.regions[1], state); };
+  const auto step = [&](const Values& state) { return inline_with_new_symbols(b, *node.regions[1], state); };
   const auto state_in = [](const Values& carried) { return Values(carried.begin() + 1, carried.end()); };
   const Value count = b.while_loop(
       joined({b.scalar(DType::i64, 0)}, node.inputs),
-      [&](const Values& carried) { return inline_region(b, *node.regions[0], state_in(carried))[0]; },
+      [&](const Values& carried) { return inline_with_new_symbols(b, *node.regions[0], state_in(carried))[0]; },
       [&](const Values& carried) { return joined({b.add(carried[0], 1)}, step(state_in(carried))); })[0];
   return through_rounds(sweep, {b.to_sizes(count, {0, Range::kUnbounded})[0], node.inputs, {}, step, cotangents});
 }
