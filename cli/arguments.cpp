@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/npy.h"
 #include "base/text.h"
+#include "picture_files.h"
 #include "pictures.h"
 
 namespace transom::cli {
@@ -20,6 +21,22 @@ constexpr size_t kMostCombinations = 4096;
 
 void expect_form(bool holds, std::string_view flag, std::string_view text, std::string_view example) {
   if (!holds) throw UsageError(fmt::format("{} {}: expected something like {}", flag, text, example));
+}
+
+/// Where NAME ends in NAME=FILE, either of which may hold an equals sign. `npos` for a bare FILE.
+size_t end_of_name(const std::string& assignment) {
+  std::error_code ignored;
+  if (std::filesystem::exists(assignment, ignored)) return std::string::npos;
+  for (size_t at = assignment.find('='); at != std::string::npos; at = assignment.find('=', at + 1)) {
+    if (std::filesystem::exists(assignment.substr(at + 1), ignored)) return at;
+  }
+  return assignment.find('=');
+}
+
+NamedTensors tensors_in(const std::string& path) {
+  const Bytes file = Bytes::map(path);
+  if (!is_picture_file(file)) return read_arrays(path);
+  return {{"", with_context([&] { return path; }, [&] { return read_picture(file); })}};
 }
 
 }  // namespace
@@ -122,22 +139,12 @@ void add_image(std::string_view text, ConvertOptions& options) {
   output->image = image.layout;
 }
 
-ClassifierSpec read_labels(const std::filesystem::path& path) {
-  const Bytes file = with_context([&] { return path.string(); }, [&] { return Bytes::map(path); });
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  std::vector<std::string> labels;
-  for (const std::string_view line : split(file.view().substr(file.view().starts_with(kByteOrderMark) ? 3 : 0), "\n")) {
-    if (!trim(line).empty()) labels.emplace_back(trim(line));
-  }
-  return {labels};
-}
-
 NamedTensors read_tensors(const std::vector<std::string>& assignments) {
   NamedTensors tensors;
   for (const std::string& assignment : assignments) {
-    const size_t equals = std::filesystem::exists(assignment) ? std::string::npos : assignment.find('=');
+    const size_t equals = end_of_name(assignment);
     const std::string file = assignment.substr(equals + 1);
-    const NamedTensors arrays = is_picture_file(file) ? NamedTensors{{"", read_picture(file)}} : read_arrays(file);
+    const NamedTensors arrays = tensors_in(file);
     if (equals == std::string::npos) {
       tensors.insert(tensors.end(), arrays.begin(), arrays.end());
       continue;

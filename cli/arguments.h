@@ -28,9 +28,6 @@ void add_size(std::string_view text, ConvertOptions& options);
 /// Makes an input or output that the options name an image: `NAME[:rgb][:scale=1/255][:bias=-1,-1,-1]`.
 void add_image(std::string_view text, ConvertOptions& options);
 
-/// One class on each line.
-ClassifierSpec read_labels(const std::filesystem::path& path);
-
 /// Each is `NAME=FILE`, or a bare `FILE` whose arrays go by their own names or positions.
 NamedTensors read_tensors(const std::vector<std::string>& assignments);
 

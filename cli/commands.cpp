@@ -8,6 +8,7 @@
 #include "api/bench.h"
 #include "api/compress.h"
 #include "api/inspect.h"
+#include "api/labels.h"
 #include "api/model_file.h"
 #include "arguments.h"
 #include "base/cast.h"
@@ -68,7 +69,7 @@ ConvertOptions convert_options(const Flags& flags) {
   for (const std::string& size : flags.sizes) add_size(size, options);
   for (const std::string& image : flags.images) add_image(image, options);
   for (const std::string& buffer : flags.states) options.states.push_back({buffer});
-  if (!flags.labels.empty()) options.classifier = read_labels(flags.labels);
+  if (!flags.labels.empty()) options.classifier = ClassifierSpec{read_labels(flags.labels)};
   if (!flags.keep_fp32.empty()) {
     options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
       return std::ranges::count(flags.keep_fp32, type) + std::ranges::count(flags.keep_fp32, name) == 0;
@@ -171,7 +172,9 @@ ExitStatus inspect_command(const Flags& flags) {
   const ConvertOptions options = convert_options(flags);
   const Inspection inspection = inspect(flags.model, {options.inputs, options.sizes}, flags.graph);
   show(flags, inspection.str(), inspection.json());
-  return kDone;
+  if (inspection.refusal.empty()) return kDone;
+  fmt::print(stderr, "transom: {}: {}\n", printable(flags.model), inspection.refusal);
+  return kRefused;
 }
 
 ExitStatus bench_command(const Flags& flags) {

@@ -2,15 +2,13 @@
 
 #include <filesystem>
 
+#include "base/bytes.h"
 #include "transom/tensor.h"
 
 namespace transom::cli {
 
-/// Whether the file starts as a PNG or a JPEG does.
-bool is_picture_file(const std::filesystem::path& path);
-
-/// As bytes of height x width x channels.
-Tensor read_picture(const std::filesystem::path& path);
+/// A PNG or a JPEG, upright, as bytes of height x width x channels.
+Tensor read_picture(const Bytes& file);
 void write_png(const std::filesystem::path& path, const Tensor& picture);
 
 }  // namespace transom::cli

@@ -12,6 +12,7 @@
 
 #include "api/built_program.h"
 #include "api/convert.h"
+#include "api/labels.h"
 #include "api/model_file.h"
 #include "api/spec.h"
 #include "api/training.h"
@@ -20,6 +21,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "compression_bindings.h"
+#include "interrupts.h"
 #include "mil_bindings.h"
 #include "onnx_bindings.h"
 #include "options.h"
@@ -49,7 +51,7 @@ Tensors call_original(nb::handle function, const Tensors& inputs) {
   NamedTensors unnamed;
   for (const Tensor& input : inputs) unnamed.emplace_back("", input);
   const nb::gil_scoped_acquire locked;
-  const nb::object result = function(to_python(unnamed));
+  const nb::object result = call_python([&] { return function(to_python(unnamed)); });
   if (nb::isinstance<nb::str>(result)) fail("{}", nb::cast<std::string>(result));
   Tensors outputs;
   for (const auto& [name, borrowed] : borrow(nb::cast<std::vector<Array>>(result))) {
@@ -76,10 +78,10 @@ std::tuple<std::string, std::string> convert_file(const Path& source, const Path
   options.samples = borrow(samples);
   if (!may_use_fp16.is_none()) {
     options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
-      const nb::gil_scoped_acquire locked;
-      return nb::cast<bool>(may_use_fp16(std::string(type), printable(name)));
+      return call_python([&] { return nb::cast<bool>(may_use_fp16(std::string(type), printable(name))); });
     };
   }
+  options.progress = [](std::string_view /*step*/) { call_python([] {}); };  // Lets Ctrl-C in between steps.
   Original live{.is_eager = is_eager};
   if (!original.is_none()) live.run = [&](const Tensors& tensors) { return call_original(original, tensors); };
   const ProgramReader reader = reader_of(built);
@@ -136,6 +138,7 @@ void define(nb::module_& module) {
   module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("request"), nb::arg("samples"),
              nb::arg("original").none(), nb::arg("is_eager"), nb::arg("may_use_fp16").none(), nb::arg("built").none());
   module.def("to_picture", to_picture);
+  module.def("read_labels", read_labels);
   module.def("load_spec", load_spec_file);
   module.def("save_spec", save_spec_file);
   define_mil(module);

@@ -12,6 +12,7 @@
 #include "api/composite.h"
 #include "arrays.h"
 #include "base/cast.h"
+#include "interrupts.h"
 
 namespace nb = nanobind;
 
@@ -20,11 +21,6 @@ namespace {
 
 struct MilBuilder {
   Builder& b;
-};
-
-/// Carries the user's exception, with its traceback, past the code that turns every `std::exception` into an `Error`.
-struct Escaping {
-  std::exception_ptr raised;
 };
 
 void restore_escaping(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from transom._core import Error
+from transom._core import Error, read_labels
 from transom._options import colorlayout
 
 
@@ -171,12 +172,11 @@ class ClassifierConfig:
         predicted_feature_name: str | None = "classLabel",
         predicted_probabilities_output: str | None = None,
     ) -> None:
-        if isinstance(class_labels, (str, Path)):
+        if isinstance(class_labels, (str, os.PathLike)):
             try:
-                lines = Path(class_labels).read_text(encoding="utf-8-sig").splitlines()
-            except (OSError, ValueError) as error:
+                class_labels = read_labels(Path(class_labels))
+            except Error as error:
                 raise Error(f"cannot read the class labels: {error}") from None
-            class_labels = [line.strip() for line in lines if line.strip()]
         labels = list(class_labels)
         if not labels or not all(isinstance(label, str) for label in labels):
             try:

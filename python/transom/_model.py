@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,21 @@ from transom._options import ComputeUnit, colorlayout
 from transom._report import Report
 from transom._scratch import ScratchFolder
 from transom._spec import load_spec_and_weights, save_spec
+
+T = TypeVar("T")
+
+
+class _Lazy(Generic[T]):
+    """`functools.cached_property` without its lock, which before Python 3.12 a forked child could find taken."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make = make
+
+    def __get__(self, model: Any, owner: type | None = None) -> T:
+        if model is None:
+            return self  # type: ignore[return-value]
+        made: T = model.__dict__.setdefault(self._make.__name__, self._make(model))
+        return made
 
 
 class State:
@@ -106,11 +120,11 @@ class Model:
         if not skip_model_load or not self._path.exists():
             self._core = _core.load(model if self._folder is None else self._path)
 
-    @cached_property
+    @_Lazy
     def _core(self) -> _core.Model:
         return _core.load(self._path)
 
-    @cached_property
+    @_Lazy
     def _session(self) -> Any:
         return _core.Session(self._core)
 
@@ -147,7 +161,7 @@ class Model:
             outputs[name] = _image(outputs[name], layout)
         return outputs | (_classified(outputs, *traits["classes"]) if "classes" in traits else {})
 
-    @cached_property
+    @_Lazy
     def _traits(self) -> dict[str, Any]:
         return self._core.traits
 
@@ -173,9 +187,15 @@ class Model:
         else:
             Model(self._spec, weights_dir=self.weights_dir).save(path)
 
-    @cached_property
+    @_Lazy
     def _loaded_spec(self) -> tuple[Any, str | None]:
-        return load_spec_and_weights(self._path)
+        spec, weights = load_spec_and_weights(self._path)
+        if spec.HasField("mlProgram") and not self._path.is_dir():
+            # A spec's weights have to be a folder, and these are in a zip archive.
+            self._unzipped = ScratchFolder()
+            self._core.save(package := self._unzipped.path / "model.mlpackage")
+            return load_spec_and_weights(package)
+        return spec, weights
 
     @property
     def _spec(self) -> Any:
@@ -211,9 +231,25 @@ def _pixels(name: str, value: Any, layout: int | None) -> Any:
         return value
     if layout is None:
         raise Error(f"the input {name!r} is an array and not an image; convert it as an ImageType")
+    try:
+        return _decoded(value, layout)
+    except (OSError, ValueError) as error:
+        raise Error(f"the picture for the input {name!r} cannot be read: {error}") from None
+
+
+def _decoded(value: Any, layout: int) -> NDArray[Any]:
+    from PIL import ImageOps
+
+    # Older versions of Pillow open a 16-bit PNG as 32-bit integers.
+    has_16_bits = value.mode.startswith("I;16") or (value.mode, value.format) == ("I", "PNG")
+    # Only a picture straight from its file is known to be as the camera stored it.
+    if value.format is not None:
+        value = ImageOps.exif_transpose(value)
+    if has_16_bits:
+        return (np.asarray(value) >> 8).astype(np.uint8)
     if value.mode == "F" and list(colorlayout)[layout] is colorlayout.GRAYSCALE_FLOAT16:
         return np.asarray(value)[None, None]
-    return np.asarray(value if value.mode in ("L", "RGB") else value.convert("RGB"))
+    return np.asarray(value if value.mode in ("L", "RGB") else value.convert("RGBA"))
 
 
 def _image(array: NDArray[Any], layout: int) -> Any:

@@ -82,9 +82,14 @@ def export(
 def _save(model: Model, f: str | os.PathLike[str] | IO[bytes]) -> None:
     if isinstance(f, (str, os.PathLike)) and Path(f).suffix == ".onnx":
         return model.save(f)
-    with tempfile.TemporaryDirectory(prefix="transom-") as folder:
+    # Beside a regular file, so that a rename can replace it in one step.
+    place = Path(f) if isinstance(f, (str, os.PathLike)) and Path(f).is_file() else None
+    with tempfile.TemporaryDirectory(prefix=".transom-", dir=place and place.parent) as folder:
         model.save(path := Path(folder, "model.onnx"))
         if len(list(Path(folder).iterdir())) > 1:
             raise Error("the weights need a second file, so f must be a path that ends in .onnx")
-        write = Path(f).write_bytes if isinstance(f, (str, os.PathLike)) else f.write
-        write(path.read_bytes())
+        if place is not None:
+            path.replace(place)
+        else:
+            write = Path(f).write_bytes if isinstance(f, (str, os.PathLike)) else f.write
+            write(path.read_bytes())

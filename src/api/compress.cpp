@@ -9,7 +9,6 @@
 #include "base/staged_output.h"
 #include "formats/coreml/compress.h"
 #include "formats/onnx/quantize.h"
-#include "formats/onnx/writer.h"
 
 namespace transom {
 namespace {
@@ -17,11 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 using compression::WeightRecord;
 
-uint64_t bytes_in(const fs::path& path) {
-  if (!fs::is_directory(path)) return fs::file_size(path);
+uint64_t bytes_in(const Folder& folder) {
   uint64_t total = 0;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path))
-    total += entry.is_regular_file() ? entry.file_size() : 0;
+  for (const std::string& name : folder.names()) total += folder.read(name).size();
   return total;
 }
 
@@ -34,8 +31,9 @@ void check_formats(Format source, Format destination, const CompressOptions& opt
   check(options.measure || options.samples.empty(), "samples are only used to measure the error, which is turned off");
 }
 
-CompressionReport write(const fs::path& source, const fs::path& path, Format format, const CompressOptions& options) {
-  CompressionReport report{.bytes_before = bytes_in(source)};
+CompressionReport write(const ModelSource& found, const fs::path& path, Format format, const CompressOptions& options) {
+  const StoredModel& source = found.stored;
+  CompressionReport report{.bytes_before = found.package ? bytes_in(*found.package) : source.file.size()};
   if (options.plan) {
     compression::Compressor compressor(*options.plan);
     if (format == Format::onnx) report.bytes_before = onnx::quantize_weights(source, path, compressor);
@@ -44,7 +42,7 @@ CompressionReport write(const fs::path& source, const fs::path& path, Format for
   } else {
     report.warnings = coreml::decompress_weights(source, path);
   }
-  report.bytes_after = bytes_in(path.parent_path());
+  report.bytes_after = bytes_in(Folder(path.parent_path()));
   return report;
 }
 
@@ -70,11 +68,12 @@ std::string size_text(uint64_t bytes) {
 CompressionReport compress(const fs::path& source, const fs::path& destination, const CompressOptions& options) {
   const Format format = format_to_write(destination);
   StagedOutput output(destination);
+  const ModelSource found = open_source(source);
   CompressionReport report;
   in_file(source, [&] {
-    const ModelFile before = read_model(source);
+    const ModelFile before = read_model(found);
     check_formats(before.format, format, options);
-    report = write(source, output.path(), format, options);
+    report = write(found, output.path(), format, options);
     const ModelFile after =
         with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(output.path()); });
     expect_no_further_violations(before, after);
@@ -83,7 +82,7 @@ CompressionReport compress(const fs::path& source, const fs::path& destination, 
         with_context([] { return "the error cannot be measured (give other samples, or turn verification off)"; },
                      [&] { return measure_deviation(before.program, after.program, options.samples); });
   });
-  in_file(destination, [&] { output.commit_with_companion(onnx::repoint); });
+  in_file(destination, [&] { commit_model(output, found); });
   return report;
 }
 

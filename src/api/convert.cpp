@@ -148,14 +148,18 @@ void expect_verified(const fs::path& source, const Report& report) {
       fmt::format("{}: verification failed, so nothing was written.\n{}{}", source.string(), report.str(), advice)));
 }
 
-}  // namespace
-
-Report convert(const fs::path& source, const fs::path& destination, const ConvertOptions& options) {
-  return convert_live(source, destination, options, {});
+/// The page replaces a file, whatever that is, so it must not be a model.
+void expect_own_path(const fs::path& page, const fs::path& source, const fs::path& destination) {
+  const auto real = [](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(without_trailing_slash(path)));
+  };
+  check(real(page) != real(source) && real(page) != real(destination),
+        "the report needs a name of its own, and {} is a model's", page.string());
 }
 
-Report convert_live(const fs::path& source, const fs::path& destination, const ConvertOptions& options,
-                    const Original& original, const ProgramReader& reader) {
+/// `source` names the model in messages. With `reader`, that gives the model.
+Report convert_found(const fs::path& source, const ModelSource& model_source, const fs::path& destination,
+                     const ConvertOptions& options, const Original& original, const ProgramReader& reader) {
   const auto announce = [&](std::string_view step) {
     if (options.progress) options.progress(step);
   };
@@ -163,12 +167,15 @@ Report convert_live(const fs::path& source, const fs::path& destination, const C
   check_options(options, format);
   StagedOutput output(destination);
   std::optional<StagedOutput> page;
-  if (!options.report_page.empty()) page.emplace(options.report_page);
+  if (!options.report_page.empty()) {
+    expect_own_path(options.report_page, source, destination);
+    page.emplace(options.report_page);
+  }
   Report report;
   in_file(source, [&] {
     announce("Reading");
     ModelFile file = reader ? ModelFile{Format::coreml, reader(input_requests(options), options.samples)}
-                            : read_model(source, input_requests(options), options.samples);
+                            : read_model(model_source, input_requests(options), options.samples);
     check(options.verify || options.samples.empty() || file.format == Format::torchscript,
           "samples are only used by verification, which is turned off");
     Adapted model = adapt(std::move(file.program), options, format, original);
@@ -198,8 +205,23 @@ Report convert_live(const fs::path& source, const fs::path& destination, const C
     }
     if (options.verify) expect_verified(source, report);
   });
-  in_file(destination, [&] { output.commit_with_companion(onnx::repoint); });
+  in_file(destination, [&] { commit_model(output, model_source); });
   return report;
+}
+
+}  // namespace
+
+Report convert(const fs::path& source, const fs::path& destination, const ConvertOptions& options) {
+  return convert_live(source, destination, options, {});
+}
+
+Report convert_live(const fs::path& source, const fs::path& destination, const ConvertOptions& options,
+                    const Original& original, const ProgramReader& reader) {
+  return convert_found(source, reader ? ModelSource() : open_source(source), destination, options, original, reader);
+}
+
+void convert_source(const ModelSource& source, const fs::path& destination) {
+  convert_found(source.path, source, destination, {}, {}, {});
 }
 
 }  // namespace transom

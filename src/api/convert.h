@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/model_source.h"
 #include "ir/inputs.h"
 #include "transom/transom.h"
 #include "verify/compare.h"
@@ -13,5 +14,8 @@ using ProgramReader = std::function<Program(const InputRequests&, const NamedTen
 /// With `reader`, that gives the model, and `source` only names it in messages.
 Report convert_live(const std::filesystem::path& source, const std::filesystem::path& destination,
                     const ConvertOptions& options, const Original& original, const ProgramReader& reader = {});
+
+/// `convert` with the default options, for a model that is open already.
+void convert_source(const ModelSource& source, const std::filesystem::path& destination);
 
 }  // namespace transom

@@ -22,14 +22,11 @@ std::shared_ptr<const Executor> Fallback::executor_for(const Program& program, c
   if (takes(program.graph, inputs)) return nullptr;
   std::vector<Ints> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
-  const std::lock_guard lock(mutex_);
-  if (shapes != shapes_) {
+  return executor_.get(shapes, [&] {
     const std::optional<Program> fitted = read_for_(shapes);
-    if (!fitted) return nullptr;
-    executor_ = std::make_shared<const Executor>(fitted->graph, fitted->signature.inputs, Use::repeatedly);
-    shapes_ = shapes;
-  }
-  return executor_;
+    return fitted ? std::make_shared<const Executor>(fitted->graph, fitted->signature.inputs, Use::repeatedly)
+                  : nullptr;
+  });
 }
 
 }  // namespace transom

@@ -2,8 +2,8 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 
+#include "api/last_used.h"
 #include "runtime/executor.h"
 
 namespace transom {
@@ -21,9 +21,7 @@ class Fallback {
 
  private:
   Reader read_for_;
-  std::mutex mutex_;
-  std::vector<Ints> shapes_;
-  std::shared_ptr<const Executor> executor_;
+  LastUsed<std::vector<Ints>, Executor> executor_;
 };
 
 }  // namespace transom

@@ -62,6 +62,7 @@ Inspection inspect_broken(const coreml::BrokenModel& broken) {
                    .neural_network_blockers = blockers,
                    .onnx_blockers = blockers};
   for (const coreml::Violation& violation : broken.violations) found.broken_rules.push_back(violation.str());
+  if (broken.is_malformed()) found.refusal = broken.cause;
   return found;
 }
 

@@ -36,6 +36,9 @@ struct Inspection {
   /// The text form.
   std::string graph;
 
+  /// Why the file is refused, although its broken rules can be shown. Usually empty.
+  std::string refusal;
+
   std::string str() const;
   std::string json() const;
 };

@@ -1,8 +1,8 @@
-#include <mutex>
-
+#include "api/convert.h"
 #include "api/fallback.h"
 #include "api/model_file.h"
 #include "base/error.h"
+#include "base/output.h"
 #include "base/staged_output.h"
 #include "formats/onnx/writer.h"
 #include "formats/torch/script/reader.h"
@@ -15,6 +15,8 @@ namespace transom {
 namespace fs = std::filesystem;
 
 namespace {
+
+using InputTypes = std::vector<std::pair<std::string, Type>>;
 
 /// A program with the means to run it.
 struct Runner {
@@ -44,42 +46,41 @@ struct Runner {
 }  // namespace
 
 struct Model::State {
-  fs::path path;
+  ModelSource source;
   /// Of a scripted model, which cannot be read without shapes, it holds only the names of the inputs.
   ModelFile file;
-  std::optional<Bytes> script;
+
   std::unique_ptr<Fallback> fallback;
 };
 
 struct Session::State {
   /// TorchScript is read for the shapes that it is given, and kept until they change.
   std::shared_ptr<const Runner> runner_for(const NamedTensors& inputs) const {
-    const std::lock_guard lock(mutex);
-    if (!model->script) return runner;
-    std::vector<std::pair<std::string, Type>> wanted;
+    if (runner != nullptr) return runner;
+    InputTypes wanted;
     for (const auto& [name, tensor] : inputs) wanted.emplace_back(name, Type::of(tensor));
-    if (runner == nullptr || wanted != script_inputs)
-      runner = std::make_shared<const Runner>(
-          std::make_shared<const Program>(torch::read_script(*model->script, {}, inputs)));
-    script_inputs = std::move(wanted);
-    return runner;
+    return script_runner.get(wanted, [&] {
+      return std::make_shared<const Runner>(
+          std::make_shared<const Program>(read_model(model->source, {}, inputs).program));
+    });
   }
 
   std::shared_ptr<const Model::State> model;
-  mutable std::mutex mutex;
-  mutable std::shared_ptr<const Runner> runner;
-  mutable std::vector<std::pair<std::string, Type>> script_inputs;
+  /// Null for TorchScript.
+  std::shared_ptr<const Runner> runner;
+  LastUsed<InputTypes, Runner> script_runner;
 };
 
 Model load(const fs::path& path) {
-  Model::State state{fs::absolute(path), {Format::torchscript}, map_if_torchscript(path)};
-  std::optional<std::vector<std::string>> shapeless;
-  if (state.script) in_file(path, [&] { shapeless = torch::inputs_without_shapes(*state.script); });
-  if (shapeless) {
-    state.file.program.signature.inputs = *shapeless;
-  } else {
-    state.file = open_model(path);
-  }
+  Model::State state{open_source(path), {Format::torchscript}};
+  in_file(path, [&] {
+    const bool is_script = state.source.format == Format::torchscript;
+    if (const auto names = is_script ? torch::inputs_without_shapes(state.source.stored.file) : std::nullopt) {
+      state.file.program.signature.inputs = *names;
+    } else {
+      state.file = read_model(state.source);
+    }
+  });
   if (state.file.read_for_shapes) state.fallback = std::make_unique<Fallback>(state.file.read_for_shapes);
   return Model(std::make_shared<const Model::State>(std::move(state)));
 }
@@ -92,18 +93,18 @@ const std::vector<std::string>& Model::output_names() const { return state_->fil
 
 void Model::save(const fs::path& path) const {
   const Format format = format_to_write(path);
-  if (format != state_->file.format || (format == Format::coreml) != fs::is_directory(state_->path)) {
-    convert(state_->path, path);
-    return;
-  }
+  const ModelSource& source = state_->source;
+  if (format != source.format || (format == Format::coreml && !source.package)) return convert_source(source, path);
   StagedOutput output(path);
   in_file(path, [&] {
     if (format == Format::onnx) {
-      onnx::copy(state_->path, output.path());
+      onnx::copy(source.stored, output.path());
+    } else if (format == Format::coreml) {
+      source.package->copy_to(output.path());
     } else {
-      fs::copy(state_->path, output.path(), fs::copy_options::recursive);
+      write_file(output.path(), source.stored.file.view());
     }
-    output.commit_with_companion(onnx::repoint);
+    commit_model(output, source);
   });
 }
 
@@ -111,14 +112,14 @@ Session::Session(const Model& model) {
   auto state = std::make_shared<State>();
   state->model = model.state_;
   const std::shared_ptr<const Program> program(model.state_, &model.state_->file.program);
-  if (!model.state_->script)
-    in_file(model.state_->path.filename(), [&] { state->runner = std::make_shared<const Runner>(program); });
+  if (model.state_->source.format != Format::torchscript)
+    in_file(model.state_->source.path.filename(), [&] { state->runner = std::make_shared<const Runner>(program); });
   state_ = std::move(state);
 }
 
 NamedTensors Session::run(const NamedTensors& inputs) const {
   NamedTensors outputs;
-  in_file(state_->model->path.filename(),
+  in_file(state_->model->source.path.filename(),
           [&] { outputs = state_->runner_for(inputs)->run(inputs, state_->model->fallback.get()); });
   return outputs;
 }

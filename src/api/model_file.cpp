@@ -1,13 +1,14 @@
 #include "api/model_file.h"
 
 #include "base/error.h"
+#include "base/foreign_files.h"
 #include "base/staged_output.h"
 #include "base/text.h"
-#include "base/zip.h"
-#include "formats/coreml/container.h"
 #include "formats/coreml/mil/reader.h"
 #include "formats/coreml/reader.h"
 #include "formats/onnx/reader.h"
+#include "formats/onnx/tensors.h"
+#include "formats/onnx/writer.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/pt2/reader.h"
 #include "formats/torch/script/reader.h"
@@ -17,17 +18,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-ModelFile read_onnx(const Bytes& file, const fs::path& folder, const InputRequests& requests) {
+ModelFile read_onnx(const Bytes& file, const Folder& folder, const InputRequests& requests) {
   const auto read_for_shapes = [=](const std::vector<Ints>& shapes) {
     return onnx::read_for_shapes(file, folder, shapes);
   };
   return {Format::onnx, onnx::read(file, folder, requests), {}, read_for_shapes};
 }
 
-ModelFile read_coreml(const fs::path& path, const InputRequests& requests) {
-  coreml::Contents contents = coreml::read(path, requests);
+ModelFile read_coreml(const StoredModel& stored, const InputRequests& requests) {
+  coreml::Contents contents = coreml::read(stored, requests);
   return {contents.is_program ? Format::coreml : Format::neural_network, std::move(contents.program),
           contents.violations, contents.read_for_shapes};
+}
+
+ModelFile read_in_format(const ModelSource& source, const InputRequests& requests, const NamedTensors& samples) {
+  const auto& [file, folder] = source.stored;
+  if (is_coreml(source.format)) return read_coreml(source.stored, requests);
+  if (source.format == Format::onnx) return read_onnx(file, folder, requests);
+  return {source.format, source.format == Format::torch ? torch::read_pt2(file, requests)
+                                                        : torch::read_script(file, requests, samples)};
 }
 
 }  // namespace
@@ -47,23 +56,16 @@ Format format_to_write(const fs::path& path) {
 }
 
 ModelFile read_model(const fs::path& path, const InputRequests& requests, const NamedTensors& samples) {
-  check(fs::exists(path), "there is no such file");
-  if (fs::is_directory(path)) return read_coreml(path, requests);
-  return read_model(Bytes::map(path), path, requests, samples);
+  return read_model(find_model(path), requests, samples);
 }
 
-ModelFile read_model(const Bytes& file, const fs::path& path, const InputRequests& requests,
-                     const NamedTensors& samples) {
-  check(file.size() > 0, "the file is empty");
-  if (torch::is_script(file)) return {Format::torchscript, torch::read_script(file, requests, samples)};
-  if (ZipReader::looks_like_zip(file)) return {Format::torch, torch::read_pt2(file, requests)};
-  if (onnx::looks_like_onnx(file)) return read_onnx(file, fs::absolute(path).parent_path(), requests);
-  if (coreml::looks_like_model(file)) return read_coreml(path, requests);
-  check(!file.view().starts_with("version https://git-lfs"),
-        "this is a Git LFS pointer and not the model; run `git lfs pull`");
-  fail(
-      "this is not a model that Transom reads: a .pt2 from torch.export.save, TorchScript from torch.jit.save, an ONNX "
-      "file, an .mlpackage or an .mlmodel");
+ModelFile read_model(const ModelSource& source, const InputRequests& requests, const NamedTensors& samples) {
+  ModelFile file = read_in_format(source, requests, samples);
+  // Neither Python nor a written file can hold a name that is not text.
+  for (auto* names : {&file.program.signature.inputs, &file.program.signature.outputs}) {
+    for (std::string& name : *names) name = is_text(name) ? name : printable(name);
+  }
+  return file;
 }
 
 void in_file(const fs::path& path, FunctionRef<void()> work) {
@@ -86,13 +88,24 @@ ModelFile open_model(const fs::path& path, const InputRequests& requests, const 
   return file;
 }
 
-std::optional<Bytes> map_if_torchscript(const fs::path& path) {
-  std::optional<Bytes> contents;
-  in_file(path, [&] {
-    if (!fs::is_regular_file(path)) return;
-    if (const Bytes file = Bytes::map(path); torch::is_script(file)) contents = file;
-  });
-  return contents;
+ModelSource open_source(const fs::path& path) {
+  std::optional<ModelSource> source;
+  in_file(path, [&] { source = find_model(path); });
+  return *source;
+}
+
+void commit_model(StagedOutput& output, const ModelSource& source) {
+  const fs::path& destination = output.destination();
+  std::error_code ignored;
+  if (!fs::equivalent(source.path, destination, ignored)) {
+    for (const std::string& name : {destination.filename().string(), onnx::external_data_name(destination)}) {
+      const fs::path place = destination.parent_path() / name;
+      check(!fs::exists(output.path().parent_path() / name, ignored) || !source.stored.folder.has_read(place),
+            "{} is a part of {}, so it is not replaced; choose another name or folder for the output", name,
+            source.path.filename().string());
+    }
+  }
+  output.commit_with_companion(onnx::repoint);
 }
 
 OpFamilies torch_op_families() { return torch::supported_ops_by_family(); }

@@ -4,17 +4,12 @@
 #include <functional>
 #include <optional>
 
-#include "base/bytes.h"
+#include "api/model_source.h"
 #include "formats/coreml/violation.h"
 #include "ir/inputs.h"
 #include "ir/program.h"
 
 namespace transom {
-
-/// `coreml` is an ML Program.
-enum class Format : uint8_t { torch, onnx, coreml, neural_network, torchscript };
-
-inline bool is_coreml(Format format) { return format == Format::coreml || format == Format::neural_network; }
 
 std::string_view format_name(Format format);
 
@@ -35,9 +30,7 @@ struct ModelFile {
 ModelFile read_model(const std::filesystem::path& path, const InputRequests& requests = {},
                      const NamedTensors& samples = {});
 
-/// The same for a file that is mapped already.
-ModelFile read_model(const Bytes& file, const std::filesystem::path& path, const InputRequests& requests,
-                     const NamedTensors& samples);
+ModelFile read_model(const ModelSource& source, const InputRequests& requests = {}, const NamedTensors& samples = {});
 
 /// Runs `work` so that whatever goes wrong is an `Error` that starts with the file's name.
 void in_file(const std::filesystem::path& path, FunctionRef<void()> work);
@@ -46,8 +39,12 @@ void in_file(const std::filesystem::path& path, FunctionRef<void()> work);
 ModelFile open_model(const std::filesystem::path& path, const InputRequests& requests = {},
                      const NamedTensors& samples = {});
 
-/// The file's contents, if it is TorchScript, which takes inputs of any shape and is read anew for each.
-std::optional<Bytes> map_if_torchscript(const std::filesystem::path& path);
+/// `find_model`, in `in_file`.
+ModelSource open_source(const std::filesystem::path& path);
+
+class StagedOutput;
+/// Puts a written model in its place, unless that would replace a file that `source` goes on needing.
+void commit_model(StagedOutput& output, const ModelSource& source);
 
 class Model;
 const Program& program_of(const Model& model);

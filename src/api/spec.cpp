@@ -56,7 +56,7 @@ Ints shape_to_try(const coreml::Feature& input, size_t number) {
 }
 
 void expect_described_shapes(const fs::path& path) {
-  const coreml::Container container = coreml::open_container(path);
+  const coreml::Container container = coreml::open_container(find_model(path).stored);
   if (container.is_program()) expect_flexible_function(coreml::decode_program(container));
   const coreml::Description description = coreml::decode_description(container.model);
   size_t count = 3;
@@ -82,12 +82,11 @@ void expect_described_shapes(const fs::path& path) {
 Spec load_spec(const fs::path& path) {
   Spec spec;
   in_file(path, [&] {
-    check(fs::exists(path), "there is no such file");
-    check(fs::is_directory(path) || coreml::looks_like_model(Bytes::map(path)), "this is not a Core ML model");
-    const coreml::Container container = coreml::open_container(path);
-    spec.encoded = container.file.view();
-    if (fs::is_directory(path) && fs::is_directory(container.folder / "weights"))
-      spec.weights_folder = fs::absolute(container.folder / "weights");
+    const ModelSource source = find_model(path);
+    check(is_coreml(source.format), "this is not a Core ML model");
+    spec.encoded = source.stored.file.view();
+    if (source.package && source.stored.folder.contains("weights"))
+      spec.weights_folder = source.stored.folder.path_of("weights");
   });
   return spec;
 }
@@ -99,13 +98,13 @@ void save_spec(const Spec& spec, const fs::path& path, bool check_shapes) {
   in_file(path, [&] {
     const fs::path file = format == Format::coreml ? coreml::start_package(output.path()) : output.path();
     write_file(file, spec.encoded);
-    const bool is_program = coreml::open_container(output.path()).is_program();
+    const coreml::Container container = coreml::open_container(StoredModel::at(file));
+    const bool is_program = container.is_program();
     check(!is_program || format == Format::coreml, "an ML Program is saved as an .mlpackage");
     if (is_program && !spec.weights_folder.empty())
       fs::copy(spec.weights_folder, file.parent_path() / "weights", fs::copy_options::recursive);
     if (is_program && spec.weights_folder.empty())
-      with_context([] { return "an ML Program needs its weights_dir"; },
-                   [&] { coreml::decode_program(coreml::open_container(output.path())); });
+      with_context([] { return "an ML Program needs its weights_dir"; }, [&] { coreml::decode_program(container); });
     if (check_shapes) expect_described_shapes(output.path());
     output.commit();
   });

@@ -11,14 +11,12 @@ namespace transom {
 namespace fs = std::filesystem;
 
 train::ModelSource training_source(const fs::path& path, const TrainingOptions& options) {
-  const fs::path place = fs::absolute(path);
-  std::optional<Bytes> file;
-  if (fs::is_regular_file(path)) in_file(path, [&] { file = Bytes::map(path); });
-  const auto read = [place, file](const InputRequests& requests, const NamedTensors& samples) {
-    return (file ? read_model(*file, place, requests, samples) : read_model(place, requests, samples)).program;
+  const ModelSource source = open_source(path);
+  const auto read = [source](const InputRequests& requests, const NamedTensors& samples) {
+    return read_model(source, requests, samples).program;
   };
   const auto has_shape = [](const InputSpec& input) { return input.shape.has_value(); };
-  return {path.string(), read, map_if_torchscript(path) && std::ranges::none_of(options.inputs, has_shape)};
+  return {path.string(), read, source.format == Format::torchscript && std::ranges::none_of(options.inputs, has_shape)};
 }
 
 train::ModelSource training_source(Bytes onnx_model) {

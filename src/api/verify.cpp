@@ -30,9 +30,12 @@ InputRequests requests_like(const Program& program) {
 Report verify(const std::filesystem::path& source, const std::filesystem::path& converted,
               const NamedTensors& samples) {
   const ModelFile second = open_model(converted);
-  const bool takes_any_shape = map_if_torchscript(source) && samples.empty();
-  const ModelFile first =
-      open_model(source, takes_any_shape ? requests_like(second.program) : InputRequests(), samples);
+  const ModelSource found = open_source(source);
+  const bool takes_any_shape = found.format == Format::torchscript && samples.empty();
+  ModelFile first{};
+  in_file(source, [&] {
+    first = read_model(found, takes_any_shape ? requests_like(second.program) : InputRequests(), samples);
+  });
   Report report{.device_rules_checked = is_coreml(second.format)};
   for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
   in_file(source, [&] {

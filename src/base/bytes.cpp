@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/foreign_files.h"
 
 namespace transom {
 
@@ -39,7 +40,8 @@ Bytes Bytes::map(const std::filesystem::path& path) {
 
 std::string_view Bytes::checked_view(uint64_t offset, uint64_t length) const {
   check(offset <= size() && length <= size() - offset,
-        "the data is truncated or damaged: {} bytes are wanted at offset {} of {}", length, offset, size());
+        "the data is truncated or damaged: {} bytes are wanted at offset {} of {}; {}", length, offset, size(),
+        kFetchAgain);
   return view_.substr(offset, length);
 }
 
@@ -52,7 +54,9 @@ Bytes Bytes::slice(uint64_t offset, uint64_t length) const {
 std::filesystem::path path_inside(const std::filesystem::path& folder, std::string_view relative) {
   const auto path = std::filesystem::path(relative).lexically_normal();
   const bool inside = !path.empty() && path.is_relative() && *path.begin() != "..";
-  check(inside && relative.find('\0') == std::string_view::npos, "the path \"{}\" leaves the model's folder", relative);
+  check(inside && relative.find('\0') == std::string_view::npos,
+        "the path \"{}\" leaves the model's folder; if you trust it, save the model again with its data beside it",
+        relative);
   return folder / path;
 }
 

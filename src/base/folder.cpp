@@ -1,9 +1,12 @@
 #include "base/folder.h"
 
 #include <algorithm>
-#include <cctype>
+#include <set>
 
 #include "base/error.h"
+#include "base/foreign_files.h"
+#include "base/output.h"
+#include "base/process_lock.h"
 #include "base/zip.h"
 
 namespace transom {
@@ -15,26 +18,23 @@ bool is_within(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-bool is_web_page(std::string_view text) {
-  std::string start(trim(without_byte_order_mark(text.substr(0, 512))));
-  for (char& c : start) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  constexpr std::string_view kOpenings[] = {"<!doctype", "<html", "<head", "<body", "<?xml", "<!-- "};
-  return std::ranges::any_of(kOpenings, [&](std::string_view opening) { return start.starts_with(opening); });
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
 }
 
 }  // namespace
 
+Folder::Folder(const fs::path& path) : root_(path.empty() ? path : fs::canonical(path)), real_root_(root_) {}
+
 Folder Folder::around(const fs::path& anchor) {
-  Folder folder;
-  folder.root_ = fs::weakly_canonical(fs::absolute(anchor).parent_path());
+  Folder folder(fs::absolute(anchor).parent_path());
   folder.real_root_ = fs::weakly_canonical(fs::absolute(anchor)).parent_path();
   return folder;
 }
 
 Folder::Folder(const ZipReader& archive) {
-  auto entries = std::make_shared<Entries>();
-  for (const std::string& name : archive.names()) entries->emplace(name, archive.read(name));
-  entries_ = std::move(entries);
+  for (const std::string& name : archive.names()) known_->emplace(name, archive.read(name));
 }
 
 Folder Folder::beside(std::string_view name) const {
@@ -48,61 +48,69 @@ std::string Folder::full_name(std::string_view name) const {
   return path_inside(prefix_, replace_all(name, "\\", "/")).generic_string();
 }
 
-fs::path Folder::path_of(std::string_view name) const {
-  if (entries_) return {};
-  const fs::path beside_link = root_ / full_name(name);
-  const fs::path beside_target = real_root_ / full_name(name);
-  std::error_code ignored;
-  return !fs::exists(beside_link, ignored) && fs::exists(beside_target, ignored) ? beside_target : beside_link;
+fs::path Folder::on_disk(const std::string& full_name) const {
+  if (root_.empty()) return {};
+  return (!is_there(root_ / full_name) && is_there(real_root_ / full_name) ? real_root_ : root_) / full_name;
 }
 
-bool Folder::contains(std::string_view name) const {
-  std::error_code ignored;
-  return entries_ ? entries_->contains(full_name(name)) : fs::exists(path_of(name), ignored);
+std::optional<Bytes> Folder::known(const std::string& full_name) const {
+  const auto lock = lock_process();
+  const auto found = known_->find(full_name);
+  return found == known_->end() ? std::nullopt : std::optional(found->second);
 }
+
+Folder::Files Folder::all_known() const {
+  const auto lock = lock_process();
+  return *known_;
+}
+
+fs::path Folder::path_of(std::string_view name) const { return on_disk(full_name(name)); }
+
+bool Folder::contains(std::string_view name) const { return known(full_name(name)) || is_there(path_of(name)); }
 
 Bytes Folder::read(std::string_view name) const {
-  check(contains(name), "the file \"{}\", which belongs to the model, is missing; copy or download it with the model",
-        name);
-  if (entries_) return entries_->at(full_name(name));
-  const fs::path path = fs::canonical(path_of(name));
-  check(is_within(path, root_) || is_within(path, real_root_),
-        "\"{}\" is a link that leaves the model's folder; if you trust it, put the file itself there", name);
-  const Bytes file = Bytes::map(path);
-  if (file.size() > 0) with_context([&] { return name; }, [&] { expect_downloaded(file); });
-  return file;
+  const std::string key = full_name(name);
+  std::optional<Bytes> file = known(key);
+  if (!file) {
+    check(is_there(on_disk(key)), "\"{}\" is missing; copy or download the model with all its files", name);
+    const fs::path path = fs::canonical(on_disk(key));
+    check(is_within(path, root_) || is_within(path, real_root_),
+          "\"{}\" is a link that leaves the model's folder; if you trust it, put the file itself there", name);
+    file = Bytes::map(path);
+    const auto lock = lock_process();
+    file = known_->emplace(key, *file).first->second;
+  }
+  return *file;
 }
 
 std::vector<std::string> Folder::names() const {
-  std::vector<std::string> names;
-  if (entries_) {
-    for (const auto& [name, contents] : *entries_) {
-      if (name.starts_with(prefix_)) names.push_back(name.substr(prefix_.size()));
+  std::set<std::string> names;
+  for (const auto& [name, contents] : all_known()) {
+    if (name.starts_with(prefix_)) names.insert(name.substr(prefix_.size()));
+  }
+  if (const fs::path top = root_ / prefix_; !root_.empty() && is_there(top)) {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(top)) {
+      const std::string name = entry.path().lexically_relative(top).generic_string();
+      if (!fs::is_directory(entry.symlink_status()) && !is_desktop_litter(name)) names.insert(name);
     }
-    return names;
   }
-  const fs::path top = root_ / prefix_;
-
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(top)) {
-    const std::string name = entry.path().lexically_relative(top).generic_string();
-    if (!fs::is_directory(entry.symlink_status()) && !is_desktop_litter(name)) names.push_back(name);
-  }
-  std::ranges::sort(names);
-  return names;
+  return {names.begin(), names.end()};
 }
 
-std::string_view without_byte_order_mark(std::string_view text) {
-  constexpr std::string_view kMark = "\xef\xbb\xbf";
-  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+bool Folder::has_read(const fs::path& file) const {
+  std::error_code ignored;
+  return std::ranges::any_of(all_known(),
+                             [&](const auto& entry) { return fs::equivalent(on_disk(entry.first), file, ignored); });
 }
 
-void expect_downloaded(const Bytes& file) {
-  check(file.size() > 0, "the file is empty; download or save it again");
-  check(!file.view().starts_with("version https://git-lfs"),
-        "this is a Git LFS pointer and not the file itself; run `git lfs pull`");
-  check(
-      !is_web_page(file.view()),
-      "this is a web page (HTML) and not the file itself; download it again from a direct link, logged in if need be");
+void Folder::copy_to(const fs::path& path) const {
+  for (const std::string& name : names()) {
+    const fs::path copy = path_inside(path, name);
+    std::error_code error;
+    fs::create_directories(copy.parent_path(), error);
+    check(!error, "cannot write {}: {}", name, error.message());
+    write_file(copy, read(name).view());
+  }
 }
 
 }  // namespace transom

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,8 +14,11 @@ namespace transom {
 class ZipReader;
 
 /// The files that belong to a model, on disk or in a zip archive. A name that a model gives cannot lead out of it.
+/// A file that was read once stays as it was, for all copies of the folder, even if it is replaced on disk.
 class Folder {
  public:
+  /// Without a path, it has no files.
+  Folder(const std::filesystem::path& path = {});
   /// The folder that holds the file `anchor`. Links may lead to where that file really is, as in a download cache.
   static Folder around(const std::filesystem::path& anchor);
   /// All entries, inflated and with their checksums checked.
@@ -29,24 +33,33 @@ class Folder {
   std::vector<std::string> names() const;
   /// Empty in an archive.
   std::filesystem::path path_of(std::string_view name) const;
+  bool has_read(const std::filesystem::path& file) const;
+
+  /// Makes the folder `path`, with plain copies of all files.
+  void copy_to(const std::filesystem::path& path) const;
 
  private:
-  using Entries = std::map<std::string, Bytes, std::less<>>;
+  using Files = std::map<std::string, Bytes>;
 
-  Folder() = default;
   std::string full_name(std::string_view name) const;
+  std::filesystem::path on_disk(const std::string& full_name) const;
+  std::optional<Bytes> known(const std::string& full_name) const;
+  Files all_known() const;
 
-  std::shared_ptr<const Entries> entries_;
+  /// By full name. It is guarded by the process's lock.
+  std::shared_ptr<Files> known_ = std::make_shared<Files>();
   std::filesystem::path root_;
   std::filesystem::path real_root_;
   /// Empty, or ends in a slash.
   std::string prefix_;
 };
 
-/// Refuses what a failed download leaves in the place of a file: nothing, a Git LFS pointer or a web page.
-void expect_downloaded(const Bytes& file);
+/// A model's main file, and the folder in which to look for the files that it names.
+struct StoredModel {
+  static StoredModel at(const std::filesystem::path& path) { return {Bytes::map(path), Folder::around(path)}; }
 
-/// Windows programs start UTF-8 text with one.
-std::string_view without_byte_order_mark(std::string_view text);
+  Bytes file;
+  Folder folder;
+};
 
 }  // namespace transom

@@ -4,6 +4,8 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/foreign_files.h"
+#include "base/limits.h"
 #include "base/scanner.h"
 #include "base/strided.h"
 #include "base/text.h"
@@ -34,12 +36,18 @@ Header parse_header(std::string_view text) {
     const std::string_view key = in.quoted();
     in.expect(":");
     if (key == "descr") {
+      check(!in.accept("["), "structured arrays are not supported; save an array of numbers");
       header.type = in.quoted();
     } else if (key == "fortran_order") {
       header.fortran_order = in.identifier() == "True";
     } else {
       in.expect("(");
-      in.list_until(")", [&] { header.shape.push_back(in.integer()); });
+      in.list_until(")", [&] {
+        check(std::ssize(header.shape) < limits::kRank, "the array has more axes than the limit of rank {}",
+              limits::kRank);
+        header.shape.push_back(in.integer());
+        in.accept("L");  // As Python 2 wrote them.
+      });
     }
   });
   return header;
@@ -49,7 +57,7 @@ DType dtype_of(std::string_view type) {
   for (const auto& [code, dtype] : kCodes) {
     if (type.size() > 1 && type.substr(1) == code) return dtype;
   }
-  fail("arrays of type \"{}\" are not supported", type);
+  fail("arrays of type \"{}\" are not supported; save an array of numbers or bools", type);
 }
 
 Tensor byte_swapped(const Tensor& x) {
@@ -64,7 +72,8 @@ Tensor byte_swapped(const Tensor& x) {
 }  // namespace
 
 Tensor parse_npy(const Bytes& bytes) {
-  check(bytes.view().starts_with(kMagic), "not a NumPy .npy or .npz file");
+  expect_downloaded(bytes);
+  check(bytes.view().starts_with(kMagic), "not a NumPy .npy or .npz file, and not a PNG or JPEG picture");
   const bool short_length = bytes.load<uint8_t>(6) == 1;
   const uint64_t start = short_length ? 10 : 12;
   const Bytes text = bytes.slice(start, short_length ? bytes.load<uint16_t>(8) : bytes.load<uint32_t>(8));
@@ -101,7 +110,7 @@ NamedTensors read_arrays(const std::filesystem::path& path) {
     NamedTensors arrays;
     for (const std::string& name : archive.names()) {
       arrays.emplace_back(name.ends_with(".npy") ? name.substr(0, name.size() - 4) : name,
-                          parse_npy(archive.read(name)));
+                          with_context([&] { return name; }, [&] { return parse_npy(archive.read(name)); }));
     }
     return arrays;
   };

@@ -7,13 +7,15 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
+#include "base/foreign_files.h"
+#include "base/limits.h"
 
 namespace transom {
 namespace {
 
 constexpr size_t kSmallestDeferred = 4096;
 
-[[noreturn]] void malformed() { fail("the protobuf data is truncated or damaged"); }
+[[noreturn]] void malformed() { fail("the protobuf data is truncated or damaged; {}", kFetchAgain); }
 
 }  // namespace
 
@@ -35,6 +37,8 @@ ProtoReader::ProtoReader(std::string_view bytes) : encoded_(bytes) {
         field.payload = {payload, reader.data().data()};
       }
       field.encoded = {start, reader.data().data()};
+      check(fields_.size() < limits::kParts, "a message has more nodes or other fields than the limit of {}",
+            limits::kParts);
       fields_.push_back(field);
     }
   } catch (const protozero::exception&) {

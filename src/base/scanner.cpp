@@ -3,11 +3,10 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace transom {
 namespace {
-
-constexpr int kMaxDepth = 200;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_word(char c) { return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -15,7 +14,7 @@ bool is_word(char c) { return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') 
 }  // namespace
 
 Scanner::Nesting::Nesting(Scanner& scanner) : scanner_(scanner) {
-  check(scanner.depth_ < kMaxDepth, "text is nested more than {} deep", kMaxDepth);
+  check(scanner.depth_ < limits::kDataNesting, "text is nested more than {} deep", limits::kDataNesting);
   ++scanner.depth_;
 }
 

@@ -21,6 +21,7 @@ class StagedOutput {
 
   /// Where to write. It has the destination's name.
   std::filesystem::path path() const;
+  const std::filesystem::path& destination() const { return destination_; }
 
   void commit();
   /// For a model that may have written one more file beside `path()`. At every moment, the model at the destination

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "base/foreign_files.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -59,7 +60,8 @@ Ints contiguous_strides(const Ints& shape) {
 Tensor tensor_from_bytes(DType dtype, Ints shape, std::string_view bytes, std::shared_ptr<const void> owner) {
   const int64_t needed = checked_mul(element_count(shape), static_cast<int64_t>(byte_width(dtype)));
   if (std::cmp_not_equal(needed, bytes.size())) {
-    fail("a {} tensor of [{}] needs {} bytes, but has {}", dtype, join(shape), needed, bytes.size());
+    fail("a {} tensor of [{}] needs {} bytes, but has {}, so the file is truncated or damaged; {}", dtype, join(shape),
+         needed, bytes.size(), kFetchAgain);
   }
   return {dtype, std::move(shape), bytes.data(), std::move(owner)};
 }

@@ -1,6 +1,7 @@
 #include "base/zip.h"
 
 #include <algorithm>
+#include <set>
 
 #include <zlib.h>
 
@@ -65,7 +66,7 @@ ZipReader::ZipReader(Bytes archive) : archive_(std::move(archive)) {
 
 void ZipReader::expect_modest_sizes() const {
   // Stored entries count too, since they can overlap.
-  const uint64_t most = std::max(limits::kInflatedBytes, limits::kInflationRatio * archive_.size());
+  const uint64_t most = limits::most_inflated(archive_.size());
   uint64_t total = 0;
   for (const auto& [name, entry] : entries_) {
     check(entry.size <= most - total,
@@ -120,6 +121,19 @@ uint64_t ZipReader::read_directory_entry(uint64_t offset) {
   // An entry that was appended under an old name replaces the old one.
   if (is_file && entries_.insert_or_assign(path, entry).second) names_.push_back(path);
   return offset + 46 + name.size() + extra.size() + header.load<uint16_t>(32);
+}
+
+std::optional<std::string> ZipReader::folder_holding(bool (*is_mark)(std::string_view)) const {
+  std::map<int64_t, std::set<std::string_view>> by_depth;
+  for (const std::string_view name : names_) {
+    const size_t start = name.rfind('/') + 1;
+    if (is_mark(name.substr(start))) by_depth[std::ranges::count(name, '/')].insert(name.substr(0, start));
+  }
+  if (by_depth.empty()) return std::nullopt;
+  const std::set<std::string_view>& outermost = by_depth.begin()->second;
+  check(outermost.size() == 1, "the zip archive holds several models ({}, {}); unzip it and choose one",
+        *outermost.begin(), *outermost.rbegin());
+  return std::string(*outermost.begin());
 }
 
 Bytes ZipReader::read(std::string_view name) const {

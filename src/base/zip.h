@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,13 +18,17 @@ bool is_desktop_litter(std::string_view path);
 /// A zip archive in memory. Stored entries are returned in place, which is what lets weights stay mapped.
 class ZipReader {
  public:
-  static bool looks_like_zip(const Bytes& bytes) { return bytes.view().starts_with("PK"); }
+  static bool looks_like_zip(const Bytes& bytes) {
+    return bytes.view().starts_with("PK\x03\x04") || bytes.view().starts_with("PK\x05\x06");
+  }
 
   explicit ZipReader(Bytes archive);
 
   /// Of the files, in the archive's order, with forward slashes, and without what a desktop adds.
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const { return entries_.contains(name); }
+  /// The outermost folder that has such a file: empty, or ending in a slash. Two that lie equally deep are an error.
+  std::optional<std::string> folder_holding(bool (*is_mark)(std::string_view file_name)) const;
   /// Inflates the entry if need be, and checks its checksum.
   Bytes read(std::string_view name) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "ops/canonicalize.h"
 #include "ops/type_rule.h"
@@ -10,8 +11,6 @@
 namespace transom {
 namespace {
 
-constexpr int kMostRank = 32;
-constexpr size_t kDeepestRegion = 64;
 constexpr int kDeepestRewrite = 200;
 
 size_t hash_of(const Node& node) {
@@ -44,8 +43,13 @@ class AtExit {
 Builder::Builder() { scopes_.push_back({&graph_.mutable_body()}); }
 
 Value Builder::input(Type type) {
-  check(type.rank() <= kMostRank, "a tensor has more than {} axes", kMostRank);
-  for (const Dim& size : type.shape) require(transom::less_equal(0, size), "a size is not negative");
+  check(type.rank() <= limits::kRank, "a tensor has more axes than the limit of rank {}", limits::kRank);
+  Ints least_sizes{static_cast<int64_t>(byte_width(type.dtype))};
+  for (const Dim& size : type.shape) {
+    least_sizes.push_back(size.constant().value_or(1));
+    if (!size.is_constant()) require(transom::less_equal(0, size), "a size is not negative");
+  }
+  element_count(least_sizes);  // Refuses a negative size, and an overflow.
   return graph_.add_parameter(*scopes_.back().region, std::move(type));
 }
 
@@ -63,7 +67,8 @@ Values Builder::build_node(Op op, Values inputs, std::vector<const Region*> regi
 
   TypeRule rule(*this, node);
   node.types = with_context([&] { return call_text(node); }, [&] { return node.op.types(rule); });
-  for (const Type& type : node.types) check(type.rank() <= kMostRank, "a tensor has more than {} axes", kMostRank);
+  for (const Type& type : node.types)
+    check(type.rank() <= limits::kRank, "a tensor has more axes than the limit of rank {}", limits::kRank);
 
   Values results = rewrite_or_append(node);
   if (node.regions.empty()) scopes_.back().built.emplace(hash, Built{node.op, node.inputs, results});
@@ -119,7 +124,7 @@ const Region* Builder::region(const Types& parameters, FunctionRef<Values(const 
 }
 
 void Builder::build_in(Region& region, FunctionRef<void()> work) {
-  check(scopes_.size() <= kDeepestRegion, "control flow is nested more than {} deep", kDeepestRegion);
+  check(scopes_.size() <= limits::kGraphNesting, "control flow is nested more than {} deep", limits::kGraphNesting);
   scopes_.push_back({&region});
   const AtExit leave([this, outer = location_] {
     scopes_.pop_back();
@@ -168,7 +173,8 @@ Dim Builder::new_symbol(Range range) { return Dim::symbol(fmt::format("u{}", sym
 Shape Builder::to_sizes(Value x, Range range) {
   if (auto known = sizes_of(x)) return *known;
   const int64_t count = x.shape().product().value();
-  check(is_integer(x.dtype()) && count <= 2 * kMostRank, "cannot take sizes from {}", x.type());
+  check(is_integer(x.dtype()) && count <= 2 * limits::kRank,
+        "cannot take sizes from {}: they are integers, within the limit of rank {}", x.type(), limits::kRank);
   Shape symbols;
   for (int64_t i = 0; i < count; ++i) {
     symbols.push_back(new_symbol(range));

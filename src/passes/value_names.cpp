@@ -9,13 +9,15 @@ namespace transom {
 ValueNames::ValueNames(const Graph& graph, const Signature& signature, std::span<const std::string_view> reserved)
     : names_(graph.value_count()) {
   for (const std::string_view word : reserved) taken_.emplace(word);
-  for (const auto* names : {&signature.inputs, &signature.outputs}) {
-    for (const std::string& name : *names) check(taken_.insert(name).second, "the name \"{}\" is taken", name);
-  }
-  for (size_t i = 0; i < graph.inputs().size(); ++i) names_[graph.inputs()[i].id()] = signature.inputs[i];
+  const auto take = [&](const std::string& name) {
+    check(taken_.insert(name).second, "the name \"{}\" is taken", name);
+  };
+  for (size_t i = 0; i < graph.inputs().size(); ++i) take(names_[graph.inputs()[i].id()] = signature.inputs[i]);
   // An output that is an input, a constant or another output keeps its own name, and the writer adds a copy.
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     const Value output = graph.outputs()[i];
+    // ONNX lets a model list an input, or an output once more, among its outputs.
+    if (names_[output.id()] != signature.outputs[i]) take(signature.outputs[i]);
     if (names_[output.id()].empty() && constant_of(output) == nullptr) names_[output.id()] = signature.outputs[i];
   }
 }

@@ -1,6 +1,7 @@
 #include "train/checkpoint.h"
 
 #include "base/cast.h"
+#include "base/foreign_files.h"
 #include "base/staged_output.h"
 #include "formats/onnx/reader.h"
 #include "formats/onnx/writer.h"
@@ -59,11 +60,11 @@ std::vector<std::string> write_checkpoint(const std::filesystem::path& path, con
 }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map(path);
+  const auto [file, folder] = StoredModel::at(path);
+  expect_downloaded(file);
   check(onnx::looks_like_onnx(file), "this is not a checkpoint: it is not an ONNX file");
   Slots slots;
-  for (const auto& [name, tensor] : onnx::read_training_state(file, absolute(path).parent_path()))
-    slots[name] = copy_of(tensor);
+  for (const auto& [name, tensor] : onnx::read_training_state(file, folder)) slots[name] = copy_of(tensor);
   const Ints version = to_ints(take(slots, kVersionName, DType::i64));
   check(version == Ints{kVersion}, "the checkpoint has version {}, and only {} can be read", join(version), kVersion);
   const Ints counts = to_ints(take(slots, kCountsName, DType::i64));

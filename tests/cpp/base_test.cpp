@@ -119,6 +119,42 @@ TEST(StagedOutput, NeverReplacesSomeOtherFolder) {
   EXPECT_TRUE(fails_with("is not replaced", [&] { StagedOutput(folder / "m.mlpackage"); }));
 }
 
+TEST(StagedOutput, KeepsAModelWithItsDataIfItStopsBetweenTheTwo) {
+  const TemporaryFolder folder;
+  // Here a model is nothing but the name of its data.
+  const auto write_pair = [&](std::string_view data, StagedOutput::Repoint repoint) {
+    StagedOutput output(folder / "m.onnx");
+    write_file(output.path(), "m.onnx.data");
+    write_file(output.path().string() + ".data", data);
+    output.commit_with_companion(repoint);
+  };
+  const auto data_of_model = [&] { return contents(folder / contents(folder / "m.onnx")); };
+  const auto repoint = [](const fs::path&, std::string_view name, const fs::path& copy) { write_file(copy, name); };
+  const auto repoint_and_lose_model = [](const fs::path& staged, std::string_view name, const fs::path& copy) {
+    write_file(copy, name);
+    fs::remove(staged);
+  };
+  write_pair("first", repoint);
+  EXPECT_TRUE(fails_with("cannot write", [&] { write_pair("second", repoint_and_lose_model); }));
+  EXPECT_NE(contents(folder / "m.onnx"), "m.onnx.data");
+  EXPECT_EQ(data_of_model(), "second");
+  write_pair("third", repoint);
+  EXPECT_EQ(data_of_model(), "third");
+  EXPECT_EQ(folder.entry_count(), 2);
+}
+
+TEST(StagedOutput, PutsBackAPackageThatAKilledProcessHadMovedAside) {
+  const TemporaryFolder folder;
+  fs::create_directories(folder / ".transom-killed/old/m.mlpackage");
+  write_file(folder / ".transom-killed/old/m.mlpackage/Manifest.json", "old");
+  write_file(folder / ".transom-killed/claim", "");
+  const StagedOutput in_use(folder / "a.onnx");
+  const StagedOutput another(folder / "b.onnx");
+  EXPECT_EQ(contents(folder / "m.mlpackage/Manifest.json"), "old");
+  EXPECT_FALSE(fs::exists(folder / ".transom-killed"));
+  EXPECT_TRUE(fs::exists(in_use.path().parent_path()));
+}
+
 TEST(ParallelFor, CoversEveryItemOnceAndPassesErrorsOn) {
   std::atomic<int64_t> total = 0;
   parallel_for(300, 1 << 20, [&](int64_t begin, int64_t end) {

@@ -44,7 +44,7 @@ TEST(TrainingState, OfALargeModelLiesInItsDataFile) {
     onnx::write(line(), output.path(), {.most_embedded_bytes = 100, .training_state = {{"state", state}}});
     output.commit_with_companion(onnx::repoint);
   }
-  onnx::copy(folder / "large.onnx", folder / "copy.onnx");
+  onnx::copy(StoredModel::at(folder / "large.onnx"), folder / "copy.onnx");
   std::filesystem::remove(folder / "large.onnx.data");
   const Bytes file = Bytes::map(folder / "copy.onnx");
   EXPECT_LT(file.size(), 1000);

@@ -189,7 +189,7 @@ def two_precisions(network):
 def test_other_rules(rule, exact, add, tmp_path):
     network = builder((1, 2, 2), exact=exact)
     add(network)
-    assert f"device rule {rule}:" in cli("inspect", saved(network.spec, tmp_path)).stdout
+    assert f"device rule {rule}:" in cli("inspect", saved(network.spec, tmp_path), status=int(rule == 73)).stdout
 
 
 @pytest.mark.parametrize(

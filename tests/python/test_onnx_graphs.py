@@ -256,7 +256,7 @@ RECURSIVE = """{ y = local.f(x) } <domain: "local", opset_import: ["local" : 1]>
         ("{ z = Bernoulli(x) y = local.missing(z) }", r"Bernoulli\n.*local.missing"),
         ("{ y = SequenceConstruct(x) }", 'output "y": expected a tensor, got a sequence'),
         ("{ whole = Cast<to = 7>(x) y = Unsqueeze(x, whole) }", "Unsqueeze: input 1 must be a constant"),
-        (RECURSIVE, "nested too deeply"),
+        (RECURSIVE, "calls itself"),
         (GROWING.format(limit="count", more="v", condition="Identity(c)").split("y)", 1)[1], "must grow evenly"),
         (GROWING.format(limit='""', more="x", condition="IsNaN(top)").split("y)", 1)[1], "without a limit cannot"),
     ],

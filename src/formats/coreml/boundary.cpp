@@ -13,15 +13,19 @@ namespace {
 
 Signature with_legal_names(Signature signature, std::vector<std::string>& warnings) {
   std::set<std::string> taken(reserved_words().begin(), reserved_words().end());
+  // Legal names are handed out first, so that none of them comes to mean another input.
+  std::vector<std::string*> illegal;
   for (auto* names : {&signature.inputs, &signature.outputs}) {
     for (std::string& name : *names) {
-      std::string legal = to_identifier(name);
-      while (!taken.insert(legal).second) legal += '_';
-      if (legal != name)
-        warnings.push_back(fmt::format("\"{}\" is renamed to \"{}\", since Core ML does not allow that name.",
-                                       printable(name), legal));
-      name = legal;
+      if (name != to_identifier(name) || !taken.insert(name).second) illegal.push_back(&name);
     }
+  }
+  for (std::string* name : illegal) {
+    std::string legal = to_identifier(*name);
+    while (!taken.insert(legal).second) legal += '_';
+    warnings.push_back(
+        fmt::format("\"{}\" is renamed to \"{}\", since Core ML does not allow that name.", printable(*name), legal));
+    *name = legal;
   }
   return signature;
 }

@@ -196,7 +196,7 @@ void drop_constants(Block& block, const std::set<std::string>& names) {
 }
 
 /// Everything outside the program is copied as it is, so that nothing depends on Transom understanding it.
-void rewrite(const fs::path& from, const fs::path& to, FunctionRef<void(MilModel&)> change) {
+void rewrite(const StoredModel& from, const fs::path& to, FunctionRef<void(MilModel&)> change) {
   const Container container = open_container(from);
   MilModel mil = decode_program(container);
   check(mil.other_functions.empty(), "the weights of a model with several functions cannot be changed");
@@ -237,7 +237,7 @@ bool compress_constants(Block& main, int version, Compressor& compressor) {
 
 }  // namespace
 
-std::vector<std::string> compress_weights(const fs::path& from, const fs::path& to, Compressor& compressor) {
+std::vector<std::string> compress_weights(const StoredModel& from, const fs::path& to, Compressor& compressor) {
   std::vector<std::string> warnings;
   rewrite(from, to, [&](MilModel& mil) {
     const int version = opset_version(mil);
@@ -250,7 +250,7 @@ std::vector<std::string> compress_weights(const fs::path& from, const fs::path& 
   return warnings;
 }
 
-std::vector<std::string> decompress_weights(const fs::path& from, const fs::path& to) {
+std::vector<std::string> decompress_weights(const StoredModel& from, const fs::path& to) {
   std::set<std::string> parts;
   rewrite(from, to, [&](MilModel& mil) {
     std::map<std::string, Operation> constants;

@@ -2,14 +2,15 @@
 
 #include <filesystem>
 
+#include "base/folder.h"
 #include "compression/compressor.h"
 
 // Both write a package in which only weights differ, and the version if it has to. They return warnings.
 namespace transom::coreml {
 
-std::vector<std::string> compress_weights(const std::filesystem::path& from, const std::filesystem::path& to,
+std::vector<std::string> compress_weights(const StoredModel& from, const std::filesystem::path& to,
                                           compression::Compressor& compressor);
 
-std::vector<std::string> decompress_weights(const std::filesystem::path& from, const std::filesystem::path& to);
+std::vector<std::string> decompress_weights(const StoredModel& from, const std::filesystem::path& to);
 
 }  // namespace transom::coreml

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/foreign_files.h"
 #include "base/json.h"
 #include "formats/coreml/schema.h"
 
 namespace transom::coreml {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// The fields from this one on each hold a kind of model.
 constexpr uint32_t kFirstKind = 200;
@@ -50,28 +49,41 @@ constexpr std::pair<uint32_t, std::string_view> kOtherKinds[] = {
     {3000, "a serialized model"},
 };
 
-fs::path model_file_in(const fs::path& package) {
-  check(!fs::exists(package / "coremldata.bin"),
-        "this is a compiled .mlmodelc, which cannot be read; use the .mlpackage or .mlmodel that it was made from");
-  check(fs::exists(package / "Manifest.json"), "this folder is not an .mlpackage: it has no Manifest.json");
-  const Json manifest = Json::parse(Bytes::map(package / "Manifest.json").view());
-  const std::string& version = manifest["fileFormatVersion"].string();
-  check(version == "1.0.0", "the package has format version {}, and only 1.0.0 is supported", version);
-  return path_inside(package / "Data",
-                     manifest["itemInfoEntries"][manifest["rootModelIdentifier"].string()]["path"].string());
+/// Reads one file of a package, and names it in any error.
+template <class Parse>
+auto parse_file(const Folder& folder, std::string_view name, const Parse& parse) {
+  const Bytes file = folder.read(name);
+  return with_context([&] { return name; },
+                      [&] {
+                        expect_downloaded(file);
+                        return parse(file);
+                      });
 }
 
 }  // namespace
 
+StoredModel model_in(const Folder& package) {
+  const std::string name = parse_file(package, "Manifest.json", [](const Bytes& file) {
+    const Json manifest = Json::parse(without_byte_order_mark(file.view()));
+    const std::string& version = manifest["fileFormatVersion"].string();
+    check(version == "1.0.0", "the package has format version {}, and only 1.0.0 is supported", version);
+    return path_inside("Data", manifest["itemInfoEntries"][manifest["rootModelIdentifier"].string()]["path"].string())
+        .generic_string();
+  });
+  return parse_file(package, name, [&](const Bytes& file) {
+    check(looks_like_model(file), "it holds no network, so it is probably truncated; {}", kFetchAgain);
+    return StoredModel{file, package.beside(name)};
+  });
+}
+
 bool Container::is_program() const { return network_field == model::kMlProgram; }
 
-Container open_container(const fs::path& path) {
+Container open_container(const StoredModel& stored) {
   using namespace model;
-  const fs::path model_path = fs::is_directory(path) ? model_file_in(path) : path;
-  const Bytes file = Bytes::map(model_path);
+  const auto& [file, folder] = stored;
   const ProtoReader encoded(file.view());
   for (const uint32_t field : {kMlProgram, kNeuralNetwork, kNeuralNetworkClassifier, kNeuralNetworkRegressor}) {
-    if (encoded.has(field)) return {file, model_path.parent_path(), encoded, field};
+    if (encoded.has(field)) return {file, folder, encoded, field};
   }
   const auto* kind = std::ranges::find_if(kOtherKinds, [&](const auto& entry) { return encoded.has(entry.first); });
   fail("this Core ML model is {}; only ML Programs and NeuralNetworks can be read",
@@ -79,7 +91,6 @@ Container open_container(const fs::path& path) {
 }
 
 bool looks_like_model(const Bytes& file) {
-  if (!file.view().starts_with('\x08')) return false;
   return std::ranges::any_of(ProtoReader(file.view()).numbers(), [](uint32_t number) { return number >= kFirstKind; });
 }
 

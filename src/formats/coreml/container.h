@@ -1,8 +1,6 @@
 #pragma once
 
-#include <filesystem>
-
-#include "base/bytes.h"
+#include "base/folder.h"
 #include "base/proto.h"
 
 namespace transom::coreml {
@@ -11,7 +9,7 @@ namespace transom::coreml {
 struct Container {
   Bytes file;
   /// Where its weight files are looked for.
-  std::filesystem::path folder;
+  Folder folder;
   ProtoReader model;
   /// The field of `model` that holds the network.
   uint32_t network_field;
@@ -20,8 +18,11 @@ struct Container {
   ProtoReader network() const { return model.message(network_field); }
 };
 
+/// The model that the manifest of an `.mlpackage` names.
+StoredModel model_in(const Folder& package);
+
 /// Refuses, by name, the kinds of model that are not networks.
-Container open_container(const std::filesystem::path& path);
+Container open_container(const StoredModel& stored);
 
 bool looks_like_model(const Bytes& file);
 

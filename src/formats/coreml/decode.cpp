@@ -2,14 +2,14 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/foreign_files.h"
+#include "base/limits.h"
 #include "formats/coreml/common/bits.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/schema.h"
 
 namespace transom::coreml {
 namespace {
-
-constexpr int kDeepestBlock = 64;
 
 std::optional<ProtoReader> find_entry(const ProtoReader& message, uint32_t field, std::string_view key) {
   for (const auto& [name, encoded] : message.map(field)) {
@@ -86,8 +86,10 @@ class BlockDecoder {
   explicit BlockDecoder(const Container& container) : container_(container) {}
 
   Block decode_block(const ProtoReader& encoded, int depth) {
-    check(depth < kDeepestBlock, "blocks are nested too deeply");
+    check(depth < limits::kGraphNesting, "blocks are nested deeper than the limit of {}", limits::kGraphNesting);
     Block decoded{decode_variables(encoded, block::kInputs), {}, {}};
+    nodes_ += std::ssize(encoded.strings(block::kOperations));
+    check(nodes_ <= limits::kNodes, "the program has more ops than the limit of {}", limits::kNodes);
     for (const ProtoReader& op : encoded.messages(block::kOperations)) {
       const auto place = [&] {
         return fmt::format("{} \"{}\"", op.bytes(operation::kType),
@@ -161,17 +163,18 @@ class BlockDecoder {
   Bytes blob_data(const ProtoReader& place) {
     const std::string name(place.bytes(value::kFileName));
     check(name.starts_with(blob::kModelFolder), "the weight file \"{}\" is not inside the model", name);
-    if (!weight_files_.contains(name))
-      weight_files_[name] = Bytes::map(path_inside(container_.folder, name.substr(blob::kModelFolder.size())));
-    const Bytes& weights = weight_files_[name];
-    const Bytes metadata = weights.slice(place.integer(value::kOffset), blob::kRecordSize);
-    check(metadata.load<uint32_t>(0) == blob::kSentinel, "the weight file is damaged, or belongs to another model");
-    return weights.slice(metadata.load<uint64_t>(16), metadata.load<uint64_t>(8));
+    const std::string relative = name.substr(blob::kModelFolder.size());
+    const Bytes weights = container_.folder.read(relative);
+    const Bytes metadata = weights_in(weights, relative, place.integer(value::kOffset), blob::kRecordSize);
+    check(metadata.load<uint32_t>(0) == blob::kSentinel, "{} is damaged, or belongs to another model; {}", relative,
+          kFetchAgain);
+    return weights_in(weights, relative, metadata.load<uint64_t>(16), metadata.load<uint64_t>(8));
   }
 
   const Container& container_;
-  std::map<std::string, Bytes> weight_files_;
+
   int inlined_count_ = 0;
+  int64_t nodes_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "formats/coreml/reader.h"
 
+#include <algorithm>
+
 #include "formats/coreml/mil/reader.h"
 #include "formats/coreml/nn/reader.h"
 #include "formats/coreml/nn/rules.h"
@@ -32,8 +34,14 @@ BrokenModel::BrokenModel(const Error& error, bool is_ml_program, std::vector<Vio
       is_program(is_ml_program),
       violations(std::move(broken)) {}
 
-Contents read(const std::filesystem::path& path, const InputRequests& requests) {
-  const Container container = open_container(path);
+bool BrokenModel::is_malformed() const {
+  constexpr int kRuleOfOrder = 73;
+  return std::ranges::any_of(violations,
+                             [](const Violation& broken) { return broken.rule == 0 || broken.rule == kRuleOfOrder; });
+}
+
+Contents read(const StoredModel& stored, const InputRequests& requests) {
+  const Container container = open_container(stored);
   Contents contents{container.is_program()};
   try {
     if (contents.is_program) {

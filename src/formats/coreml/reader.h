@@ -1,9 +1,9 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 
 #include "base/error.h"
+#include "base/folder.h"
 #include "formats/coreml/violation.h"
 #include "ir/inputs.h"
 #include "ir/program.h"
@@ -23,12 +23,15 @@ class BrokenModel : public Error {
  public:
   BrokenModel(const Error& error, bool is_ml_program, std::vector<Violation> broken);
 
+  /// Whether it is no graph at all, as with a cycle or an undefined name.
+  bool is_malformed() const;
+
   std::string cause;
   bool is_program;
   std::vector<Violation> violations;
 };
 
-/// Reads an ML Program or a NeuralNetwork, from a package or a bare file, and checks the device rules on it.
-Contents read(const std::filesystem::path& path, const InputRequests& requests = {});
+/// Reads an ML Program or a NeuralNetwork, and checks the device rules on it.
+Contents read(const StoredModel& stored, const InputRequests& requests = {});
 
 }  // namespace transom::coreml

@@ -5,12 +5,11 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "formats/onnx/schema.h"
 
 namespace transom::onnx {
 namespace {
-
-constexpr int kDeepestSubgraph = 64;
 
 using NameSet = std::unordered_set<std::string_view>;
 
@@ -39,6 +38,9 @@ NameSet order_nodes(Body& body, int depth, const NameList& kept) {
       check(name.empty() || producers.emplace(name, i).second, "\"{}\" is defined twice", name);
   }
 
+  for (const ProtoReader& entry : body.initializers)
+    check(!producers.contains(initializer_name(entry)), "\"{}\" is defined twice", initializer_name(entry));
+
   enum class State : uint8_t { waiting, open, listed };
   struct Step {
     std::string_view name;
@@ -61,7 +63,8 @@ NameSet order_nodes(Body& body, int depth, const NameList& kept) {
       continue;
     }
     State& state = states[producer->second];
-    check(ready || state != State::open, "\"{}\" depends on itself", name);
+    check(ready || state != State::open, "the graph has a cycle: \"{}\" depends on itself; export the model again",
+          name);
     if (ready) {
       ordered.push_back(std::move(body.nodes[producer->second]));
       state = State::listed;
@@ -76,7 +79,7 @@ NameSet order_nodes(Body& body, int depth, const NameList& kept) {
 }
 
 Body pruned(Body body, int depth, const NameList& kept = {}) {
-  check(depth < kDeepestSubgraph, "subgraphs are nested too deeply");
+  check(depth < limits::kGraphNesting, "subgraphs are nested deeper than the limit of {}", limits::kGraphNesting);
   NameSet sources = order_nodes(body, depth, kept);
   std::erase_if(body.initializers, [&](const ProtoReader& x) { return sources.erase(initializer_name(x)) == 0; });
   std::erase_if(body.sparse_initializers,
@@ -87,11 +90,17 @@ Body pruned(Body body, int depth, const NameList& kept = {}) {
   return body;
 }
 
+std::vector<ProtoReader> nodes_in(const ProtoReader& proto, uint32_t field) {
+  check(std::ssize(proto.strings(field)) <= limits::kNodes, "a graph has more nodes than the limit of {}",
+        limits::kNodes);
+  return proto.messages(field);
+}
+
 }  // namespace
 
 Body Body::of_graph(const ProtoReader& proto, int depth, const NameList& kept) {
   Body body{names_of(proto.messages(graph::kInput)), names_of(proto.messages(graph::kOutput)),
-            proto.messages(graph::kNode), proto.messages(graph::kInitializer),
+            nodes_in(proto, graph::kNode), proto.messages(graph::kInitializer),
             proto.messages(graph::kSparseInitializer)};
   // An input that has an initializer is a weight.
   NameSet weights;
@@ -102,7 +111,7 @@ Body Body::of_graph(const ProtoReader& proto, int depth, const NameList& kept) {
 }
 
 Body Body::of_function(const ProtoReader& proto) {
-  return pruned({proto.strings(function::kInput), proto.strings(function::kOutput), proto.messages(function::kNode)},
+  return pruned({proto.strings(function::kInput), proto.strings(function::kOutput), nodes_in(proto, function::kNode)},
                 0);
 }
 

@@ -1,5 +1,6 @@
 #include "formats/onnx/graph_reader.h"
 
+#include "base/limits.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
 #include "formats/onnx/schema.h"
@@ -8,10 +9,10 @@
 namespace transom::onnx {
 namespace {
 
-constexpr int kDeepestCall = 100;
-/// Functions and unrolled loops can multiply a small file's nodes without limit. This many are allowed on top of one
-/// for each byte.
-constexpr int64_t kMostRepeatedNodes = 1 << 20;
+void expect_shallow(int depth) {
+  check(depth <= limits::kGraphNesting, "functions and subgraphs are nested deeper than the limit of {}",
+        limits::kGraphNesting);
+}
 
 bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -42,15 +43,13 @@ const Datum& GraphReader::Scope::find(std::string_view name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
     if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
   }
-  fail("\"{}\" is used but never defined", name);
+  fail("\"{}\" is used but never defined; export the model again", name);
 }
 
 GraphReader::GraphReader(const ModelContext& context, const ProtoReader& proto, const Body& main)
-    : context_(context),
-      main_(main),
-      opset_(default_opset(proto.messages(model::kOpsetImport), kNewestReadOpset)),
-      nodes_left_(kMostRepeatedNodes + std::ssize(proto.encoded())) {
-  check(proto.has(model::kOpsetImport), "the model names no opset");
+    : context_(context), main_(main), opset_(default_opset(proto.messages(model::kOpsetImport), kNewestReadOpset)) {
+  check(proto.has(model::kOpsetImport),
+        "the model names no opset, so it may be truncated; download or export it again");
   for (const ProtoReader& entry : proto.messages(model::kFunctions)) {
     const std::string name = qualified(entry.bytes(function::kDomain), entry.bytes(function::kName));
     const auto parse = [&] {
@@ -60,9 +59,11 @@ GraphReader::GraphReader(const ModelContext& context, const ProtoReader& proto, 
     functions_[fmt::format("{}:{}", name, entry.bytes(function::kOverload))] =
         with_context([&] { return fmt::format("function {}", name); }, parse);
   }
-  std::set<const Function*> seen;
+  NodeCounts counted;
   UnsupportedOps unsupported;
-  collect_unsupported(main_, seen, unsupported, 0);
+  // The body of a loop that stays one is read a few times too.
+  constexpr int64_t kReadings = 8;
+  nodes_left_ = kReadings * survey(main_, counted, unsupported, 0) + limits::kUnrolledNodes;
   unsupported.expect_none("`transom ops --format onnx` lists those that are.");
 }
 
@@ -72,18 +73,25 @@ const GraphReader::Function* GraphReader::function_called_by(const ProtoReader& 
   return found == functions_.end() ? nullptr : &found->second;
 }
 
-void GraphReader::collect_unsupported(const Body& body, std::set<const Function*>& seen, UnsupportedOps& unsupported,
-                                      int depth) {
-  check(depth < kDeepestCall, "functions and subgraphs are nested too deeply");
+int64_t GraphReader::survey(const Body& body, NodeCounts& counted, UnsupportedOps& unsupported, int depth) {
+  expect_shallow(depth);
+  int64_t count = 0;
   for (const ProtoReader& entry : body.nodes) {
-    const Function* callee = function_called_by(entry);
-    if (callee == nullptr && find_reader(op_name(entry)) == nullptr) unsupported.add(location_of(entry));
-    if (callee != nullptr && seen.insert(callee).second)
-      collect_unsupported(callee->body, seen, unsupported, depth + 1);
-    for (const ProtoReader& holder : entry.messages(node::kAttribute)) {
-      if (holder.has(attribute::kG)) collect_unsupported(subgraph(holder), seen, unsupported, depth + 1);
+    if (const Function* callee = function_called_by(entry)) {
+      const auto [known, is_new] = counted.try_emplace(callee);
+      if (is_new) known->second = survey(callee->body, counted, unsupported, depth + 1);
+      check(known->second.has_value(), "the functions have a cycle: {} calls itself", op_name(entry));
+      count += *known->second;
+    } else if (find_reader(op_name(entry)) == nullptr) {
+      unsupported.add(location_of(entry));
     }
+    for (const ProtoReader& holder : entry.messages(node::kAttribute)) {
+      if (holder.has(attribute::kG)) count += survey(subgraph(holder), counted, unsupported, depth + 1);
+    }
+    check(++count <= limits::kNodes, "with its functions written out, the model has more nodes than the limit of {}",
+          limits::kNodes);
   }
+  return count;
 }
 
 const Body& GraphReader::subgraph(const ProtoReader& holder) {
@@ -100,7 +108,7 @@ Data GraphReader::read(const Body& body, Scope scope, const Data& inputs) {
     int& depth;
     ~Nesting() { --depth; }
   } nesting{++depth_};
-  check(depth_ < kDeepestCall, "functions and subgraphs are nested too deeply");
+  expect_shallow(depth_);
   check(body.inputs.size() == inputs.size(), "a graph takes {} values, and is given {}", body.inputs.size(),
         inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) scope.values[body.inputs[i]] = inputs[i];
@@ -138,7 +146,7 @@ Data GraphReader::read(const Body& body, Scope scope, const Data& inputs) {
 }
 
 Data GraphReader::read_node(const ProtoReader& proto, const Scope& scope) {
-  check(--nodes_left_ > 0, "the model has too many nodes once its functions and loops are written out");
+  check(--nodes_left_ > 0, "unrolling the loops gives too many nodes: the limit is {}", limits::kUnrolledNodes);
   Data inputs;
   for (const std::string_view name : proto.strings(node::kInput))
     inputs.push_back(name.empty() ? Datum() : scope.find(name));

@@ -35,8 +35,12 @@ class GraphReader {
     const Datum& find(std::string_view name) const;
   };
 
+  /// A function has no count while it is being counted.
+  using NodeCounts = std::map<const Function*, std::optional<int64_t>>;
+
   const Function* function_called_by(const ProtoReader& proto) const;
-  void collect_unsupported(const Body& body, std::set<const Function*>& seen, UnsupportedOps& unsupported, int depth);
+  /// Notes the ops that are not supported, and counts the nodes, with each call of a function written out.
+  int64_t survey(const Body& body, NodeCounts& counted, UnsupportedOps& unsupported, int depth);
   const Body& subgraph(const ProtoReader& holder);
 
   Data read(const Body& body, Scope scope, const Data& inputs);
@@ -51,7 +55,7 @@ class GraphReader {
   /// By their place in the file.
   std::map<const char*, Body> subgraphs_;
   int depth_ = 0;
-  int64_t nodes_left_;
+  int64_t nodes_left_ = 0;
 };
 
 }  // namespace transom::onnx

@@ -5,6 +5,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "formats/onnx/relocation.h"
 
 namespace transom::onnx {
@@ -216,8 +217,9 @@ class Quantizer {
     return rest;
   }
 
-  /// Collects the names and their readers. The reader has already bounded how deep subgraphs go.
-  void survey(const ProtoReader& body) {
+  /// Collects the names and their readers.
+  void survey(const ProtoReader& body, int depth = 0) {
+    check(depth < limits::kGraphNesting, "subgraphs are nested deeper than the limit of {}", limits::kGraphNesting);
     for (const ProtoReader& entry : body.messages(graph::kInput)) taken_.emplace(entry.bytes(value_info::kName));
     for (const ProtoReader& entry : body.messages(graph::kInitializer)) taken_.emplace(entry.bytes(tensor::kName));
     for (const ProtoReader& entry : body.messages(graph::kNode)) {
@@ -231,7 +233,7 @@ class Quantizer {
       for (const std::string_view input : entry.strings(node::kInput))
         uses_[input].push_back({type, name, channel_axes(entry, index++)});
       for (const ProtoReader& holder : entry.messages(node::kAttribute)) {
-        if (holder.has(attribute::kG)) survey(holder.message(attribute::kG));
+        if (holder.has(attribute::kG)) survey(holder.message(attribute::kG), depth + 1);
       }
     }
   }
@@ -294,7 +296,7 @@ class Quantizer {
 
 }  // namespace
 
-uint64_t quantize_weights(const std::filesystem::path& from, const std::filesystem::path& to, Compressor& compressor) {
+uint64_t quantize_weights(const StoredModel& from, const std::filesystem::path& to, Compressor& compressor) {
   for (const Scheme& scheme : compressor.plan().schemes())
     check(std::holds_alternative<Quantize>(scheme.method),
           "ONNX weights can be quantized, but not palettized or pruned");

@@ -31,6 +31,8 @@ class InputTypes {
     for (const ProtoReader& size :
          type.has(kShape) ? type.message(kShape).messages(kDim) : std::vector<ProtoReader>(*requested_rank)) {
       const std::string_view name = size.bytes(kDimParam);
+      check(size.integer(kDimValue) >= -1, "it has the negative size {}; a flexible one is -1 or a name",
+            size.integer(kDimValue));
       if (size.has(kDimValue) && size.integer(kDimValue) >= 0) {
         shape.push_back(size.integer(kDimValue));
       } else if (name.empty() || name == "?" || name == "None" || name == "-1") {
@@ -70,7 +72,7 @@ NameList wanted_tensors(const InputRequests& requests) {
 /// A file whose inputs are known, and whose graph is yet to be built.
 class Source {
  public:
-  Source(const Bytes& file, const std::filesystem::path& folder, const InputRequests& requests)
+  Source(const Bytes& file, const Folder& folder, const InputRequests& requests)
       : proto_(file.view()),
         main_(Body::of_graph(proto_.message(model::kGraph), 0, wanted_tensors(requests))),
         tensors_(file, folder),
@@ -129,20 +131,20 @@ class Source {
 }  // namespace
 
 bool looks_like_onnx(const Bytes& file) {
-  // Writers put the IR version, field 1, first.
-  return file.view().starts_with('\x08') && ProtoReader(file.view()).has(model::kGraph);
+  const ProtoReader proto(file.view());
+  // The order of fields is free, but writers put the IR version, field 1, first.
+  return proto.has(model::kGraph) && (file.view().starts_with('\x08') || proto.has(model::kOpsetImport));
 }
 
-Program read(const Bytes& file, const std::filesystem::path& folder, const InputRequests& requests) {
+Program read(const Bytes& file, const Folder& folder, const InputRequests& requests) {
   return Source(file, folder, requests).read(requests);
 }
 
-std::optional<Program> read_for_shapes(const Bytes& file, const std::filesystem::path& folder,
-                                       const std::vector<Ints>& shapes) {
+std::optional<Program> read_for_shapes(const Bytes& file, const Folder& folder, const std::vector<Ints>& shapes) {
   return Source(file, folder, {}).read_for(shapes);
 }
 
-NamedTensors read_training_state(const Bytes& file, const std::filesystem::path& folder) {
+NamedTensors read_training_state(const Bytes& file, const Folder& folder) {
   const ProtoReader state = ProtoReader(file.view()).message(model::kTrainingInfo).message(training_info::kAlgorithm);
   TensorSource source(file, folder);
   NamedTensors tensors;

@@ -44,8 +44,8 @@ ProtoWriter entries_naming(const ProtoReader& proto, std::string_view location) 
 
 }  // namespace
 
-Relocation::Relocation(const fs::path& from, fs::path to)
-    : file_(Bytes::map(from)), source_(file_, from.parent_path()), to_(std::move(to)) {}
+Relocation::Relocation(const StoredModel& from, fs::path to)
+    : file_(from.file), source_(file_, from.folder), to_(std::move(to)) {}
 
 Bytes Relocation::external_bytes(const ProtoReader& proto) {
   Bytes bytes = source_.external_bytes(proto);
@@ -111,10 +111,10 @@ void Relocation::write_whole() {
   model ? write(*model) : write_file(to_, file_.view());
 }
 
-void copy(const fs::path& from, const fs::path& to) { Relocation(from, to).write_whole(); }
+void copy(const StoredModel& from, const fs::path& to) { Relocation(from, to).write_whole(); }
 
 void repoint(const fs::path& from, std::string_view data_name, const fs::path& to) {
-  Relocation relocation(from, to);
+  Relocation relocation(StoredModel::at(from), to);
   relocation.rename_data(data_name);
   relocation.write_whole();
 }

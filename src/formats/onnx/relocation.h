@@ -14,7 +14,7 @@ enum class Message : uint8_t { model, training_info, graph, function, node, attr
 /// Carries the parts of a model to another path. External data is gathered in one file that is named after it.
 class Relocation {
  public:
-  Relocation(const std::filesystem::path& from, std::filesystem::path to);
+  Relocation(const StoredModel& from, std::filesystem::path to);
   /// Leaves the external data as it is, and only calls its file `data_name`.
   void rename_data(std::string_view data_name) { data_name_ = data_name; }
 

@@ -1,17 +1,26 @@
 #include "formats/onnx/tensors.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/cast.h"
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/foreign_files.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/onnx/schema.h"
 
 namespace transom::onnx {
 namespace {
 
-constexpr int64_t kMostSparseElements = int64_t{1} << 30;
+/// The size of a tensor's raw data.
+int64_t stored_bytes(const ProtoReader& proto) {
+  const int64_t code = proto.integer(tensor::kDataType);
+  const int64_t count = element_count(proto.integers(tensor::kDims));
+  if (const NarrowType* narrow = narrow_type(code)) return ceil_div(count, 8 / narrow->bits);
+  return checked_mul(count, static_cast<int64_t>(byte_width(dtype_of(code))));
+}
 
 }  // namespace
 
@@ -20,7 +29,7 @@ Tensor TensorSource::read(const ProtoReader& proto) {
   const Ints shape = proto.integers(tensor::kDims);
   const NarrowType* narrow = narrow_type(code);
   if (narrow == nullptr) return read_as(proto, dtype_of(code), shape);
-  const Tensor packed = read_as(proto, DType::u8, {ceil_div(element_count(shape), 8 / narrow->bits)});
+  const Tensor packed = read_as(proto, DType::u8, {stored_bytes(proto)});
   return unpack_bits(bytes_of(packed), narrow->bits, narrow->holder, shape);
 }
 
@@ -28,7 +37,10 @@ Tensor TensorSource::read_sparse(const ProtoReader& proto) {
   const Tensor values = read(proto.message(sparse_tensor::kValues));
   const Tensor indices = cast(read(proto.message(sparse_tensor::kIndices)), DType::i64);
   const Ints shape = proto.integers(sparse_tensor::kDims);
-  check(element_count(shape) <= kMostSparseElements, "a sparse tensor is too large to be made dense");
+  densified_bytes_ += checked_mul(element_count(shape), static_cast<int64_t>(byte_width(values.dtype())));
+  check(densified_bytes_ <= limits::most_inflated(file_.size()),
+        "the sparse tensors are too large to be made dense: the limit is {} bytes",
+        limits::most_inflated(file_.size()));
   // An index is either a position in the flattened tensor or a row of coordinates.
   const Ints sizes = indices.rank() == 1 ? Ints{element_count(shape)} : shape;
   check(indices.size() == values.size() * std::ssize(sizes), "a sparse tensor's indices do not fit its values");
@@ -68,17 +80,13 @@ Bytes TensorSource::external_bytes(const ProtoReader& proto) {
   std::map<std::string_view, std::string_view> entries;
   for (const auto& [key, value] : proto.map(tensor::kExternalData)) entries[key] = value;
   const std::string location(entries["location"]);
-  if (!external_files_.contains(location)) external_files_[location] = Bytes::map(path_inside(folder_, location));
-  const Bytes& file = external_files_[location];
-  const auto number = [&](std::string_view key, uint64_t fallback) -> uint64_t {
-    if (!entries.contains(key)) return fallback;
-    const std::optional<int64_t> value = parse_integer(entries[key]);
-    if (!value) fail("the external data's {} is \"{}\"", key, entries[key]);
+  const auto number = [&](std::string_view key) {
+    const std::optional<int64_t> value = entries.contains(key) ? parse_integer(entries[key]) : 0;
+    if (!value || *value < 0) fail("the external data's {} is \"{}\"; export the model again", key, entries[key]);
     return *value;
   };
-  const uint64_t offset = number("offset", 0);
-  return with_context([&] { return location; },
-                      [&] { return file.slice(offset, number("length", file.size() - offset)); });
+  const Bytes file = with_context([] { return "external data"; }, [&] { return folder_.read(location); });
+  return weights_in(file, location, number("offset"), number("length") > 0 ? number("length") : stored_bytes(proto));
 }
 
 Tensor unpack_bits(std::string_view bytes, int bits, DType holder, const Ints& shape) {

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 
-#include "base/bytes.h"
+#include "base/folder.h"
 #include "base/proto.h"
 
 namespace transom::onnx {
@@ -11,7 +10,7 @@ namespace transom::onnx {
 /// Reads the tensors of one model, from the file itself or from files beside it.
 class TensorSource {
  public:
-  TensorSource(Bytes file, std::filesystem::path folder) : file_(std::move(file)), folder_(std::move(folder)) {}
+  TensorSource(Bytes file, Folder folder) : file_(std::move(file)), folder_(std::move(folder)) {}
 
   /// Integers of less than a byte come back with a byte each.
   Tensor read(const ProtoReader& proto);
@@ -23,8 +22,8 @@ class TensorSource {
   Tensor read_as(const ProtoReader& proto, DType dtype, const Ints& shape);
 
   Bytes file_;
-  std::filesystem::path folder_;
-  std::map<std::string, Bytes, std::less<>> external_files_;
+  Folder folder_;
+  uint64_t densified_bytes_ = 0;
 };
 
 /// Integers of 2, 4 or 8 bits, which fill each byte from its low bits up, as `holder`: int8 or uint8.

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/folder.h"
 #include "ir/program.h"
 #include "passes/precision.h"
 #include "transom/options.h"
@@ -25,7 +26,7 @@ std::vector<std::string> blockers(const Program& source);
 std::vector<std::string> write(const Program& source, const std::filesystem::path& path, const WriteOptions& options);
 
 /// Copies a model. Its external data, if any, is gathered in one file that is named after the copy.
-void copy(const std::filesystem::path& from, const std::filesystem::path& to);
+void copy(const StoredModel& from, const std::filesystem::path& to);
 /// Copies a model whose external data is in one file, so that it looks for that file under another name.
 void repoint(const std::filesystem::path& from, std::string_view data_name, const std::filesystem::path& to);
 

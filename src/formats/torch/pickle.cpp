@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace transom::torch {
 
@@ -15,7 +16,11 @@ class Pickle::Machine {
   Machine(const Bytes& bytes, std::deque<Object>& objects) : bytes_(bytes), objects_(objects) {}
 
   Object* run() {
-    for (auto code = next<uint8_t>(); code != '.'; code = next<uint8_t>()) step(code);
+    uint64_t steps = 0;
+    for (auto code = next<uint8_t>(); code != '.'; code = next<uint8_t>()) {
+      check(++steps <= limits::kParts, "the pickle has more parts than the limit of {}", limits::kParts);
+      step(code);
+    }
     return pop();
   }
 
@@ -157,6 +162,11 @@ DType storage_dtype(std::string_view name) {
   fail("the storage type {} is not supported", name);
 }
 
+/// The name of the function that an object is a call of, if it is one.
+std::string_view function_of(const Object& object) {
+  return object.kind == Kind::call ? object[0].text : std::string_view();
+}
+
 Ints integers_of(const Object& sequence) {
   Ints values;
   for (const Object* item : sequence.items) values.push_back(item->integer);
@@ -175,7 +185,23 @@ PickledTensor::PickledTensor(const Object& arguments)
 }
 
 Tensor PickledTensor::read(const Archive& archive, const std::string& folder) const {
-  return tensor_in_storage(archive.read(folder + storage), dtype, shape, layout);
+  return archive.read_tensor(folder + storage, dtype, shape, layout);
+}
+
+std::map<std::string, std::optional<PickledTensor>> named_tensors(const Pickle& pickle) {
+  const Object& root = pickle.root();
+  std::map<std::string, std::optional<PickledTensor>> tensors;
+  // An OrderedDict is a call, and its entries follow the function and the arguments.
+  for (size_t i = root.kind == Kind::call ? 2 : 0; i + 1 < root.items.size(); i += 2) {
+    const Object& value = root[i + 1];
+    const bool is_parameter = function_of(value).starts_with("torch._utils._rebuild_parameter");
+    const Object& tensor = is_parameter ? value[1][0] : value;
+    std::optional<PickledTensor>& entry = tensors[root[i].text];
+    if (function_of(tensor) != "torch._utils._rebuild_tensor_v2") continue;
+    entry.emplace(tensor[1]);
+    if (is_parameter) entry->requires_gradient = value[1][1].integer != 0;
+  }
+  return tensors;
 }
 
 Tensors read_saved_tensors(const Bytes& file) {
@@ -187,7 +213,7 @@ Tensors read_saved_tensors(const Bytes& file) {
     check(visits < kMostVisits, "the pickle has too many parts");
     const Object& object = *pending.back();
     pending.pop_back();
-    const std::string_view function = object.kind == Kind::call ? object[0].text : std::string_view();
+    const std::string_view function = function_of(object);
     if (function == "torch._utils._rebuild_tensor_v2") {
       tensors.push_back(PickledTensor(object[1]).read(archive, "data/"));
     } else if (function == "torch._tensor._rebuild_from_type_v2") {

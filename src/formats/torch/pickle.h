@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -50,6 +51,9 @@ struct PickledTensor {
   Layout layout;
   bool requires_gradient;
 };
+
+/// The entries of a pickled dict, such as a `state_dict`. One that is not a plain tensor or parameter has no value.
+std::map<std::string, std::optional<PickledTensor>> named_tensors(const Pickle& pickle);
 
 /// The tensors in a file from `torch.save`, in the order in which they are nested.
 Tensors read_saved_tensors(const Bytes& file);

@@ -1,24 +1,33 @@
 #pragma once
 
-#include "base/bytes.h"
+#include "base/folder.h"
 #include "base/strided.h"
 #include "base/zip.h"
 
 namespace transom::torch {
 
+/// Whether a file of this name shows that its folder is the top of a PyTorch archive.
+bool marks_archive(std::string_view file_name);
+/// The top folder of the PyTorch archive that `zip` is, if it is one.
+std::optional<std::string> top_folder(const ZipReader& zip);
+
 /// A PyTorch zip archive, whose entries all lie under one folder that is named after the original file.
+/// Every entry's checksum is checked when it is opened.
 class Archive {
  public:
-  explicit Archive(Bytes bytes);
+  explicit Archive(const Bytes& bytes);
 
   /// Names are relative to the top folder.
-  std::vector<std::string> names() const;
-  bool contains(std::string_view name) const { return zip_.contains(folder_ + std::string(name)); }
-  Bytes read(std::string_view name) const { return zip_.read(folder_ + std::string(name)); }
+  std::vector<std::string> names() const { return files_.names(); }
+  bool contains(std::string_view name) const { return files_.contains(name); }
+  Bytes read(std::string_view name) const { return files_.read(name); }
+  /// `tensor_in_storage`, with a limit on what all calls together make of few bytes.
+  Tensor read_tensor(std::string_view name, DType dtype, const Ints& shape, const Layout& layout) const;
 
  private:
-  ZipReader zip_;
-  std::string folder_;
+  Folder files_;
+  uint64_t most_copied_;
+  mutable uint64_t copied_ = 0;
 };
 
 /// The tensor that `layout` picks from a storage. It stays in place if it is contiguous, and is copied otherwise.

@@ -1,15 +1,16 @@
 #include "formats/coreml/nn/network.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace transom::coreml::nn {
 namespace {
 
-constexpr int kDeepestNetwork = 64;
-
 void visit_layers(const Message& network, FunctionRef<void(const Message&)> visit, int depth) {
-  check(depth < kDeepestNetwork, "networks are nested too deeply");
-  for (const Message& layer : network.messages("layers")) {
+  check(depth < limits::kGraphNesting, "networks are nested deeper than the limit of {}", limits::kGraphNesting);
+  const std::vector<Message> layers = network.messages("layers");
+  check(std::ssize(layers) <= limits::kNodes, "the network has more layers than the limit of {}", limits::kNodes);
+  for (const Message& layer : layers) {
     visit(layer);
     for (const Message& inner : inner_networks(layer)) visit_layers(inner, visit, depth + 1);
   }

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "compose/indexing.h"
 
 namespace transom::onnx {
 namespace {
 
 constexpr int64_t kShortLoop = 8;
-constexpr int64_t kMostWrittenOut = 4096;
 
 bool is_always(Value condition) { return !condition || scalar_of(condition).value_or(0) != 0; }
 
@@ -229,8 +229,11 @@ Round run_rounds(Builder& b, const LoopStart& start, RoundBody body) {
   if (const auto rounds = start.limit ? write_out(b, start, body, kShortLoop) : std::nullopt) return *rounds;
   try {
     return WhileLoop(b, start, body).build();
-  } catch (const Error&) {
-    if (const auto rounds = write_out(b, start, body, kMostWrittenOut)) return *rounds;
+  } catch (const Error& error) {
+    if (const auto rounds = write_out(b, start, body, limits::kUnrolledRounds)) return *rounds;
+    const int64_t count = start.limit ? start.limit->constant().value_or(0) : 0;
+    check(count <= limits::kUnrolledRounds, "{}; and {} rounds are more than the limit of {} that can be unrolled",
+          error.what(), count, limits::kUnrolledRounds);
     throw;
   }
 }

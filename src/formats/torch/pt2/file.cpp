@@ -1,18 +1,22 @@
 #include "formats/torch/pt2/file.h"
 
 #include "base/error.h"
+#include "base/foreign_files.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/torch/pickle.h"
 
 namespace transom::torch {
 namespace {
 
-constexpr int64_t kSchemaMajor = 8;
+/// PyTorch 2.4 writes 5, 2.5 writes 7, and later ones 8.
+constexpr int64_t kOldestSchema = 5;
+constexpr int64_t kNewestSchema = 8;
 constexpr int64_t kStridedLayout = 7;
-constexpr std::string_view kHowToExport =
-    "save it with torch.export.save(torch.export.export(model, inputs), \"model.pt2\")";
+constexpr std::string_view kFlatProgram = "serialized_exported_program.json";
 
 std::string program_name(const Archive& archive) {
+  if (archive.contains(kFlatProgram)) return "";
   std::vector<std::string> programs;
   for (const std::string& name : archive.names()) {
     if (name.starts_with("models/") && name.ends_with(".json")) programs.push_back(name.substr(7, name.size() - 12));
@@ -20,11 +24,37 @@ std::string program_name(const Archive& archive) {
   if (archive.contains("models/model.json")) return "model";
   if (programs.size() == 1) return programs[0];
   check(programs.empty(), "the archive holds several programs ({}); save the one to convert by itself", join(programs));
-  check(!archive.contains("serialized_exported_program.json"),
-        "this layout is from PyTorch 2.7 or older; export with 2.9 or newer");
-  check(!archive.contains("data.pkl"), "this file from torch.save holds weights or Python objects, but no graph; {}",
-        kHowToExport);
-  fail("the zip archive holds no exported PyTorch program; {}", kHowToExport);
+  check(!archive.contains("data.pkl"),
+        "this file from torch.save holds weights (a state_dict) or a pickled module, but no graph; {}", kHowToExport);
+  fail("the archive's exported program, models/model.json, is missing; {}", kHowToExport);
+}
+
+/// Up to 2.6, PyTorch writes Infinity and NaN as Python does, which is not JSON. Since then they are strings.
+std::string with_quoted_non_finites(std::string_view text) {
+  std::string json;
+  bool in_string = false;
+  while (!text.empty()) {
+    size_t length = in_string && text[0] == '\\' ? 2 : 1;
+    in_string = in_string != (text[0] == '"');
+    std::string_view quote;
+    for (const std::string_view word : {"Infinity", "-Infinity", "NaN"}) {
+      if (in_string || !text.starts_with(word)) continue;
+      length = word.size();
+      quote = "\"";
+    }
+    json.append(quote).append(text.substr(0, length)).append(quote);
+    text.remove_prefix(std::min(length, text.size()));
+  }
+  return json;
+}
+
+Json read_json(const Archive& archive, std::string_view name) {
+  const Bytes text = archive.read(name);
+  const auto parse = [&] {
+    check(text.size() <= limits::kJsonBytes, "it is larger than the limit of {} bytes", limits::kJsonBytes);
+    return name == kFlatProgram ? Json::parse(with_quoted_non_finites(text.view())) : Json::parse(text.view());
+  };
+  return with_context([&] { return name; }, parse);
 }
 
 Ints fixed_integers(const Json& list) {
@@ -35,61 +65,82 @@ Ints fixed_integers(const Json& list) {
 
 }  // namespace
 
-Pt2File::Pt2File(Bytes bytes)
-    : archive_(std::move(bytes)),
-      name_(program_name(archive_)),
-      program_(Json::parse(archive_.read(fmt::format("models/{}.json", name_)).view())) {
-  const int64_t major = program_["schema_version"]["major"].integer();
-  check(major == kSchemaMajor, "the program has schema version {}, and only {} is supported", major, kSchemaMajor);
+Pt2File::Pt2File(const Bytes& bytes)
+    : archive_(std::make_shared<const Archive>(bytes)),
+      name_(program_name(*archive_)),
+      program_(read_json(*archive_, name_.empty() ? std::string(kFlatProgram) : fmt::format("models/{}.json", name_))) {
+  const Json version = program_["schema_version"];
+  const int64_t major = (version.is_integer() ? version : version["major"]).integer();
+  check(major >= kOldestSchema && major <= kNewestSchema,
+        "the program has schema version {}, and only {} to {} can be read; export it with PyTorch 2.4 to 2.13", major,
+        kOldestSchema, kNewestSchema);
+  if (name_.empty()) {
+    for (const std::string_view kind : {"state_dict", "constants"}) {
+      for (const std::string_view ending : {"pt", "json"})
+        list_pickled_weights(fmt::format("serialized_{}.{}", kind, ending));
+    }
+    return;
+  }
   for (const std::string_view kind : {"weights", "constants"}) {
     const std::string folder = fmt::format("data/{}/", kind);
-    const std::string index = fmt::format("{}{}_{}_config.json", folder, name_, kind);
-    check(!archive_.contains(folder + name_ + ".pt"), "this layout is from PyTorch 2.8; export with 2.9 or newer");
-    if (!archive_.contains(index)) continue;
-    for (const auto& [name, description] : Json::parse(archive_.read(index).view())["config"].members()) {
-      weights_.emplace(name, Entry{folder, description});
-    }
+    list_raw_weights(folder, fmt::format("{}{}_{}_config.json", folder, name_, kind));
+    list_pickled_weights(folder + name_ + ".pt");
   }
+}
+
+void Pt2File::list_raw_weights(const std::string& folder, const std::string& index) {
+  if (!archive_->contains(index)) return;
+  for (const auto& [name, description] : read_json(*archive_, index)["config"].members()) {
+    Entry& added = weights_[std::string(name)];
+    if (description["use_pickle"].boolean()) continue;
+    const Json meta = description["tensor_meta"];
+    added.storage = folder + description["path_name"].string();
+    added.layout = {meta["storage_offset"]["as_int"].integer(), fixed_integers(meta["strides"])};
+    added.requires_gradient = meta.find("requires_grad") && meta["requires_grad"].boolean();
+    added.read = [archive = archive_, meta, path = added.storage, layout = added.layout] {
+      check(meta["layout"].integer() == kStridedLayout, "it is not a dense tensor");
+      return archive->read_tensor(path, pt2_dtype(meta["dtype"]), fixed_integers(meta["sizes"]), layout);
+    };
+  }
+}
+
+void Pt2File::list_pickled_weights(const std::string& file) {
+  if (!archive_->contains(file) || archive_->read(file).size() == 0) return;
+  const auto list = [&] {
+    const auto inner = std::make_shared<const Archive>(archive_->read(file));
+    for (const auto& [name, tensor] : named_tensors(Pickle(inner->read("data.pkl")))) {
+      Entry& added = weights_[name];
+      if (!tensor) continue;
+      const auto read = [inner, pickled = *tensor] { return pickled.read(*inner, "data/"); };
+      added = {fmt::format("{}/{}", file, tensor->storage), read, tensor->layout, tensor->requires_gradient};
+    }
+  };
+  with_context([&] { return file; }, list);
 }
 
 const Pt2File::Entry& Pt2File::entry(std::string_view name) const {
   const auto found = weights_.find(name);
-  check(found != weights_.end(), "the archive has no weight \"{}\"", name);
+  check(found != weights_.end(), "the weight \"{}\" is missing from the archive; {}", name, kFetchAgain);
+  check(found->second.read != nullptr, "the weight \"{}\" is a tensor subclass or another Python object", name);
   return found->second;
 }
 
-std::string Pt2File::storage_name(std::string_view name) const {
-  return entry(name).folder + entry(name).description["path_name"].string();
-}
+std::string Pt2File::storage_name(std::string_view name) const { return entry(name).storage; }
 
-Layout Pt2File::layout(std::string_view name) const {
-  const Json meta = entry(name).description["tensor_meta"];
-  return {meta["storage_offset"]["as_int"].integer(), fixed_integers(meta["strides"])};
-}
+Layout Pt2File::layout(std::string_view name) const { return entry(name).layout; }
 
-bool Pt2File::requires_gradient(std::string_view name) const {
-  return entry(name).description["tensor_meta"]["requires_grad"].boolean();
-}
+bool Pt2File::requires_gradient(std::string_view name) const { return entry(name).requires_gradient; }
 
 Tensor Pt2File::weight(std::string_view name) {
-  const Json& description = entry(name).description;
-  const auto read = [&] {
-    check(!description["use_pickle"].boolean(), "it is a tensor subclass or another Python object");
-    const Json meta = description["tensor_meta"];
-    check(meta["layout"].integer() == kStridedLayout, "it is not a dense tensor");
-    const std::string path = storage_name(name);
-    if (!storages_.contains(path)) storages_[path] = archive_.read(path);
-    return tensor_in_storage(storages_[path], pt2_dtype(meta["dtype"]), fixed_integers(meta["sizes"]), layout(name));
-  };
-  return with_context([&] { return fmt::format("weight \"{}\"", name); }, read);
+  return with_context([&] { return fmt::format("weight \"{}\"", name); }, entry(name).read);
 }
 
 Tensors Pt2File::samples() const {
-  const std::string path = fmt::format("data/sample_inputs/{}.pt", name_);
-  if (!archive_.contains(path)) return {};
-  const Bytes saved = archive_.read(path);
+  const std::string path =
+      name_.empty() ? "serialized_example_inputs.pt" : fmt::format("data/sample_inputs/{}.pt", name_);
+  if (!archive_->contains(path)) return {};
   try {
-    return read_saved_tensors(saved);
+    return read_saved_tensors(archive_->read(path));
   } catch (const Error&) {
     return {};  // The model does not need them, and the report says which samples were used.
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -8,11 +9,12 @@
 
 namespace transom::torch {
 
-/// The parts of a `.pt2` archive.
+/// The parts of a `.pt2` archive, in any of its layouts: a flat one up to PyTorch 2.7, folders with pickled weights in
+/// 2.8, and folders with raw weights since.
 class Pt2File {
  public:
   /// Fails, saying what the archive holds instead, if it is not an exported program.
-  explicit Pt2File(Bytes bytes);
+  explicit Pt2File(const Bytes& bytes);
 
   const Json& program() const { return program_; }
   /// A parameter, buffer or constant.
@@ -26,16 +28,21 @@ class Pt2File {
 
  private:
   struct Entry {
-    std::string folder;
-    Json description;
+    /// Equal for weights that share a storage.
+    std::string storage;
+    std::function<Tensor()> read;
+    Layout layout;
+    bool requires_gradient = false;
   };
   const Entry& entry(std::string_view name) const;
+  void list_raw_weights(const std::string& folder, const std::string& index);
+  void list_pickled_weights(const std::string& file);
 
-  Archive archive_;
+  std::shared_ptr<const Archive> archive_;
+  /// Empty in the flat layout.
   std::string name_;
   Json program_;
   std::map<std::string, Entry, std::less<>> weights_;
-  std::map<std::string, Bytes> storages_;
 };
 
 /// From the number that a `.pt2` file has for it.

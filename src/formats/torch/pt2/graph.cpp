@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
@@ -98,7 +99,7 @@ bool concerns_address(std::string_view name, const std::vector<NamedArgument>& a
 }
 
 void collect_unsupported(const Json& graph, int depth, UnsupportedOps& found) {
-  check(depth < 64, "subgraphs are nested too deeply");
+  check(depth < limits::kGraphNesting, "subgraphs are nested deeper than the limit of {}", limits::kGraphNesting);
   for (const Json& node : nodes_without_idle_draws(graph)) {
     const std::string_view name = op_name(node["target"].string());
     if (is_ordered_check(node) || concerns_address(name, {})) continue;

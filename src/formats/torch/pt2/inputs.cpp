@@ -36,6 +36,16 @@ Dim parse_sympy(Scanner& in, FunctionRef<Dim(std::string_view)> symbol) {
   return sum;
 }
 
+/// Up to 2.5, PyTorch writes sizes as `2*s0`.
+Dim parse_size(std::string_view text, FunctionRef<Dim(std::string_view)> symbol) {
+  Scanner in(text);
+  const bool is_infix = text.find("Symbol(") == std::string_view::npos && !text.starts_with("Integer(");
+  const Dim size =
+      is_infix ? parse_dim(in, [&](std::string_view name, Scanner&) { return symbol(name); }) : parse_sympy(in, symbol);
+  in.expect_end();
+  return size;
+}
+
 /// Export names an input after its path in the arguments: `L['batch']['ids']` becomes `batch_ids`.
 std::string read_input_path(Scanner& in) {
   std::vector<std::string> keys;
@@ -69,8 +79,7 @@ Pt2Inputs::Pt2Inputs(const Json& program) : program_(program) {
 
 Dim Pt2Inputs::declare_size(const Json& size, const std::string& name) {
   if (const auto fixed = size.find("as_int")) return fixed->integer();
-  Scanner in(size["as_expr"]["expr_str"].string());
-  const Dim dim = parse_sympy(in, [&](std::string_view symbol) {
+  const Dim dim = parse_size(size["as_expr"]["expr_str"].string(), [&](std::string_view symbol) {
     const auto known = symbols_.find(symbol);
     if (known != symbols_.end()) return known->second;
     // Export reasons as if no size were 0 or 1, and then lets its programs run with them.
@@ -100,7 +109,9 @@ Range Pt2Inputs::stated_range(std::string_view symbol) const {
 
 Range Pt2Inputs::range_of(std::string_view expression) const {
   Scanner in(expression);
-  return in.accept("Symbol") && in.accept("(") ? stated_range(in.quoted()) : Range();
+  return in.accept("Symbol") && in.accept("(")     ? stated_range(in.quoted())
+         : expression == to_identifier(expression) ? stated_range(expression)
+                                                   : Range();
 }
 
 std::vector<Condition> Pt2Inputs::guards(std::vector<std::string>& warnings) const {

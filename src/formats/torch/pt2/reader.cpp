@@ -137,6 +137,8 @@ class Reader {
   }
 
   TensorRef weight(const std::string& name, bool is_parameter) {
+    // PyTorch 2.6 and 2.7 list a tied weight once for each use.
+    if (const auto known = weights_.find(name); known != weights_.end()) return known->second;
     Value value = states_.initial(name);
     if (!value) {
       const Tensor tensor = file_.weight(name);
@@ -152,7 +154,7 @@ class Reader {
       for (const TensorRef& sharer : {first->second, ref})
         sharer.forbid_writes("it shares its storage with another weight");
     }
-    check(weights_.try_emplace(name, ref).second, "the weight \"{}\" is listed twice", name);
+    weights_.emplace(name, ref);
     return ref;
   }
 

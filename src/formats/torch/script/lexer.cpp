@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace transom::torch::script {
 namespace {
@@ -29,6 +30,7 @@ class Lexer {
   char peek(size_t ahead = 0) const { return at_ + ahead < source_.size() ? source_[at_ + ahead] : '\n'; }
 
   void add(Token::Kind kind, size_t start) {
+    check(tokens_.size() < limits::kParts, "the code has more tokens than the limit of {}", limits::kParts);
     tokens_.push_back({kind, source_.substr(std::min(start, source_.size()), at_ - start), start});
   }
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace transom::torch::script {
 namespace {
 
 using Kind = Pickle::Object::Kind;
 
-constexpr int kDeepest = 200;
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
 constexpr std::string_view kComplex = "builtins.complex";
 /// Each stands for its first argument.
@@ -53,7 +53,7 @@ Object Loader::load(const std::string& name) {
 }
 
 Object Loader::convert(const Pickle::Object& object, const std::string& path, int depth) {
-  check(depth < kDeepest, "its objects are nested more than {} deep", kDeepest);
+  check(depth < limits::kDataNesting, "its objects are nested more than {} deep", limits::kDataNesting);
   heap_.spend(1 + object.text.size() / 16);
   if (const auto known = converted_.find(&object); known != converted_.end()) return known->second;
   switch (object.kind) {

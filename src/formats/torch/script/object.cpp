@@ -3,11 +3,11 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace transom::torch::script {
 namespace {
 
-constexpr size_t kMostSteps = 10'000'000;
 constexpr int kDeepestList = 8;
 constexpr size_t kLongestArgument = 1 << 22;
 
@@ -104,7 +104,8 @@ Object Heap::adopt(const Argument& result) {
 
 void Heap::spend(size_t steps) {
   spent_ += steps;
-  check(spent_ <= kMostSteps, "the model's code does not end within {} steps", kMostSteps);
+  check(spent_ <= limits::kScriptSteps, "the model's code does not end within {} steps or the limit of {} unrolled ops",
+        limits::kScriptSteps, limits::kUnrolledNodes);
 }
 
 }  // namespace transom::torch::script

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/script/builtins.h"
@@ -116,6 +117,8 @@ Object Operations::call_aten(std::string_view name, const Arguments& arguments, 
     hints.count = given[1].value.size().constant().value_or(0);
   hints.shares_memory = self != nullptr && !reorders && (is_contiguous(*self) || is_among(kConversions, name));
   const Argument result = read_op(b, name, given, hints);
+  if (result.is_tensor() || (result.is_list() && !result.list().empty() && result.list()[0].is_tensor()))
+    world_.heap.spend(limits::kScriptSteps / limits::kUnrolledNodes);
   if (!result.is_tensor()) return world_.heap.adopt(result);
 
   note_traits(name, given, reorders, result.tensor());

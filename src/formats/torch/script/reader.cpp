@@ -288,7 +288,10 @@ void expect_flexible(const Graph& graph) {
 }  // namespace
 }  // namespace script
 
-bool is_script(const Bytes& file) { return ZipReader::looks_like_zip(file) && Archive(file).contains("constants.pkl"); }
+bool is_script(const Bytes& file) {
+  const ZipReader zip(file);
+  return zip.contains(top_folder(zip).value_or("") + "constants.pkl");
+}
 
 Program read_script(const Bytes& file, const InputRequests& requests, const NamedTensors& samples) {
   const Archive archive(file);

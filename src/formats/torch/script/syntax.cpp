@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/torch/script/lexer.h"
 
@@ -12,9 +13,6 @@ namespace transom::torch::script {
 namespace {
 
 using Kind = Expression::Kind;
-
-/// Parsing, running and freeing the tree all recurse.
-constexpr int kDeepest = 200;
 
 class Parser {
  public:
@@ -69,7 +67,9 @@ class Parser {
     fail("line {}: expected {}, found \"{}\"", std::ranges::count(before, '\n') + 1, wanted, peek().text.substr(0, 40));
   }
 
-  void descend(int depth) const { check(depth < kDeepest, "the code is nested more than {} deep", kDeepest); }
+  void descend(int depth) const {
+    check(depth < limits::kDataNesting, "the code is nested more than {} deep", limits::kDataNesting);
+  }
 
   /// Reads `:` and an indented block, one line or compound statement at a time.
   void indented(FunctionRef<void()> read_part) {
