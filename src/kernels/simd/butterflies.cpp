@@ -64,14 +64,18 @@ HWY_INLINE void radix_four(const Butterfly& b) {
 
 /// Points j and -j meet the same cosine and opposite sines, and so do results k and -k. That saves three quarters.
 HWY_INLINE void radix_odd(const Butterfly& b, int64_t radix, int64_t length) {
-  Point sums[kLargestRadix / 2 + 1];
-  Point differences[kLargestRadix / 2 + 1];
+  Vector sums[kLargestRadix / 2 + 1][2];
+  Vector differences[kLargestRadix / 2 + 1][2];
   const Point first = b.read(0);
   Point total = first;
   for (int64_t j = 1; 2 * j < radix; ++j) {
-    sums[j] = sum(b.read(j), b.read(radix - j));
-    differences[j] = difference(b.read(j), b.read(radix - j));
-    total = sum(total, sums[j]);
+    const auto keep = [](Point x, Vector* parts) HWY_ATTR {
+      parts[0] = x.re;
+      parts[1] = x.im;
+    };
+    keep(sum(b.read(j), b.read(radix - j)), sums[j]);
+    keep(difference(b.read(j), b.read(radix - j)), differences[j]);
+    total = sum(total, {sums[j][0], sums[j][1]});
   }
   b.write(0, total);
   const int64_t unit = length / radix;
@@ -81,8 +85,8 @@ HWY_INLINE void radix_odd(const Butterfly& b, int64_t radix, int64_t length) {
     for (int64_t j = 1, turn = 0; 2 * j < radix; ++j) {
       turn += k * unit;
       turn -= turn >= length ? length : 0;
-      cosines = plus(cosines, b.roots[turn].real(), sums[j]);
-      sines = plus(sines, b.roots[turn].imag(), differences[j]);
+      cosines = plus(cosines, b.roots[turn].real(), {sums[j][0], sums[j][1]});
+      sines = plus(sines, b.roots[turn].imag(), {differences[j][0], differences[j][1]});
     }
     b.write(k, sum(cosines, times_i(sines)));
     b.write(radix - k, difference(cosines, times_i(sines)));

@@ -47,6 +47,8 @@ HWY_INLINE void read_run(Elements from, int64_t stride, int64_t count, float* to
   }
 }
 
+void read_floats(Elements from, int64_t stride, int64_t count, float* to) { read_run(from, stride, count, to); }
+
 void gather_rows(std::span<const float* const> rows, int64_t first, int64_t count, float* to, int64_t pitch) {
   for (size_t i = 0; i < rows.size(); ++i) read_run(Elements::of(rows[i] + first), 1, count, to + i * pitch);
 }
@@ -151,9 +153,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace transom::kernels::simd {
 
-HWY_EXPORT(read_run);
+HWY_EXPORT(read_floats);
 void read_floats(Elements from, int64_t stride, int64_t count, float* to) {
-  HWY_DYNAMIC_DISPATCH(read_run)(from, stride, count, to);
+  HWY_DYNAMIC_DISPATCH(read_floats)(from, stride, count, to);
 }
 
 HWY_EXPORT(gather_rows);
