@@ -1,0 +1,76 @@
+"""Python values as the attributes of ONNX nodes."""
+
+import operator
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from transom.popart._tensors import data_type, tensor_proto
+from transom.popart._wire import field, repeated
+
+_NAME, _TYPE = 1, 20
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, Enum) else value.item() if isinstance(value, np.generic) else value
+
+
+def _integer(value: Any) -> int:
+    number = int(operator.index(_plain(value)))
+    if not -(2**63) <= number < 2**63:
+        raise TypeError(f"{number} does not fit 64 bits")
+    return number
+
+
+def _real(value: Any) -> float:
+    if isinstance(value, (str, bytes)):
+        raise TypeError(f"{value!r} is not a number")
+    with np.errstate(over="ignore"):
+        return float(np.float32(np.asarray(value, float).item()))
+
+
+def _text(value: Any) -> str:
+    if not isinstance(text := _plain(value), str):
+        raise TypeError(f"{value!r} is not a string")
+    return text
+
+
+def _type_code(value: Any) -> int:
+    return int(value) if isinstance(value, (int, np.integer)) else data_type(value).value
+
+
+# For each kind: ONNX's code for it, its field, and how an element is converted. The plural ones are lists.
+_KINDS: dict[str, tuple[int, int, Callable[[Any], int | float | str | bytes]]] = {
+    "float": (1, 2, _real),
+    "int": (2, 3, _integer),
+    "type": (2, 3, _type_code),
+    "text": (3, 4, _text),
+    "tensor": (4, 5, lambda array: tensor_proto("", array)),
+    "graph": (5, 6, bytes),
+    "floats": (6, 7, _real),
+    "ints": (7, 8, _integer),
+    "texts": (8, 9, _text),
+}
+
+
+def is_list(kind: str) -> bool:
+    return kind.endswith("s")
+
+
+def kind_of(value: Any) -> str:
+    """For an attribute that no signature describes."""
+    if isinstance(value, (list, tuple)):
+        return kind_of(value[0]) + "s" if value else "ints"
+    return "text" if isinstance(value, str) else "float" if isinstance(_plain(value), float) else "int"
+
+
+def attribute(name: str, kind: str, value: Any) -> bytes:
+    """An AttributeProto. A graph is given in its encoding."""
+    code, number, convert = _KINDS[kind]
+    try:
+        contents = repeated(number, map(convert, value if is_list(kind) else [value]))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"the attribute {name} takes {kind}: {error}") from None
+    return field(_NAME, name) + contents + field(_TYPE, code)

@@ -1,0 +1,113 @@
+"""`builder.aiOnnx` and its like, whose methods come from the table of signatures."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from transom.popart._attributes import attribute, is_list
+from transom.popart._signatures import Signature, signatures
+
+if TYPE_CHECKING:
+    from transom.popart._builder import Builder
+
+#: The output that holds positions, which are int64 in ONNX and int32 in PopART.
+_POSITIONS = {"ArgMax": 0, "ArgMin": 0, "TopK": 1}
+_WITHOUT_INPUTS = ("Init",)
+_SPLIT_COUNT_OPSET = 18
+
+
+class ReductionType(Enum):
+    Sum = "Sum"
+    Mean = "Mean"
+    NoReduction = "None"
+
+
+class InitType(Enum):
+    NoInit = 0
+    Zero = 1
+
+
+def _bind(signature: Signature, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    """The arguments by name, without those that are None."""
+    required = [] if signature.op in _WITHOUT_INPUTS else ["args"]
+    required += ["num_outputs"] * (signature.output_count is None)
+    names = required + [parameter.name for parameter in signature.attributes]
+    required += [parameter.name for parameter in signature.attributes if parameter.is_required]
+    # A string in the place of an optional integer is the name: `init` has such an overload.
+    if signature.op in _WITHOUT_INPUTS and positional and isinstance(positional[-1], str):
+        names = names[: max(len(positional) - 1, len(required))]
+    names.append("debugContext")
+    usage = f"{signature.op.lower()}({', '.join(names)})"
+    if len(positional) > len(names):
+        raise TypeError(f"{usage} was given {len(positional)} arguments")
+    bound = dict(zip(names, positional, strict=False))
+    for given, value in named.items():
+        name = "debugContext" if given in ("debugPrefix", "debugName", "name") else given
+        name = "args" if given == "arg" else name
+        if name in bound or name not in (*names, "auto_pad"):
+            raise TypeError(f"{usage} {'was given twice' if name in bound else 'has no argument'}: {given}")
+        bound[name] = value
+    bound = {name: value for name, value in bound.items() if value is not None}
+    if missing := [name for name in required if name not in bound]:
+        raise TypeError(f"{usage} needs {', '.join(missing)}")
+    return bound
+
+
+class Opset:
+    """The ops of one domain. Each takes `(args, [num_outputs,] attributes..., debugContext)`."""
+
+    def __init__(self, builder: Builder, domain: str, version: int) -> None:
+        self._builder, self._domain, self.version = builder, domain, version
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *signatures(self._domain, self.version)]
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_") or name not in signatures(self._domain, self.version):
+            raise AttributeError(f"Transom has no op {name!r} in this domain; `transom ops --format onnx` lists all")
+        return functools.partial(self._call, signatures(self._domain, self.version)[name])
+
+    def _call(self, signature: Signature, /, *positional: Any, **named: Any) -> str | list[str]:
+        arguments = _bind(signature, positional, named)
+        given = arguments.get("args", [])
+        inputs = [given] if isinstance(given, str) else list(given)
+        count = arguments.get("num_outputs", signature.output_count)
+        attributes = self._attributes(signature, arguments, inputs)
+        label = arguments.get("debugContext", "")
+        outputs = self._builder._add_node(self._domain, signature.op, inputs, count, attributes, label)
+        if signature.op in _POSITIONS:
+            index = _POSITIONS[signature.op]
+            outputs[index] = self.cast([outputs[index]], "INT32", debugContext=label)
+        return outputs[0] if signature.output_count == 1 else outputs
+
+    def _attributes(self, signature: Signature, arguments: dict[str, Any], inputs: list[str]) -> list[bytes]:
+        attributes = []
+        for parameter in signature.attributes:
+            if (value := arguments.get(parameter.name)) is None:
+                continue
+            if parameter.kind == "graph":
+                value = value._encode_subgraph(0 if signature.op == "If" else len(inputs))
+            is_empty = is_list(parameter.kind) and hasattr(value, "__len__") and len(value) == 0
+            if not is_empty or parameter.is_required or signature.op == "ReduceMedian":
+                attributes.append(attribute(parameter.name, parameter.kind, value))
+            elif signature.op.startswith("Reduce"):
+                # To PopART no axes are none, and to ONNX they are all.
+                attributes.append(attribute("noop_with_empty_axes", "int", 1))
+        if "auto_pad" in arguments:
+            attributes.append(attribute("auto_pad", "text", arguments["auto_pad"]))
+        if signature.op == "Split" and self.version >= _SPLIT_COUNT_OPSET and len(inputs) == 1:
+            attributes.append(attribute("num_outputs", "int", arguments["num_outputs"]))
+        return attributes
+
+
+class OnnxOpset(Opset):
+    def constant(self, value: Any, is_value_sparse: bool | str = False, debugContext: str = "") -> str:
+        """A tensor that is never trained. Before opset 11, the name comes second."""
+        if isinstance(is_value_sparse, str):
+            debugContext = is_value_sparse
+        elif is_value_sparse:
+            raise TypeError("a constant takes a dense array")
+        return self._builder._add_node("", "Constant", [], 1, [attribute("value", "tensor", value)], debugContext)[0]
