@@ -24,7 +24,7 @@ endmacro()
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 transom_find_or_build(fmt 8.1 fmtlib/fmt 9.1.0)
-transom_find_or_build(nlohmann_json 3.11 nlohmann/json v3.11.2)
+transom_find_or_build(simdjson "" simdjson/simdjson v3.0.1)
 transom_find_or_build(CLI11 2.1 CLIUtils/CLI11 v2.1.2)
 
 set(HWY_ENABLE_CONTRIB OFF CACHE BOOL "")

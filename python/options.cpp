@@ -20,35 +20,36 @@ auto list_of(const Json& list, const Read& read) {
   return values;
 }
 
-DType dtype_in(const Json& name) { return dtype_named(name.string()); }
+std::string text_in(const Json& text) { return std::string(text.string()); }
+DType dtype_in(const Json& name) { return dtype_named(text_in(name)); }
 ColorLayout layout_in(const Json& number) { return static_cast<ColorLayout>(number.integer()); }
 
 InputSpec input_in(const Json& input) {
   const auto axis = [](const Json& size) {
-    return size.is_string() ? AxisSpec(size.string()) : AxisSpec(size.integer());
+    return size.is_string() ? AxisSpec(text_in(size)) : AxisSpec(size.integer());
   };
   const auto image = [](const Json& json) {
     return ImageSpec{layout_in(json["layout"]), json["scale"].number(), list_of(json["bias"], &Json::number)};
   };
-  return {input["name"].string(),
+  return {text_in(input["name"]),
           optional_member(input, "shape", [&](const Json& shape) { return list_of(shape, axis); }),
           optional_member(input, "dtype", dtype_in), optional_member(input, "image", image)};
 }
 
 SizeSpec size_in(const Json& size) {
-  return {size["name"].string(), size["lowest"].integer(), optional_member(size, "highest", &Json::integer),
+  return {text_in(size["name"]), size["lowest"].integer(), optional_member(size, "highest", &Json::integer),
           size["usual"].integer()};
 }
 
 Loss loss_in(const Json& json) {
-  return {static_cast<Loss::Kind>(json["kind"].integer()), json["output"].string(), json["sums"].boolean(),
+  return {static_cast<Loss::Kind>(json["kind"].integer()), text_in(json["output"]), json["sums"].boolean(),
           json["axis"].integer(), optional_member(json, "ignore_index", &Json::integer)};
 }
 
 /// Flags come as numbers.
 Optimizer optimizer_in(const Json& json) {
   Optimizer optimizer{.kind = static_cast<Optimizer::Kind>(json["kind"].integer()),
-                      .weights = json["weights"].string()};
+                      .weights = text_in(json["weights"])};
   const auto set = [&]<class T>(T& member, std::string_view key) {
     if (const std::optional<Json> value = json.find(key)) member = static_cast<T>(value->number());
   };
@@ -66,9 +67,9 @@ Optimizer optimizer_in(const Json& json) {
 }
 
 ClassifierSpec classifier_in(const Json& json) {
-  ClassifierSpec spec{.label_output = json["label_output"].string(), .scores = json["scores"].string()};
+  ClassifierSpec spec{.label_output = text_in(json["label_output"]), .scores = text_in(json["scores"])};
   if (json["labels"][size_t{0}].is_string()) {
-    spec.labels = list_of(json["labels"], &Json::string);
+    spec.labels = list_of(json["labels"], text_in);
   } else {
     spec.labels = list_of(json["labels"], &Json::integer);
   }
@@ -84,9 +85,9 @@ ConvertOptions options_in(const Json& json) {
                          .ios = optional_member(json, "ios", &Json::integer),
                          .opset = optional_member(json, "opset", &Json::integer),
                          .verify = json["verify"].boolean(),
-                         .report_page = json["report_page"].string()};
+                         .report_page = text_in(json["report_page"])};
   for (const Json& output : json["outputs"].items())
-    options.outputs.push_back({output["name"].string(), optional_member(output, "dtype", dtype_in),
+    options.outputs.push_back({text_in(output["name"]), optional_member(output, "dtype", dtype_in),
                                optional_member(output, "image", layout_in)});
   for (const Json& option : json["enumerated_sizes"].items()) {
     auto& values = options.enumerated_sizes.emplace_back();
@@ -94,7 +95,7 @@ ConvertOptions options_in(const Json& json) {
   }
   for (const Json& state : json["states"].items())
     options.states.push_back(
-        {state["buffer"].string(), state["name"].string(),
+        {text_in(state["buffer"]), text_in(state["name"]),
          optional_member(state, "shape", [](const Json& shape) { return list_of(shape, &Json::integer); })});
   if (const std::optional<Json> half = json.find("half"))
     options.precision = half->boolean() ? Precision::fp16 : Precision::fp32;
@@ -104,7 +105,7 @@ ConvertOptions options_in(const Json& json) {
 std::vector<Optimizer> optimizers_in(const Json& list) { return list_of(list, optimizer_in); }
 
 TrainingOptions training_options_in(const Json& json) {
-  const auto names = [](const Json& list) { return list_of(list, &Json::string); };
+  const auto names = [](const Json& list) { return list_of(list, text_in); };
   return {.loss = optional_member(json, "loss", loss_in),
           .optimizers = optimizers_in(json["optimizers"]),
           .inputs = list_of(json["inputs"], input_in),

@@ -31,7 +31,7 @@ install_packages() {
 }
 
 install_build_packages() {
-  install_packages ca-certificates g++ cmake ninja-build ccache zlib1g-dev libfmt-dev nlohmann-json3-dev \
+  install_packages ca-certificates g++ cmake ninja-build ccache zlib1g-dev libfmt-dev libsimdjson-dev \
     libcli11-dev libprotozero-dev libhwy-dev libstb-dev
 }
 

@@ -1,4 +1,4 @@
-transom_layer(base base fmt::fmt nlohmann_json::nlohmann_json protozero ZLIB::ZLIB Threads::Threads)
+transom_layer(base base fmt::fmt protozero simdjson::simdjson ZLIB::ZLIB Threads::Threads)
 transom_layer(shape shape transom_base)
 transom_layer(kernels kernels transom_base hwy::hwy)
 # The kernels keep vectors in arrays, which rules out those whose length is unknown when compiling.

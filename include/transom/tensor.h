@@ -28,18 +28,22 @@ class Tensor {
 
   template <class T = std::byte>
   const T* data() const {
-    return static_cast<const T*>(data_);
+    return static_cast<const T*>(data_ != nullptr ? data_ : computed_data());
   }
   /// For filling a tensor that was just allocated.
   template <class T = std::byte>
   T* mutable_data() {
-    return static_cast<T*>(const_cast<void*>(data_));
+    return const_cast<T*>(data<T>());
   }
 
   /// The same elements under another shape of the same size.
   Tensor reshaped(std::vector<int64_t> shape) const;
 
  private:
+  // A weight that is derived from another has no data until it is asked for. Its owner is the recipe.
+  friend class Recipe;
+  [[gnu::cold]] const void* computed_data() const;
+
   DType dtype_ = DType::f32;
   std::vector<int64_t> shape_{0};
   int64_t size_ = 0;

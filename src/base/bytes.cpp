@@ -1,5 +1,6 @@
 #include "base/bytes.h"
 
+#include <atomic>
 #include <cerrno>
 
 #include <fcntl.h>
@@ -11,6 +12,19 @@
 #include "base/foreign_files.h"
 
 namespace transom {
+namespace {
+
+constexpr size_t kMostStreamedBytes = 1 << 25;
+
+/// The deleter of a mapped file, by which it is also told from other owners.
+struct Mapping {
+  size_t size;
+  std::shared_ptr<std::atomic<size_t>> streamed = std::make_shared<std::atomic<size_t>>();
+
+  void operator()(void* address) const { munmap(address, size); }
+};
+
+}  // namespace
 
 Bytes::Bytes(std::string contents) {
   auto owned = std::make_shared<const std::string>(std::move(contents));
@@ -34,7 +48,7 @@ Bytes Bytes::map(const std::filesystem::path& path) {
   Bytes bytes;
   if (address == nullptr) return bytes;
   bytes.view_ = {static_cast<const char*>(address), size};
-  bytes.owner_ = std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); });
+  bytes.owner_ = std::shared_ptr<void>(address, Mapping{size});
   return bytes;
 }
 
@@ -49,6 +63,13 @@ Bytes Bytes::slice(uint64_t offset, uint64_t length) const {
   Bytes part = *this;
   part.view_ = checked_view(offset, length);
   return part;
+}
+
+void note_streamed(const std::shared_ptr<const void>& owner, size_t byte_count) {
+  const auto* mapping = std::get_deleter<Mapping>(owner);
+  if (mapping == nullptr || (*mapping->streamed += byte_count) < kMostStreamedBytes) return;
+  *mapping->streamed = 0;
+  madvise(const_cast<void*>(owner.get()), mapping->size, MADV_DONTNEED);
 }
 
 std::filesystem::path path_inside(const std::filesystem::path& folder, std::string_view relative) {

@@ -40,6 +40,10 @@ class Bytes {
   std::shared_ptr<const void> owner_;
 };
 
+/// Says that some bytes of `owner` were read in passing. If it is a mapped file, its pages are given back every few
+/// megabytes, so that a pass over the file takes little memory. They come back by themselves if they are read again.
+void note_streamed(const std::shared_ptr<const void>& owner, size_t byte_count);
+
 template <class T>
 void append_bytes(std::string& out, T value) {
   out.append(reinterpret_cast<const char*>(&value), sizeof(T));

@@ -66,7 +66,7 @@ void visit_element_type(DType dtype, const Visitor& visit) {
 }
 
 template <class T>
-std::vector<T> elements_of(const Tensor& x) {
+std::vector<T> vector_of(const Tensor& x) {
   return {x.data<T>(), x.data<T>() + x.size()};
 }
 
@@ -80,16 +80,22 @@ Tensor cast(const Tensor& x, DType dtype) {
       visit_element_type(dtype, [&]<class To>(To) {
         const From* in = x.data<From>();
         To* out = result.mutable_data<To>();
-        for (int64_t i = begin, last = end; i < last; ++i) out[i] = convert<To>(in[i]);
+        if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Half>) {
+          narrow_to_halves(in + begin, out + begin, end - begin);
+        } else if constexpr (std::is_same_v<From, Half> && std::is_same_v<To, float>) {
+          widen_halves(in + begin, out + begin, end - begin);
+        } else {
+          for (int64_t i = begin, last = end; i < last; ++i) out[i] = convert<To>(in[i]);
+        }
       });
     });
   });
   return result;
 }
 
-Ints to_ints(const Tensor& x) { return elements_of<int64_t>(cast(x, DType::i64)); }
+Ints to_ints(const Tensor& x) { return vector_of<int64_t>(cast(x, DType::i64)); }
 
-std::vector<double> to_doubles(const Tensor& x) { return elements_of<double>(cast(x, DType::f64)); }
+std::vector<double> to_doubles(const Tensor& x) { return vector_of<double>(cast(x, DType::f64)); }
 
 double to_double(const Tensor& x) {
   check(x.size() > 0, "expected a number, got an empty tensor");

@@ -4,6 +4,7 @@
 
 #include <zlib.h>
 
+#include "base/bytes.h"
 #include "base/parallel.h"
 
 #if defined(__x86_64__)
@@ -59,12 +60,15 @@ uint32_t checksum_on_one_thread(std::string_view bytes) {
 
 }  // namespace
 
-uint32_t checksum_of(std::string_view bytes) {
-  constexpr size_t kPiece = 1 << 20;
+uint32_t checksum_of(std::string_view bytes, const std::shared_ptr<const void>& owner) {
+  constexpr size_t kPiece = 1 << 18;
   const auto piece = [&](size_t index) { return bytes.substr(index * kPiece, kPiece); };
   std::vector<uint32_t> checksums((bytes.size() + kPiece - 1) / kPiece);
   parallel_for(std::ssize(checksums), kPiece, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) checksums[i] = checksum_on_one_thread(piece(i));
+    for (int64_t i = begin; i < end; ++i) {
+      checksums[i] = checksum_on_one_thread(piece(i));
+      note_streamed(owner, piece(i).size());
+    }
   });
   uLong whole = 0;
   for (size_t i = 0; i < checksums.size(); ++i)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 
 namespace transom {
@@ -37,6 +38,13 @@ class Half {
  private:
   uint16_t bits_ = 0;
 };
+
+// The same conversions for arrays, with the processor's own instructions where it has them.
+void narrow_to_halves(const float* from, Half* to, size_t count);
+void widen_halves(const Half* from, float* to, size_t count);
+
+/// The largest magnitude below `limit`, or 0. It tells whether values fit in a `Half`.
+float largest_magnitude(const float* values, size_t count, float limit);
 
 /// The upper half of a float, for storage only.
 class BFloat16 {

@@ -1,90 +1,157 @@
 #include "base/json.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <unordered_map>
+
+#include <simdjson.h>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
+#include "base/utf8.h"
 
 namespace transom {
+namespace {
 
-Json Json::parse(std::string_view text) {
-  try {
-    return Json(std::make_shared<const nlohmann::json>(nlohmann::json::parse(text)));
-  } catch (const nlohmann::json::exception& error) {
-    fail("invalid JSON: {}", std::string_view(error.what()).substr(0, 200));
-  }
+namespace dom = simdjson::dom;
+
+/// Objects with more members than this are looked up through an index.
+constexpr size_t kFewMembers = 32;
+
+void expect_modest(std::string_view text) {
+  check(text.size() <= limits::kJsonBytes, "the JSON is larger than the limit of {} bytes", limits::kJsonBytes);
+  // Each value but the first follows one of these.
+  const auto leads_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  check(text.size() <= limits::kJsonValues ||
+            std::cmp_less(std::ranges::count_if(text, leads_value), limits::kJsonValues),
+        "the JSON has more values than the limit of {}", limits::kJsonValues);
 }
 
-void Json::expect(bool holds, std::string_view wanted) const {
-  check(holds, "expected {} in the JSON, found {}", wanted, value_->type_name());
+std::string_view kind_of(dom::element element) {
+  if (element.is_object()) return "object";
+  if (element.is_array()) return "array";
+  if (element.is_string()) return "string";
+  if (element.is_bool()) return "boolean";
+  return element.is_null() ? "null" : "number";
+}
+
+template <class T>
+T read_as(const auto& handle, std::string_view wanted) {
+  const auto element = std::bit_cast<dom::element>(handle);
+  T value{};
+  if (element.get(value) != simdjson::SUCCESS) fail("expected {} in the JSON, found {}", wanted, kind_of(element));
+  return value;
+}
+
+}  // namespace
+
+struct Json::Document {
+  dom::document values;
+  std::map<Handle, std::unordered_map<std::string_view, Handle>> indices;
+};
+
+Json Json::parse(std::string_view text) {
+  expect_modest(text);
+  const auto document = std::make_shared<Document>();
+  dom::parser parser;
+  dom::element root;
+  simdjson::error_code error = parser.allocate(text.size(), limits::kDataNesting + 1);
+  if (error == simdjson::SUCCESS) error = parser.parse_into_document(document->values, text.data(), text.size()).get(root);
+  check(error != simdjson::DEPTH_ERROR, "the JSON is nested deeper than the limit of {}", limits::kDataNesting);
+  if (error != simdjson::SUCCESS) fail("invalid JSON: {}", simdjson::error_message(error));
+  return {document, std::bit_cast<Handle>(root)};
+}
+
+/// Of equal keys the last counts, as in Python.
+std::optional<Json> Json::member(std::string_view key) const {
+  const auto object = read_as<dom::object>(handle_, "an object");
+  std::optional<Handle> found;
+  if (object.size() <= kFewMembers) {
+    for (const auto [name, value] : object) {
+      if (name == key) found = std::bit_cast<Handle>(value);
+    }
+  } else {
+    auto& index = document_->indices[handle_];
+    if (index.empty()) {
+      for (const auto [name, value] : object) index[name] = std::bit_cast<Handle>(value);
+    }
+    if (const auto entry = index.find(key); entry != index.end()) found = entry->second;
+  }
+  return found ? std::optional(Json(document_, *found)) : std::nullopt;
 }
 
 Json Json::operator[](std::string_view key) const {
-  expect(value_->is_object(), "an object");
-  const auto found = value_->find(key);
-  check(found != value_->end(), "the JSON has no \"{}\"", key);
-  return part(*found);
+  std::optional<Json> found = member(key);
+  if (!found) fail("the JSON has no \"{}\"", key);
+  return *std::move(found);
 }
 
 Json Json::operator[](size_t index) const {
-  expect(value_->is_array() && index < value_->size(), "a longer list");
-  return part((*value_)[index]);
+  dom::element item;
+  check(read_as<dom::array>(handle_, "a list").at(index).get(item) == simdjson::SUCCESS,
+        "expected a longer list in the JSON");
+  return {document_, std::bit_cast<Handle>(item)};
 }
 
 std::optional<Json> Json::find(std::string_view key) const {
-  expect(value_->is_object(), "an object");
-  const auto found = value_->find(key);
-  if (found == value_->end() || found->is_null()) return std::nullopt;
-  return part(*found);
+  const std::optional<Json> found = member(key);
+  return found && !found->is_null() ? found : std::nullopt;
 }
 
 std::vector<Json> Json::items() const {
-  expect(value_->is_array(), "a list");
+  const auto list = read_as<dom::array>(handle_, "a list");
   std::vector<Json> items;
-  items.reserve(value_->size());
-  for (const nlohmann::json& item : *value_) items.push_back(part(item));
+  items.reserve(list.size());
+  for (const dom::element item : list) items.push_back({document_, std::bit_cast<Handle>(item)});
   return items;
 }
 
 std::vector<std::pair<std::string_view, Json>> Json::members() const {
-  expect(value_->is_object(), "an object");
   std::vector<std::pair<std::string_view, Json>> members;
-  for (auto member = value_->begin(); member != value_->end(); ++member)
-    members.emplace_back(member.key(), part(*member));
+  for (const auto [key, value] : read_as<dom::object>(handle_, "an object")) {
+    if (Json counted = (*this)[key]; counted.handle_ == std::bit_cast<Handle>(value))
+      members.emplace_back(key, std::move(counted));
+  }
   return members;
 }
 
 std::pair<std::string_view, Json> Json::only_member() const {
-  expect(value_->is_object() && value_->size() == 1, "an object with one key");
-  return members()[0];
+  const auto object = read_as<dom::object>(handle_, "an object with one key");
+  check(object.size() == 1, "expected an object with one key in the JSON, found {} keys", object.size());
+  return {object.begin().key(), Json(document_, std::bit_cast<Handle>(object.begin().value()))};
 }
 
-bool Json::is_null() const { return value_->is_null(); }
-bool Json::is_string() const { return value_->is_string(); }
-bool Json::is_integer() const { return value_->is_number_integer(); }
+bool Json::is_null() const { return std::bit_cast<dom::element>(handle_).is_null(); }
+bool Json::is_string() const { return std::bit_cast<dom::element>(handle_).is_string(); }
+bool Json::is_integer() const { return std::bit_cast<dom::element>(handle_).is_int64(); }
 
-const std::string& Json::string() const {
-  expect(is_string(), "a string");
-  return value_->get_ref<const std::string&>();
-}
-
-int64_t Json::integer() const {
-  expect(is_integer(), "an integer");
-  return value_->get<int64_t>();
-}
-
-double Json::number() const {
-  expect(value_->is_number(), "a number");
-  return value_->get<double>();
-}
-
-bool Json::boolean() const {
-  expect(value_->is_boolean(), "true or false");
-  return value_->get<bool>();
-}
+std::string_view Json::string() const { return read_as<std::string_view>(handle_, "a string"); }
+int64_t Json::integer() const { return read_as<int64_t>(handle_, "an integer"); }
+double Json::number() const { return read_as<double>(handle_, "a number"); }
+bool Json::boolean() const { return read_as<bool>(handle_, "true or false"); }
 
 std::string json_quoted(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+  constexpr Character kReplacement{0xfffd, 1};
+  std::string quoted = "\"";
+  const auto escape = [&](uint32_t unit) { quoted += fmt::format("\\u{:04x}", unit); };
+  while (!text.empty()) {
+    const Character found = first_character(text);
+    const auto [code, length] = found.length > 0 ? found : kReplacement;
+    if (const size_t known = std::string_view("\"\\\n").find(text[0]); known != std::string_view::npos) {
+      quoted += {'\\', "\"\\n"[known]};
+    } else if (code >= ' ' && code < 0x7f) {
+      quoted += text[0];
+    } else if (code < 0x10000) {
+      escape(code);
+    } else {
+      escape(0xd800 + ((code - 0x10000) >> 10));
+      escape(0xdc00 + (code & 0x3ff));
+    }
+    text.remove_prefix(length);
+  }
+  return quoted + '"';
 }
 
 JsonObject& JsonObject::raw(std::string_view key, std::string_view json) {

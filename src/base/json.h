@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,14 +10,13 @@
 #include <vector>
 
 #include <fmt/core.h>
-#include <nlohmann/json_fwd.hpp>
 
 namespace transom {
 
 /// A read-only part of a JSON document. A missing key or a wrong type is an `Error`.
-/// It also keeps the JSON library's large header out of the readers.
 class Json {
  public:
+  /// Text that is beyond the limits of size or nesting is an `Error` too.
   static Json parse(std::string_view text);
 
   Json operator[](std::string_view key) const;
@@ -32,17 +32,22 @@ class Json {
   bool is_null() const;
   bool is_string() const;
   bool is_integer() const;
-  const std::string& string() const;
+  /// It lasts as long as any part of the document.
+  std::string_view string() const;
   int64_t integer() const;
   double number() const;
   bool boolean() const;
 
  private:
-  explicit Json(std::shared_ptr<const nlohmann::json> value) : value_(std::move(value)) {}
-  Json part(const nlohmann::json& value) const { return Json({value_, &value}); }
-  void expect(bool holds, std::string_view wanted) const;
+  struct Document;
+  /// The bytes of the parser's handle, which spare users of this class its large header.
+  using Handle = std::array<uintptr_t, 2>;
 
-  std::shared_ptr<const nlohmann::json> value_;
+  Json(std::shared_ptr<Document> document, Handle handle) : document_(std::move(document)), handle_(handle) {}
+  std::optional<Json> member(std::string_view key) const;
+
+  std::shared_ptr<Document> document_;
+  Handle handle_;
 };
 
 /// `text` as a JSON string literal, in ASCII.

@@ -3,7 +3,9 @@
 #include <cerrno>
 #include <cstring>
 #include <string>
+#include <utility>
 
+#include "base/bulk_write.h"
 #include "base/error.h"
 
 namespace transom {
@@ -17,6 +19,13 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)), file_(std::fopen
 void OutputFile::write(std::string_view bytes) {
   if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail_to_write();
   position_ += bytes.size();
+}
+
+void OutputFile::write(FileParts parts) {
+  const uint64_t start = std::exchange(position_, position_ + parts.size());
+  if (std::fflush(file_.get()) != 0) fail_to_write();
+  errno = std::move(parts).write(fileno(file_.get()), start);
+  if (errno != 0 || fseeko(file_.get(), static_cast<off_t>(position_), SEEK_SET) != 0) fail_to_write();
 }
 
 void OutputFile::align(uint64_t alignment) {

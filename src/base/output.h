@@ -8,12 +8,15 @@
 
 namespace transom {
 
+class FileParts;
+
 /// A file being written. Any failure, a full disk included, is an error by the time `close` returns.
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path);
 
   void write(std::string_view bytes);
+  void write(FileParts parts);
   /// Writes zeros up to the next multiple of `alignment`.
   void align(uint64_t alignment);
   uint64_t position() const { return position_; }

@@ -6,6 +6,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
+#include "base/bulk_write.h"
 #include "base/error.h"
 #include "base/foreign_files.h"
 #include "base/limits.h"
@@ -54,6 +55,11 @@ std::vector<const ProtoReader::Field*> ProtoReader::fields(uint32_t number) cons
   return found;
 }
 
+const ProtoReader::Field* ProtoReader::only_field(uint32_t number) const {
+  if (std::ranges::count(fields_, number, &Field::number) != 1) return nullptr;
+  return &*std::ranges::find(fields_, number, &Field::number);
+}
+
 std::vector<uint32_t> ProtoReader::numbers() const {
   std::vector<uint32_t> numbers;
   numbers.reserve(fields_.size());
@@ -66,13 +72,19 @@ bool ProtoReader::has(uint32_t number) const {
 }
 
 int64_t ProtoReader::integer(uint32_t number) const {
+  if (const Field* field = only_field(number); field != nullptr && field->wire == Wire::varint) return field->varint;
   const Ints values = integers(number);
   return values.empty() ? 0 : values.back();
 }
 
 std::string_view ProtoReader::bytes(uint32_t number) const {
-  const std::vector<std::string_view> values = strings(number);
-  return values.empty() ? std::string_view() : values.back();
+  std::string_view last;
+  for (const Field& field : fields_) {
+    if (field.number != number) continue;
+    if (field.wire != Wire::delimited) malformed();
+    last = field.payload;
+  }
+  return last;
 }
 
 Ints ProtoReader::integers(uint32_t number) const {
@@ -106,6 +118,12 @@ std::vector<T> ProtoReader::fixed_width(uint32_t number) const {
 std::vector<float> ProtoReader::floats(uint32_t number) const { return fixed_width<float>(number); }
 
 std::vector<double> ProtoReader::doubles(uint32_t number) const { return fixed_width<double>(number); }
+
+Tensor ProtoReader::float_tensor(uint32_t number, DType dtype, Ints shape, std::shared_ptr<const void> owner) const {
+  if (const Field* field = only_field(number); field != nullptr && field->wire == Wire::delimited)
+    return tensor_from_bytes(dtype, std::move(shape), field->payload, std::move(owner));
+  return tensor_from(dtype, std::move(shape), floats(number));
+}
 
 std::vector<std::string_view> ProtoReader::strings(uint32_t number) const {
   std::vector<std::string_view> values;
@@ -196,13 +214,15 @@ ProtoWriter& ProtoWriter::append(const ProtoWriter& fields) {
 
 void ProtoWriter::write_to(OutputFile& file) const {
   const std::string_view encoded = encoded_;
+  FileParts parts;
   size_t written = 0;
   for (const auto& [offset, tensor] : deferred_) {
-    file.write(encoded.substr(written, offset - written));
-    file.write(bytes_of(tensor));
+    parts.append(encoded.substr(written, offset - written));
+    parts.append(tensor);
     written = offset;
   }
-  file.write(encoded.substr(written));
+  parts.append(encoded.substr(written));
+  file.write(std::move(parts));
 }
 
 }  // namespace transom

@@ -33,6 +33,8 @@ class ProtoReader {
   Ints integers(uint32_t number) const;
   std::vector<float> floats(uint32_t number) const;
   std::vector<double> doubles(uint32_t number) const;
+  /// The same as `floats`, but in place if they are packed. `owner` keeps the message alive.
+  Tensor float_tensor(uint32_t number, DType dtype, Ints shape, std::shared_ptr<const void> owner) const;
   std::vector<std::string_view> strings(uint32_t number) const;
   std::vector<ProtoReader> messages(uint32_t number) const;
   /// A map with string keys, whose values are strings or encoded messages.
@@ -52,6 +54,8 @@ class ProtoReader {
   };
 
   std::vector<const Field*> fields(uint32_t number) const;
+  /// Null if there are none or several.
+  const Field* only_field(uint32_t number) const;
   template <class T>
   std::vector<T> fixed_width(uint32_t number) const;
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "base/deferred.h"
 #include "base/foreign_files.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -13,6 +14,10 @@ namespace transom {
 namespace {
 
 constexpr std::align_val_t kAlignment{64};
+
+bool is_aligned(const void* data, DType dtype) {
+  return reinterpret_cast<uintptr_t>(data) % byte_width(real_dtype(dtype)) == 0;
+}
 
 }  // namespace
 
@@ -24,7 +29,7 @@ Tensor::Tensor(DType dtype, Ints shape) : dtype_(dtype), shape_(std::move(shape)
 
 Tensor::Tensor(DType dtype, Ints shape, const void* data, std::shared_ptr<const void> owner)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), data_(data), owner_(std::move(owner)) {
-  if (data != nullptr && reinterpret_cast<uintptr_t>(data) % byte_width(real_dtype(dtype)) == 0) return;
+  if (data != nullptr && is_aligned(data, dtype)) return;
   Tensor aligned(dtype_, shape_);
   std::copy_n(static_cast<const std::byte*>(data), byte_size(), aligned.mutable_data());
   *this = std::move(aligned);
@@ -63,6 +68,8 @@ Tensor tensor_from_bytes(DType dtype, Ints shape, std::string_view bytes, std::s
     fail("a {} tensor of [{}] needs {} bytes, but has {}, so the file is truncated or damaged; {}", dtype, join(shape),
          needed, bytes.size(), kFetchAgain);
   }
+  if (owner && bytes.size() >= kSmallestDeferredBytes && !is_aligned(bytes.data(), dtype))
+    return deferred_copy(dtype, std::move(shape), bytes.data(), std::move(owner));
   return {dtype, std::move(shape), bytes.data(), std::move(owner)};
 }
 

@@ -150,7 +150,7 @@ Bytes ZipReader::read(std::string_view name) const {
     if (entry.method == kDeflated) contents = inflated(contents, entry.size);
     check(contents.size() == entry.size, "its two sizes differ, so {}", kDamaged);
     // PyTorch can be told to skip checksums, and then writes zero.
-    check(entry.checksum == 0 || checksum_of(contents.view()) == entry.checksum,
+    check(entry.checksum == 0 || checksum_of(contents.view(), contents.owner()) == entry.checksum,
           "its checksum (CRC-32) is wrong, so {}", kDamaged);
     return contents;
   };

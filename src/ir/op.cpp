@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/deferred.h"
 #include "base/hash.h"
 #include "ir/graph.h"
 
@@ -19,7 +20,7 @@ bool same(const double* a, const double* b) { return std::bit_cast<uint64_t>(*a)
 bool same(const EnumField& a, const EnumField& b) { return *a.value == *b.value; }
 bool same(const Tensor* a, const Tensor* b) {
   if (a->dtype() != b->dtype() || a->shape() != b->shape()) return false;
-  return a->byte_size() > kLargestComparedTensor ? a->data() == b->data() : bytes_of(*a) == bytes_of(*b);
+  return a->byte_size() > kLargestComparedTensor ? identity_of(*a) == identity_of(*b) : bytes_of(*a) == bytes_of(*b);
 }
 
 template <class T>
@@ -28,7 +29,7 @@ size_t hash_of(const T& value) {
 }
 size_t hash_of(const Dim& dim) { return dim.hash(); }
 size_t hash_of(const Tensor& tensor) {
-  return tensor.byte_size() > kLargestComparedTensor ? hash_of(tensor.data()) : hash_of(bytes_of(tensor));
+  return tensor.byte_size() > kLargestComparedTensor ? hash_of(identity_of(tensor)) : hash_of(bytes_of(tensor));
 }
 
 struct FieldHash {

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/deferred.h"
 #include "eval/evaluate.h"
-#include "ops/reduce.h"
+#include "ops/ops.h"
 
 namespace transom {
 namespace {
@@ -33,10 +34,29 @@ bool follows_from_constants(Value value, int& visits_left) {
          std::ranges::all_of(node.inputs, [&](Value input) { return follows_from_constants(input, visits_left); });
 }
 
+/// Whether `gains` has a number for each index of the first axes of `x`, and is repeated along the others.
+bool scales_runs(const Tensor& gains, const Tensor& x) {
+  const auto repeated = std::ranges::mismatch(gains.shape(), x.shape()).in1;
+  return x.dtype() == DType::f32 && gains.rank() == x.rank() && gains.size() < x.size() &&
+         std::all_of(repeated, gains.shape().end(), [](int64_t size) { return size == 1; });
+}
+
+/// What is commonly done to a weight is put off, so that a writer can do it piece by piece.
+std::optional<Tensor> deferred(const Op& op, const Tensors& operands) {
+  if (operands.empty() || operands[0].byte_size() < kSmallestDeferredBytes) return std::nullopt;
+  const Tensor& x = operands[0];
+  if (const auto* cast = op.as<Cast>(); cast != nullptr && is_float(x.dtype()) && is_float(cast->dtype))
+    return deferred_cast(x, cast->dtype);
+  if (op == Transpose{{1, 0}}) return deferred_transpose(x);
+  if (op == Binary{BinaryFn::mul} && scales_runs(operands[1], x)) return deferred_scaling(x, operands[1]);
+  return std::nullopt;
+}
+
 Tensor computed(const Node& node) {
   Tensors operands;
   for (const Value input : node.inputs)
     operands.push_back(constant_of(input) != nullptr ? *constant_of(input) : computed(input.node()));
+  if (const std::optional<Tensor> later = deferred(node.op, operands)) return *later;
   Bindings none;
   return evaluate(node, operands, none)[0];
 }

@@ -1,10 +1,14 @@
 #include "passes/fuse.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/cast.h"
 #include "passes/recognize.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
+#include "passes/transposes.h"
+#include "passes/trim.h"
 
 namespace transom {
 namespace {
@@ -23,19 +27,53 @@ Value scale_channels(Builder& b, const Node& layer, Value gain) {
   return b.reshape(b.mul(grouped, b.reshape(gain, {transposed->groups, 1, weight.dim(1), 1})), weight.shape());
 }
 
-Value fold_batch_norm(Builder& b, const BatchNorm& norm, const Values& in) {
-  const Node& layer = in[0].node();
-  const bool foldable =
-      layer.op.as<Conv>() || layer.op.as<ConvTranspose>() || (layer.op.as<Linear>() && in[0].rank() == 2);
-  if (!foldable || !all_constant_after_first(in) || !all_constant_after_first(layer.inputs)) return {};
+/// Whether `x` comes from a layer whose constant weights have a row or a filter for each index of its axis 1.
+bool has_channel_weights(Value x) {
+  const Node& layer = x.node();
+  const bool fits = layer.op.as<Conv>() || layer.op.as<ConvTranspose>() || (layer.op.as<Linear>() && x.rank() == 2);
+  return fits && all_constant_after_first(layer.inputs);
+}
 
-  const DType dtype = in[0].dtype();
-  const auto precise = [&](Value x) { return b.cast(x, dtype == DType::f64 ? DType::f64 : DType::f32); };
+/// (x - center) * gain + shift, with a number for each channel. Any of the three may be absent.
+struct ChannelMap {
+  Value center;
+  Value gain;
+  Value shift;
+};
+
+Value fold_into_layer(Builder& b, Value x, const ChannelMap& map) {
+  const Node& layer = x.node();
+  const DType precise = (map.gain ? map.gain : map.shift).dtype();
+  Value bias = layer.inputs.size() == 3 ? b.cast(layer.inputs[2], precise) : Value();
+  if (map.center) bias = bias ? b.sub(bias, map.center) : b.neg(map.center);
+  if (map.gain && bias) bias = b.mul(bias, map.gain);
+  if (map.shift) bias = bias ? b.add(bias, map.shift) : map.shift;
+  Values inputs{layer.inputs[0], map.gain ? b.cast(scale_channels(b, layer, map.gain), x.dtype()) : layer.inputs[1]};
+  if (bias) inputs.push_back(b.cast(bias, x.dtype()));
+  return b.build(layer.op, inputs);
+}
+
+/// Into the layer before it, or if `through_sum`, into the two whose sum it takes.
+Value fold_batch_norm(Builder& b, const BatchNorm& norm, const Values& in, bool through_sum) {
+  const Values layers = through_sum && in[0].node().op == Binary{BinaryFn::add} ? in[0].node().inputs : Values{in[0]};
+  const auto fits = [&](Value x) { return has_channel_weights(x) && x.shape() == in[0].shape(); };
+  if (!std::ranges::all_of(layers, fits) || !all_constant_after_first(in)) return {};
+
+  const auto precise = [&](Value x) { return b.cast(x, in[0].dtype() == DType::f64 ? DType::f64 : DType::f32); };
   const Value gain = b.div(precise(in[3]), b.sqrt(b.add(precise(in[2]), norm.epsilon)));
-  const Value offset =
-      layer.inputs.size() == 3 ? b.sub(precise(layer.inputs[2]), precise(in[1])) : b.neg(precise(in[1]));
-  const Value bias = b.add(b.mul(offset, gain), precise(in[4]));
-  return b.build(layer.op, {layer.inputs[0], b.cast(scale_channels(b, layer, gain), dtype), b.cast(bias, dtype)});
+  const Value first = fold_into_layer(b, layers[0], {precise(in[1]), gain, precise(in[4])});
+  return layers.size() == 1 ? first : b.add(first, fold_into_layer(b, layers[1], {.gain = gain}));
+}
+
+/// A batch norm that was written out, as a product or a sum with a number for each channel.
+Value fold_channel_constants(Builder& b, BinaryFn fn, const Values& in) {
+  const Value x = in[0];
+  const Tensor* numbers = constant_of(in[1]);
+  if (numbers == nullptr || x.dtype() != DType::f32 || x.rank() < 3 || !has_channel_weights(x)) return {};
+  if (in[1].shape().padded_to(x.rank()) != Shape::filled(x.rank(), 1).with(1, x.dim(1))) return {};
+  if (!std::ranges::all_of(to_doubles(*numbers), [](double number) { return std::isfinite(number); })) return {};
+  const Value vector = b.flatten(in[1]);
+  return fold_into_layer(b, x, fn == BinaryFn::mul ? ChannelMap{.gain = vector} : ChannelMap{.shift = vector});
 }
 
 Value absorb_padding(Builder& b, Conv conv, Values in) {
@@ -79,17 +117,25 @@ Value absorb_bias(Builder& b, const Values& in) {
 
 Graph fuse(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
-  return rebuild(graph, simplify_node, [&](Builder& b, const Node& old, const Values& in) -> std::optional<Values> {
-    // A layer with other users would have to run twice.
-    const bool sole_user = !in.empty() && uses[old.inputs[0].id()] == 1;
+  // A layer with other users would have to run twice.
+  const auto is_used_once = [&](Value old) { return uses[old.id()] == 1; };
+  const NodeRewrite merge = [&](Builder& b, const Node& old, const Values& in) -> std::optional<Values> {
+    const bool sole_user = !in.empty() && is_used_once(old.inputs[0]);
     Value fused;
-    if (const auto* norm = old.op.as<BatchNorm>(); norm != nullptr && sole_user) fused = fold_batch_norm(b, *norm, in);
-    if (old.op == Binary{BinaryFn::add} && sole_user) fused = absorb_bias(b, in);
+    if (const auto* norm = old.op.as<BatchNorm>(); norm != nullptr && sole_user)
+      fused = fold_batch_norm(b, *norm, in, std::ranges::all_of(old.inputs[0].node().inputs, is_used_once));
+    if (const auto* binary = old.op.as<Binary>(); binary != nullptr && sole_user) {
+      if (binary->fn == BinaryFn::add) fused = absorb_bias(b, in);
+      if (!fused && (binary->fn == BinaryFn::add || binary->fn == BinaryFn::mul))
+        fused = fold_channel_constants(b, binary->fn, in);
+    }
     if (const auto* conv = old.op.as<Conv>()) fused = absorb_padding(b, *conv, in);
     if (const auto* product = old.op.as<MatMul>()) fused = absorb_transposes(b, *product, in);
+    if (!fused) fused = skip_transpose(b, old.op, in);
     if (!fused) fused = recognize_composite(b, old.op, in);
     return fused ? std::optional(Values{fused}) : std::nullopt;
-  });
+  };
+  return trim_unread_rows(rebuild(graph, simplify_node, merge));
 }
 
 }  // namespace transom

@@ -1,9 +1,12 @@
 #include "passes/precision.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <map>
 
 #include "base/cast.h"
+#include "base/deferred.h"
 #include "base/half.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
@@ -22,22 +25,42 @@ struct Magnitudes {
   }
 };
 
-Magnitudes magnitudes_of(Value value) {
-  Magnitudes found;
-  const Tensor* tensor = constant_of(value);
-  if (tensor == nullptr || !is_float(tensor->dtype())) return found;
-  const Tensor floats = cast(*tensor, DType::f32);
-  for (const float element : std::span(floats.data<float>(), floats.size())) found.add(element);
-  return found;
-}
+/// Finds the magnitudes of constants, and reads each only once.
+class MagnitudeScanner {
+ public:
+  Magnitudes operator()(Value value) {
+    const Tensor* tensor = constant_of(value);
+    if (tensor == nullptr || !is_float(tensor->dtype()) || tensor->dtype() == DType::f16) return {};
+    const auto [entry, is_new] = known_.try_emplace({identity_of(*tensor), tensor->size(), tensor->dtype()});
+    if (is_new) entry->second = scan(*tensor);
+    return entry->second;
+  }
 
-bool has_large_constant(const Node& node) {
+ private:
+  static Magnitudes scan(const Tensor& tensor) {
+    std::atomic<bool> has_mask = false;
+    std::atomic<bool> too_large = false;
+    for_each_piece(deferred_cast(tensor, DType::f32), [&](const Tensor& piece) {
+      const auto largest_below = [&](float limit) {
+        return largest_magnitude(piece.data<float>(), piece.size(), limit);
+      };
+      const float largest = largest_below(std::numeric_limits<float>::infinity());
+      if (largest >= kMaskMagnitude) has_mask = true;
+      if (largest > Half::kMax && largest_below(kMaskMagnitude) > Half::kMax) too_large = true;
+    });
+    return {has_mask, too_large};
+  }
+
+  std::map<std::tuple<const void*, int64_t, DType>, Magnitudes> known_;
+};
+
+bool has_large_constant(const Node& node, MagnitudeScanner& magnitudes_of) {
   Magnitudes attributes;
   for (const Field& field : node.op.fields()) {
     if (const auto* number = std::get_if<double*>(&field)) attributes.add(**number);
   }
   return attributes.too_large || attributes.has_mask ||
-         std::ranges::any_of(node.inputs, [](Value input) { return magnitudes_of(input).too_large; });
+         std::ranges::any_of(node.inputs, [&](Value input) { return magnitudes_of(input).too_large; });
 }
 
 bool computes_on_floats(const Node& node) {
@@ -56,7 +79,6 @@ Values compute_floats_in(Builder& b, const Node& node, Values inputs, DType dtyp
 
 /// A mask becomes the largest float16 and not infinity, or a fully masked softmax row would be NaN.
 Value saturate_mask(Builder& b, Value x) {
-  if (!magnitudes_of(x).has_mask) return x;
   const Value finite = b.less(b.abs(x), std::numeric_limits<double>::infinity());
   return b.select(finite, b.min(b.max(x, -Half::kMax), Half::kMax), x);
 }
@@ -96,15 +118,17 @@ Graph to_half_precision(const Graph& graph, FunctionRef<bool(const Node&)> is_ex
     return is_float(value.dtype()) && !is_signal(value) && constant_of(value) == nullptr &&
            value.shape().product() == 1;
   };
+  MagnitudeScanner magnitudes_of;
   const NodeRewrite narrow = [&](Builder& b, const Node& old, Values inputs) -> std::optional<Values> {
-    if (!computes_on_floats(old) || has_large_constant(old) || std::ranges::any_of(old.inputs, is_computed_number))
+    if (!computes_on_floats(old) || has_large_constant(old, magnitudes_of) ||
+        std::ranges::any_of(old.inputs, is_computed_number))
       return std::nullopt;
     const bool has_signal = std::ranges::any_of(old.inputs, is_signal);
     const bool narrowed = has_signal && !is_exempt(old);
     // A mask that is built in float32 is cast later, so it has to be saturated all the same.
     const bool builds_mask = only_moves_data(old.op) || old.op == Binary{BinaryFn::mul};
     for (Value& input : inputs) {
-      if (has_signal || builds_mask) input = saturate_mask(b, input);
+      if ((has_signal || builds_mask) && magnitudes_of(input).has_mask) input = saturate_mask(b, input);
       if (narrowed) input = keep_nonzero(b, input);
     }
     return narrowed ? compute_floats_in(b, old, inputs, DType::f16) : b.build_node(old.op, inputs);

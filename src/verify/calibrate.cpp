@@ -47,12 +47,7 @@ using Behaviours = std::map<const Location*, Behaviour>;
 
 float peak_of(const Tensor& tensor) {
   if (tensor.dtype() != DType::f32) return 0;
-  float peak = 0;
-  for (const float element : std::span(tensor.data<float>(), tensor.size())) {
-    const float size = std::abs(element);
-    peak = size > peak && size < kMaskMagnitude ? size : peak;
-  }
-  return peak;
+  return largest_magnitude(tensor.data<float>(), tensor.size(), kMaskMagnitude);
 }
 
 Tensor rounded(const Tensor& x) { return x.dtype() == DType::f32 ? cast(cast(x, DType::f16), DType::f32) : x; }

@@ -38,6 +38,19 @@ Ints shape_in_file(const Tensor& tensor) {
   return tensor.rank() == 0 ? Ints{1} : tensor.shape();
 }
 
+/// A size that depends on the data may be zero.
+bool may_have_empty_tensor(const Program& program, const Tensors& inputs) {
+  Bindings sizes;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    match_input(program.signature.inputs[i], program.graph.inputs()[i].type(), inputs[i], sizes);
+  bool found = std::ranges::count(inputs, 0, &Tensor::size) > 0;
+  for_each_node(program.graph.body(), [&](const Node& node) {
+    for (const Type& type : node.types)
+      found = found || std::ranges::any_of(type.shape, [&](const Dim& size) { return sizes.find(size) <= 0; });
+  });
+  return found;
+}
+
 class Comparison {
  public:
   Comparison(const Program& source, const Program& converted, const CompareOptions& options, Report& report)
@@ -192,13 +205,18 @@ class Comparison {
 
   Tensors run_converted(const Tensors& inputs, const Check& check) {
     const auto observe = [&](Value value, const Tensor& tensor) {
-      if (tensor.size() > 0 || !options_.warn_of_empty_tensors || std::exchange(warned_of_empty_, true)) return;
+      if (tensor.size() > 0 || std::exchange(warned_of_empty_, true)) return;
       report_.warnings.push_back(
           fmt::format("In the {} check, {} gives an empty tensor, which can fail on a device (rule 4).", check.kind,
                       value.node().describe()));
     };
     return with_context([] { return "the converted model does not run"; },
-                        [&] { return converted_executor_.run(inputs, observe); });
+                        [&] {
+                          // A run that is watched cannot fuse its ops.
+                          const bool watches = options_.warn_of_empty_tensors && !warned_of_empty_ &&
+                                               may_have_empty_tensor(converted_, inputs);
+                          return watches ? converted_executor_.run(inputs, observe) : converted_executor_.run(inputs);
+                        });
   }
 
   /// Sets the check's error, and returns the output that has it.

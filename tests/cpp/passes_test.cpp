@@ -1,6 +1,7 @@
 #include <map>
 
 #include "base/cast.h"
+#include "base/error.h"
 #include "ir/print.h"
 #include "ops/parse.h"
 #include "passes/fold.h"
@@ -119,6 +120,55 @@ TEST(Fuse, BatchNormFoldsIntoTheConvolution) {
     return y })");
   EXPECT_EQ(op_counts(fuse(graph)), (std::map<std::string, int>{{"constant", 2}, {"conv", 1}}));
   expect_same_results(graph, fuse(graph));
+}
+
+TEST(Fuse, ChannelScalesFoldThroughASumAndWhenWrittenOut) {
+  const Graph graph = parse_graph(R"((x: f32[n, 1, 5]) {
+    w = constant(value=f32[2, 1, 2]{1, 2, 3, 4}); v = constant(value=f32[2, 1, 2]{-2, 1, 0.5, 3});
+    p = constant(value=f32[2]{0.5, 2}); q = constant(value=f32[2]{-1, 3}); g = constant(value=f32[2, 1]{3, -2});
+    c = conv(x, w, strides=[1], dilations=[1], pad_before=[0], pad_after=[0]);
+    scaled = mul(c, g); shifted = add(scaled, g);
+    d = conv(x, v, q, strides=[1], dilations=[1], pad_before=[0], pad_after=[0]);
+    s = add(shifted, d); y = batch_norm(s, q, p, q, p, epsilon=0.1);
+    return y })");
+  EXPECT_EQ(op_counts(fuse(graph)), (std::map<std::string, int>{{"add", 1}, {"constant", 4}, {"conv", 2}}));
+  expect_same_results(graph, fuse(graph));
+}
+
+TEST(Fuse, TransposesMergeAcrossAxesOfSizeOne) {
+  expect_rewrite(
+      fuse, R"((x: f32[n, 2, 3]) {
+    a = transpose(x, perm=[1, 0, 2]); b = reshape(a, shape=[1, 2, n, 3]); c = transpose(b, perm=[0, 1, 3, 2]); return c })",
+      "(x: f32[n, 2, 3]) { a = reshape(x, shape=[1, n, 2, 3]); b = transpose(a, perm=[0, 2, 3, 1]); return b }");
+  expect_rewrite(fuse, R"((x: f32[n, 3, 4]) {
+    a = transpose(x, perm=[1, 0, 2]); b = slice(a, begin=[2, 0, 1], size=[1, n, 2], step=[1, 1, 2]); return b })",
+                 R"((x: f32[n, 3, 4]) {
+    a = slice(x, begin=[0, 2, 1], size=[n, 1, 2], step=[1, 1, 2]); b = reshape(a, shape=[1, n, 2]); return b })");
+}
+
+TEST(Fuse, RowsThatNothingReadsAreNotComputed) {
+  const auto rows_computed = [](std::string_view results) {
+    const Graph graph = parse_graph(fmt::format(R"(sizes n: 2..9
+      (x: f32[n, 3], w: f32[3, 3], r: f32[1, n, 1]) {{
+        a = linear(x, w); b = reshape(a, shape=[1, n, 3]); c = add(b, r); d = layer_norm(c, axis=2, epsilon=0.1);
+        e = linear(d, w); f = mul(e, c);
+        last = slice(f, begin=[0, n - 1, 0], size=[1, 1, 3], step=[1, 1, 1]);
+        first = slice(c, begin=[0, 0, 0], size=[1, 1, 3], step=[1, 1, 1]);
+        column = slice(f, begin=[0, 0, 1], size=[1, n, 1], step=[1, 1, 1]);
+        return {} }})",
+                                                results));
+    const Graph fused = fuse(graph);
+    expect_same_results(graph, fused);
+    std::vector<Dim> rows;
+    for (const Node* node : fused.body().nodes) {
+      if (node->op.name() == "linear") rows.push_back(node->result().dim(-2));
+    }
+    return join(rows);
+  };
+  EXPECT_EQ(rows_computed("last"), "1, 1");
+  EXPECT_EQ(rows_computed("last, first"), "n, 1");
+  EXPECT_EQ(rows_computed("last, f"), "n, n");
+  EXPECT_EQ(rows_computed("column"), "n, n");
 }
 
 TEST(LowerFft, LongTransformsStaySmallAndWithinInt32) {

@@ -83,6 +83,8 @@ def test_nested_networks(tmp_path):
 @pytest.mark.parametrize(
     ("name", "member", "data", "word"),
     [
+        ("m.pt2", "models/model.json", lambda: b"[" * 1_000_000 + b"]" * 1_000_000, "JSON"),
+        ("m.pt2", "models/model.json", lambda: b"[" + b"0," * 17_000_000 + b"0]", "more values than the limit"),
         ("m.pt", "data.pkl", lambda: b"\x80\x02N" + b"\x85" * 100_000 + b".", "nested"),
         ("m.pt", "data.pkl", lambda: b"\x80\x02" + b"N" * 5_000_000 + b".", "limit"),
         ("m.pt", "linear.py", lambda: b"def f(x: int):\n  return " + b"(" * 100_000 + b")" * 100_000, "nested"),

@@ -65,7 +65,7 @@ auto parse_file(const Folder& folder, std::string_view name, const Parse& parse)
 StoredModel model_in(const Folder& package) {
   const std::string name = parse_file(package, "Manifest.json", [](const Bytes& file) {
     const Json manifest = Json::parse(without_byte_order_mark(file.view()));
-    const std::string& version = manifest["fileFormatVersion"].string();
+    const std::string_view version = manifest["fileFormatVersion"].string();
     check(version == "1.0.0", "the package has format version {}, and only 1.0.0 is supported", version);
     return path_inside("Data", manifest["itemInfoEntries"][manifest["rootModelIdentifier"].string()]["path"].string())
         .generic_string();

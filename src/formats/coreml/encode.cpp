@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/bulk_write.h"
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/proto.h"
@@ -69,19 +70,21 @@ class Blobs {
   }
 
   void write(const fs::path& path) const {
-    OutputFile file(path);
-    const auto write_record = [&](auto... fields) {
+    FileParts parts;
+    const auto add_record = [&](auto... fields) {
       std::string record;
       (append_bytes(record, fields), ...);
-      file.write(record);
-      file.align(blob::kRecordSize);
+      parts.append(record);
+      parts.align(blob::kRecordSize);
     };
-    write_record(static_cast<uint32_t>(blobs_.size()), blob::kVersion);
+    add_record(static_cast<uint32_t>(blobs_.size()), blob::kVersion);
     for (const auto& [data, code, unused_bits] : blobs_) {
-      file.align(blob::kRecordSize);
-      write_record(blob::kSentinel, code, uint64_t{data.byte_size()}, file.position() + blob::kRecordSize, unused_bits);
-      file.write(bytes_of(data));
+      parts.align(blob::kRecordSize);
+      add_record(blob::kSentinel, code, uint64_t{data.byte_size()}, parts.size() + blob::kRecordSize, unused_bits);
+      parts.append(data);
     }
+    OutputFile file(path);
+    file.write(std::move(parts));
     file.close();
   }
 

@@ -151,7 +151,7 @@ class Dequantizer {
     for (const int64_t size : shape) proto.integer(tensor::kDims, size);
     proto.integer(tensor::kDataType, code).bytes(tensor::kName, name);
     if (external_ != nullptr && bytes.byte_size() >= kSmallestExternal) {
-      proto.append(external_->store(bytes_of(bytes))).integer(tensor::kDataLocation, tensor::kExternal);
+      proto.append(external_->store(bytes)).integer(tensor::kDataLocation, tensor::kExternal);
     } else {
       proto.tensor(tensor::kRawData, bytes);
     }

@@ -42,6 +42,8 @@ ProtoWriter entries_naming(const ProtoReader& proto, std::string_view location) 
   return entries;
 }
 
+Tensor as_tensor(const Bytes& bytes) { return {DType::u8, {std::ssize(bytes)}, bytes.view().data(), bytes.owner()}; }
+
 }  // namespace
 
 Relocation::Relocation(const StoredModel& from, fs::path to)
@@ -76,7 +78,7 @@ bool Relocation::carry(const ProtoReader& proto, Message kind, ProtoWriter& oute
 std::optional<ProtoWriter> Relocation::rewritten(const ProtoReader& proto, Message kind, int depth) {
   check(depth < kDeepestMessage, "subgraphs are nested too deeply");
   if (kind == Message::tensor && is_external(proto)) {
-    ProtoWriter entries = data_name_ ? entries_naming(proto, *data_name_) : store(external_bytes(proto).view());
+    ProtoWriter entries = data_name_ ? entries_naming(proto, *data_name_) : store(as_tensor(external_bytes(proto)));
     return entries.append(proto.without(tensor::kExternalData));
   }
   ProtoWriter changed;
@@ -94,9 +96,9 @@ std::optional<ProtoWriter> Relocation::rewritten(const ProtoReader& proto, Messa
   return rest ? std::optional(ProtoWriter().append(*rest).append(changed)) : std::nullopt;
 }
 
-ProtoWriter Relocation::store(std::string_view bytes) {
+ProtoWriter Relocation::store(const Tensor& value) {
   if (!data_) data_.emplace(to_.parent_path() / external_data_name(to_));
-  return store_externally(bytes, *data_, external_data_name(to_));
+  return store_externally(value, *data_, external_data_name(to_));
 }
 
 void Relocation::write(const ProtoWriter& model) {

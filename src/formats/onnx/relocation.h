@@ -28,7 +28,7 @@ class Relocation {
   /// Nothing if the message holds no external data.
   std::optional<ProtoWriter> rewritten(const ProtoReader& proto, Message kind, int depth = 0);
   /// Adds to the new data file, and returns the entries of a TensorProto that point there.
-  ProtoWriter store(std::string_view bytes);
+  ProtoWriter store(const Tensor& value);
   void write(const ProtoWriter& model);
   /// Writes the source, changed only in where its external data is.
   void write_whole();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/bulk_write.h"
 #include "base/cast.h"
 #include "base/checked.h"
 #include "base/error.h"
@@ -66,7 +67,7 @@ Tensor TensorSource::read_as(const ProtoReader& proto, DType dtype, const Ints& 
     return tensor_from_bytes(dtype, shape, bytes.view(), bytes.owner());
   }
   if (proto.has(tensor::kRawData)) return tensor_from_bytes(dtype, shape, proto.bytes(tensor::kRawData), file_.owner());
-  if (real_dtype(dtype) == DType::f32) return tensor_from(dtype, shape, proto.floats(tensor::kFloatData));
+  if (real_dtype(dtype) == DType::f32) return proto.float_tensor(tensor::kFloatData, dtype, shape, file_.owner());
   if (real_dtype(dtype) == DType::f64) return tensor_from(dtype, shape, proto.doubles(tensor::kDoubleData));
   const bool is_wide_unsigned = dtype == DType::u32 || dtype == DType::u64;
   const Ints values = proto.integers(is_wide_unsigned      ? tensor::kUint64Data
@@ -111,18 +112,20 @@ ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile
       .integer(tensor::kDataType, dtype_code(value.dtype()))
       .bytes(tensor::kName, name);
   if (data == nullptr || value.byte_size() < kSmallestExternal) return encoded.tensor(tensor::kRawData, value);
-  return encoded.append(store_externally(bytes_of(value), *data, data_name))
+  return encoded.append(store_externally(value, *data, data_name))
       .integer(tensor::kDataLocation, tensor::kExternal);
 }
 
-ProtoWriter store_externally(std::string_view bytes, OutputFile& file, std::string_view name) {
+ProtoWriter store_externally(const Tensor& value, OutputFile& file, std::string_view name) {
   constexpr uint64_t kPageSize = 4096;
   file.align(kPageSize);
   ProtoWriter entries;
   entries.map_entry(tensor::kExternalData, "location", name)
       .map_entry(tensor::kExternalData, "offset", std::to_string(file.position()))
-      .map_entry(tensor::kExternalData, "length", std::to_string(bytes.size()));
-  file.write(bytes);
+      .map_entry(tensor::kExternalData, "length", std::to_string(value.byte_size()));
+  FileParts parts;
+  parts.append(value);
+  file.write(std::move(parts));
   return entries;
 }
 

@@ -35,6 +35,6 @@ std::string external_data_name(const std::filesystem::path& model);
 ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name);
 
 /// Appends a tensor to the data file `name`, and returns the entries of a TensorProto that point at it.
-ProtoWriter store_externally(std::string_view bytes, OutputFile& file, std::string_view name);
+ProtoWriter store_externally(const Tensor& value, OutputFile& file, std::string_view name);
 
 }  // namespace transom::onnx

@@ -232,7 +232,14 @@ struct Rules {
     out.finish(node, "Where", {out.step("Less", {out.scalar(data_dtype(node), 0), any}), if_flagged, otherwise});
   }
 
+  /// As a pooling, it stays in the layout that runtimes choose for the convolutions around it.
+  static bool averages_images(const Value x, const Reduce& op) {
+    return op.fn == ReduceFn::mean && x.rank() == 4 && op.axes == Ints{2, 3} && x.dtype() == DType::f32 &&
+           std::ranges::all_of(x.shape(), [](const Dim& size) { return proves(less(0, size)); });
+  }
+
   static void emit(Emitter& out, const Node& node, const Reduce& op) {
+    if (averages_images(node.inputs[0], op)) return out.finish(node, "GlobalAveragePool", out.operands(node));
     const bool orders_floats = (op.fn == ReduceFn::max || op.fn == ReduceFn::min) && is_float(data_dtype(node));
     const Name reduced = orders_floats ? out.names().temporary("extreme") : out.names().define(node.result());
     out.emit_with_axes(kReduceNames[static_cast<size_t>(op.fn)], out.operands(node)[0], op.axes, reduced);

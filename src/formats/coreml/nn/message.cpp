@@ -1,6 +1,7 @@
 #include "formats/coreml/nn/message.h"
 
 #include "base/cast.h"
+#include "base/deferred.h"
 #include "base/error.h"
 #include "formats/coreml/common/bits.h"
 
@@ -36,7 +37,8 @@ Tensor dequantized(const Message& stored, const Ints& shape, int64_t channel_axi
 
 }  // namespace
 
-Message::Message(std::string_view name, ProtoReader fields) : name_(name), fields_(std::move(fields)) {
+Message::Message(std::string_view name, ProtoReader fields, std::shared_ptr<const void> owner)
+    : name_(name), fields_(std::move(fields)), owner_(std::move(owner)) {
   for (const uint32_t present : fields_.numbers())
     check(field_name(name_, present).has_value(), "the field {} of {} is not supported", present, name_);
 }
@@ -62,7 +64,7 @@ Ints Message::integers(std::string_view field, Ints usual) const {
 
 std::vector<Message> Message::messages(std::string_view field) const {
   std::vector<Message> all;
-  for (ProtoReader& entry : fields_.messages(number(field))) all.emplace_back(field, std::move(entry));
+  for (ProtoReader& entry : fields_.messages(number(field))) all.emplace_back(field, std::move(entry), owner_);
   return all;
 }
 
@@ -79,8 +81,9 @@ Tensor Message::weights(std::string_view field, const Ints& shape, int64_t chann
   const Message stored = weights_message(field);
   const auto read = [&] {
     if (stored.has("rawValue")) return dequantized(stored, shape, channel_axis);
-    if (!stored.has("float16Value")) return tensor_from(DType::f32, shape, stored.reals("floatValue"));
-    return cast(tensor_from_bytes(DType::f16, shape, stored.text("float16Value"), nullptr), DType::f32);
+    if (!stored.has("float16Value"))
+      return stored.fields_.float_tensor(stored.number("floatValue"), DType::f32, shape, owner_);
+    return deferred_cast(tensor_from_bytes(DType::f16, shape, stored.text("float16Value"), owner_), DType::f32);
   };
   return with_context([&] { return field; }, read);
 }
@@ -107,7 +110,7 @@ Record& Record::integers(std::string_view field, const Ints& values) {
 
 Record& Record::weights(std::string_view field, const Tensor& values) {
   fields_.message(field_number(name_, field),
-                  ProtoWriter().tensor(field_number("weights", "floatValue"), cast(values, DType::f32)));
+                  ProtoWriter().tensor(field_number("weights", "floatValue"), deferred_cast(values, DType::f32)));
   return *this;
 }
 

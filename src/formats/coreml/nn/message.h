@@ -9,7 +9,8 @@ namespace transom::coreml::nn {
 /// A message of a file. One with a field that Transom does not know is refused. An absent field reads as zero.
 class Message {
  public:
-  Message(std::string_view name, ProtoReader fields);
+  /// `owner` keeps the fields alive, so that weights can stay in place.
+  Message(std::string_view name, ProtoReader fields, std::shared_ptr<const void> owner);
 
   std::string_view name() const { return name_; }
   bool has(std::string_view field) const { return fields_.has(number(field)); }
@@ -21,7 +22,7 @@ class Message {
   /// A stored zero stands for `usual`.
   double real(std::string_view field, double usual = 0) const;
   std::string_view text(std::string_view field) const { return fields_.bytes(number(field)); }
-  Message message(std::string_view field) const { return {field, fields_.message(number(field))}; }
+  Message message(std::string_view field) const { return {field, fields_.message(number(field)), owner_}; }
 
   Ints integers(std::string_view field, Ints usual = {}) const;
   std::vector<float> reals(std::string_view field) const { return fields_.floats(number(field)); }
@@ -31,7 +32,7 @@ class Message {
   /// The name of the field that is set, of those from the number `first` on, which exclude each other.
   std::string_view variant(uint32_t first = 0) const;
 
-  Message weights_message(std::string_view field) const { return {"weights", fields_.message(number(field))}; }
+  Message weights_message(std::string_view field) const { return {"weights", fields_.message(number(field)), owner_}; }
   /// As float32. Quantized weights may have a scale for each index of `channel_axis`.
   Tensor weights(std::string_view field, const Ints& shape, int64_t channel_axis = 0) const;
 
@@ -40,6 +41,7 @@ class Message {
 
   std::string_view name_;
   ProtoReader fields_;
+  std::shared_ptr<const void> owner_;
 };
 
 /// A message being written.

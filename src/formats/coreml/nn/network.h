@@ -11,7 +11,8 @@ namespace transom::coreml::nn {
 /// A NeuralNetwork as its file has it. It borrows from the container.
 struct Network {
   explicit Network(const Container& container)
-      : description(decode_description(container.model)), body("network", container.network()) {}
+      : description(decode_description(container.model)),
+        body("network", container.network(), container.file.owner()) {}
 
   /// If not, every blob has rank 5.
   bool maps_ranks_exactly() const { return body.flag("arrayInputShapeMapping"); }

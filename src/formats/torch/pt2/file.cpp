@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/foreign_files.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "formats/torch/pickle.h"
 
@@ -51,7 +50,6 @@ std::string with_quoted_non_finites(std::string_view text) {
 Json read_json(const Archive& archive, std::string_view name) {
   const Bytes text = archive.read(name);
   const auto parse = [&] {
-    check(text.size() <= limits::kJsonBytes, "it is larger than the limit of {} bytes", limits::kJsonBytes);
     return name == kFlatProgram ? Json::parse(with_quoted_non_finites(text.view())) : Json::parse(text.view());
   };
   return with_context([&] { return name; }, parse);
@@ -94,7 +92,7 @@ void Pt2File::list_raw_weights(const std::string& folder, const std::string& ind
     Entry& added = weights_[std::string(name)];
     if (description["use_pickle"].boolean()) continue;
     const Json meta = description["tensor_meta"];
-    added.storage = folder + description["path_name"].string();
+    added.storage = folder + std::string(description["path_name"].string());
     added.layout = {meta["storage_offset"]["as_int"].integer(), fixed_integers(meta["strides"])};
     added.requires_gradient = meta.find("requires_grad") && meta["requires_grad"].boolean();
     added.read = [archive = archive_, meta, path = added.storage, layout = added.layout] {

@@ -59,7 +59,7 @@ bool is_ordered_check(const Json& node) {
   return inputs.size() > 1 && op_name(inputs[1]["arg"]["as_operator"].string()) == "aten._linalg_check_errors";
 }
 
-void collect_tensor_names(const Json& argument, std::set<std::string>& names) {
+void collect_tensor_names(const Json& argument, std::set<std::string_view>& names) {
   const auto [kind, value] = argument.only_member();
   if (kind == "as_tensor") names.insert(value["name"].string());
   if (kind != "as_tensors" && kind != "as_optional_tensors") return;
@@ -74,7 +74,7 @@ std::vector<Json> nodes_without_idle_draws(const Json& graph) {
   std::vector<Json> nodes = graph["nodes"].items();
   const auto is_draw = [](const Json& node) { return op_name(node["target"].string()).starts_with("aten.rand"); };
   if (std::ranges::none_of(nodes, is_draw)) return nodes;
-  std::set<std::string> read;
+  std::set<std::string_view> read;
   for (const Json& output : graph["outputs"].items()) collect_tensor_names(output, read);
   for (const Json& node : nodes) {
     for (const Json& input : node["inputs"].items()) collect_tensor_names(input["arg"], read);
@@ -268,8 +268,8 @@ Argument Pt2Graph::decode(std::string_view kind, const Json& value) const {
   if (kind == "as_int" || kind == "as_layout" || kind == "as_memory_format") return Argument::of(Dim(value.integer()));
   if (kind == "as_float") return Argument::of(float_of(value));
   if (kind == "as_complex") return Argument::of(std::complex(float_of(value["real"]), float_of(value["imag"])));
-  if (kind == "as_string") return Argument::of(value.string());
-  if (kind == "as_device") return Argument::of(value["type"].string());
+  if (kind == "as_string") return Argument::of(std::string(value.string()));
+  if (kind == "as_device") return Argument::of(std::string(value["type"].string()));
   if (kind == "as_scalar_type") return Argument::of(pt2_dtype(value));
   if (!kind.ends_with('s')) {
     check(kind.starts_with("as_sym_") || kind == "as_optional_tensor", "an argument of the kind {} is not supported",
@@ -281,7 +281,7 @@ Argument Pt2Graph::decode(std::string_view kind, const Json& value) const {
   return items;
 }
 
-const Argument& Pt2Graph::named(const std::string& name) const {
+const Argument& Pt2Graph::named(std::string_view name) const {
   const auto found = values_.find(name);
   check(found != values_.end(), "\"{}\" is used before it is defined", name);
   return found->second;
@@ -297,15 +297,16 @@ void Pt2Graph::assign(const Json& target, const Argument& value) {
     for (size_t i = 0; i < names.size(); ++i) assign_tensor(names[i]["name"].string(), value.list()[i].tensor());
   } else if (kind.starts_with("as_sym_") && description.find("as_name")) {
     // Loops carry Python numbers as tensors.
-    values_[description["as_name"].string()] = value.is_tensor() ? call_op(b_, "item", {{"self", value}}, {}) : value;
+    values_[std::string(description["as_name"].string())] =
+        value.is_tensor() ? call_op(b_, "item", {{"self", value}}, {}) : value;
   }
 }
 
-void Pt2Graph::assign_tensor(const std::string& name, const TensorRef& tensor) {
+void Pt2Graph::assign_tensor(std::string_view name, const TensorRef& tensor) {
   b_.offer_label(tensor.read(b_), name);
   const std::optional<Json> meta = graph_["tensor_values"].find(name);
   if (meta) tensor.set_strides(strides_of(*meta));
-  values_[name] = named_tensor(b_, name, tensor);
+  values_[std::string(name)] = named_tensor(b_, name, tensor);
   if (!meta) return;
 
   const Type& type = tensor.type();

@@ -27,7 +27,9 @@ Path keys_of(const Json& module, const Json& tree) {
   if (context->string().starts_with("[[")) names = names.items().at(0);
   Path keys;
   for (const Json& name : names.items())
-    keys.push_back(name.is_string() ? name.string() : name.is_integer() ? std::to_string(name.integer()) : "key");
+    keys.push_back(name.is_string()    ? std::string(name.string())
+                   : name.is_integer() ? std::to_string(name.integer())
+                                       : "key");
   return keys;
 }
 
@@ -72,7 +74,7 @@ std::optional<Bindings> example_sizes(const DeclaredInputs& declared, const Reso
 std::vector<std::string> buffer_names(const Json& module) {
   std::vector<std::string> names;
   for (const Json& spec : module["signature"]["input_specs"].items()) {
-    if (const auto buffer = spec.find("buffer")) names.push_back((*buffer)["buffer_name"].string());
+    if (const auto buffer = spec.find("buffer")) names.emplace_back((*buffer)["buffer_name"].string());
   }
   return names;
 }
@@ -123,7 +125,8 @@ class Reader {
     for (const Json& spec : module_["signature"]["input_specs"].items()) {
       const auto [kind, description] = spec.only_member();
       if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
-        arguments.emplace_back(weight(description[fmt::format("{}_name", kind)].string(), kind == "parameter"));
+        arguments.emplace_back(
+            weight(std::string(description[fmt::format("{}_name", kind)].string()), kind == "parameter"));
       } else if (kind == "user_input" && description["arg"].find("as_tensor")) {
         arguments.emplace_back(user_inputs_[next_input++]);
       } else if (kind == "token") {
@@ -172,7 +175,7 @@ class Reader {
       const auto [kind, description] = specs[i].only_member();
       if (kind == "token") continue;
       if (kind == "buffer_mutation" || kind == "parameter_mutation") {
-        const std::string name = description[kind == "buffer_mutation" ? "buffer_name" : "parameter_name"].string();
+        const std::string name(description[kind == "buffer_mutation" ? "buffer_name" : "parameter_name"].string());
         if (const Value state = states_.initial(name)) {
           updated_states.emplace_back(name, results[i].to_value(b_, state.dtype()));
         } else {

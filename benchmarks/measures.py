@@ -1,0 +1,167 @@
+"""What is measured. Each measure gives, for one row of its table, a result for each contestant."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from benchmarks import files, processes
+from benchmarks.files import Folder
+from benchmarks.processes import ContestantError, Result, Worker
+
+Row = dict[str, Result]
+TURN_SECONDS = 0.12
+# After two rounds, a slow row gets no more once it has taken this long.
+ROW_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Measure:
+    rows: tuple[str, ...]
+    # Takes the cache, the row and the number of rounds.
+    take: Callable[[Path, str, int], Row]
+
+
+def _interleaved(turns: dict[str, Callable[[], list[float]]], rounds: int) -> dict[str, float]:
+    """The median time of each. They take turns, and the first moves on, so that a drifting machine slows all alike."""
+    times: dict[str, list[float]] = {name: [] for name in turns}
+    names, start = list(turns), time.perf_counter()
+    for number in range(rounds):
+        if number >= 2 and time.perf_counter() - start > ROW_SECONDS:
+            break
+        for name in itertools.islice(itertools.cycle(names), number, number + len(names)):
+            times[name] += turns[name]()
+    return {name: statistics.median(found) for name, found in times.items()}
+
+
+def _race(entries: dict[str, tuple[str, Path]], rounds: int, fallback: Path | None = None) -> Row:
+    """Times the step that each function makes of its file. One that fails on an ONNX file gets `fallback` instead."""
+    workers = {name: Worker(*entry) for name, entry in entries.items()}
+    row: Row = {name: {} for name in entries}
+    try:
+        for name, (function, path) in entries.items():
+            try:
+                workers[name].answer()
+            except ContestantError as error:
+                row[name]["error"] = str(error)
+                if fallback and path.suffix == fallback.suffix:
+                    workers.pop(name).close()
+                    workers[name] = Worker(function, fallback)
+                    with suppress(ContestantError):
+                        row[name] = workers[name].answer() | {"fallback": str(error)}
+        turns = {name: partial(workers[name].repeat, TURN_SECONDS) for name in row if "error" not in row[name]}
+        for name, seconds in _interleaved(turns, rounds).items():
+            row[name]["seconds"] = seconds
+    finally:
+        for name, worker in workers.items():
+            row[name]["memory"] = worker.close()
+    return row
+
+
+def _race_commands(commands: dict[str, tuple[list[str], Path]], rounds: int) -> Row:
+    """Times whole processes. Each comes with the file that it writes."""
+    memory = dict.fromkeys(commands, 0)
+
+    def turn(name: str) -> list[float]:
+        command, written = commands[name]
+        result = processes.run(command)
+        files.remove(written)
+        memory[name] = max(memory[name], result["memory"])
+        return [result["seconds"]]
+
+    times = _interleaved({name: partial(turn, name) for name in commands}, rounds)
+    return {name: {"seconds": times[name], "memory": memory[name]} for name in commands}
+
+
+def _converting(source: Path, suffix: str, *options: str) -> tuple[list[str], Path]:
+    written = source.with_name("scratch").with_suffix(suffix)
+    return files.conversion(source, written, *options), written
+
+
+def _copying(source: Path) -> tuple[list[str], Path]:
+    copy = source.with_name("scratch")
+    return ["cp", "-r", str(source), str(copy)], copy
+
+
+def conversion(cache: Path, model: str, rounds: int) -> Row:
+    source = Folder(cache, model).source()
+    commands = {suffix: _converting(source, suffix, "--no-verify") for suffix in (".onnx", ".mlpackage")}
+    return _race_commands(commands | {"cp": _copying(source)}, 2 * rounds)
+
+
+def verification(cache: Path, model: str, rounds: int) -> Row:
+    source = Folder(cache, model).source()
+    return _race_commands({suffix: _converting(source, suffix) for suffix in (".onnx", ".mlpackage")}, rounds // 2 + 1)
+
+
+def converters(cache: Path, model: str, _rounds: int) -> Row:
+    """They take so long that once is enough. The `onnx` measure shows whether torch.onnx's file is right."""
+    source = Folder(cache, model).source()
+    row = {".onnx": processes.call("benchmarks.converters:torch_onnx", source, source.with_name(files.PEER_ONNX))}
+    package = source.with_name("coremltools.mlpackage")
+    try:
+        row[".mlpackage"] = processes.call("benchmarks.converters:coremltools", source, package)
+        processes.call("benchmarks.converters:check_package", package)
+    except ContestantError as error:
+        row[".mlpackage"] = {"error": str(error)}
+    files.remove(package)
+    return row
+
+
+def inference(cache: Path, model: str, rounds: int) -> Row:
+    folder = Folder(cache, model)
+    entries = {
+        "Transom": ("benchmarks.runtimes:in_transom", folder.source()),
+        "ONNX Runtime": ("benchmarks.runtimes:in_onnx_runtime", folder.peer_onnx()),
+        "PyTorch": ("benchmarks.runtimes:in_pytorch", folder.path / files.MODULE),
+        "OpenVINO": ("benchmarks.runtimes:in_openvino", folder.peer_onnx()),
+    }
+    return _race(entries, rounds, fallback=folder.ours(files.OUR_ONNX))
+
+
+def onnx(cache: Path, model: str, rounds: int) -> Row:
+    folder = Folder(cache, model)
+    ours = {"Transom": ("benchmarks.runtimes:in_onnx_runtime", folder.ours(files.OUR_ONNX))}
+    row = _race(ours | {"torch.onnx": ("benchmarks.runtimes:in_onnx_runtime", folder.peer_onnx())}, rounds)
+    if "error" not in row["torch.onnx"]:
+        return row
+    return row | _race(ours | {"PyTorch": ("benchmarks.runtimes:in_pytorch", folder.path / files.MODULE)}, rounds)
+
+
+def training(cache: Path, model: str, rounds: int) -> Row:
+    source = Folder(cache, model).source()
+    entries = {
+        "Transom": ("benchmarks.trainers:in_transom", source),
+        "PyTorch": ("benchmarks.trainers:in_pytorch", source.with_name(files.MODULE)),
+    }
+    return _race(entries, rounds)
+
+
+def scaling(cache: Path, route: str, rounds: int) -> Row:
+    """A route is like ".pt2 to .onnx"."""
+    first, second = route.split(" to ")
+    sources = {}
+    for model in ("few_nodes", "many_nodes", "few_weights", "many_weights"):
+        folder = Folder(cache, model)
+        sources[model] = folder.source() if first == ".pt2" else folder.ours(f"transom{first}", "--precision", "fp32")
+    commands = {model: _converting(source, second, "--no-verify") for model, source in sources.items()}
+    row = _race_commands(commands | {"cp": _copying(sources["many_weights"])}, rounds)
+    for source in sources.values() if first != ".pt2" else ():
+        files.remove(source)
+    return row
+
+
+ROUTES = (".pt2 to .onnx", ".pt2 to .mlpackage", ".pt2 to .mlmodel", ".onnx to .mlpackage", ".mlpackage to .onnx")
+MEASURES = {
+    "converters": Measure(files.MODELS, converters),
+    "conversion": Measure(files.MODELS, conversion),
+    "verification": Measure(files.MODELS, verification),
+    "scaling": Measure(ROUTES, scaling),
+    "inference": Measure(files.MODELS, inference),
+    "onnx": Measure(files.MODELS, onnx),
+    "training": Measure(files.TRAINED_MODELS, training),
+}
