@@ -1,7 +1,6 @@
 #include "arguments.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <filesystem>
 #include <span>
@@ -10,6 +9,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/npy.h"
+#include "base/scanner.h"
 #include "base/text.h"
 #include "picture_files.h"
 #include "pictures.h"
@@ -104,10 +104,9 @@ void add_image(std::string_view text, ConvertOptions& options) {
     expect_form(holds, "--image", text, "photo, mask:gray or photo:bgr:scale=1/255:bias=-1,-1,-1");
   };
   const auto number = [&](std::string_view digits) {
-    double value = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    expect(error == std::errc() && end == digits.data() + digits.size() && std::isfinite(value));
-    return value;
+    const std::optional<double> value = take_real(digits);
+    expect(value && digits.empty() && std::isfinite(*value));
+    return *value;
   };
   const auto fraction = [&](std::string_view digits) {
     const std::vector<std::string_view> sides = split(digits, "/");

@@ -21,6 +21,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "compression_bindings.h"
+#include "formats/torch/output_names.h"
 #include "interrupts.h"
 #include "mil_bindings.h"
 #include "onnx_bindings.h"
@@ -114,6 +115,14 @@ nb::list to_picture(const std::vector<Array>& image, int layout) {
   return to_python({{"", picture_from_image(borrow(image).at(0).second, static_cast<ColorLayout>(layout))}});
 }
 
+std::vector<std::string> leaf_names(const std::vector<std::vector<std::string>>& paths,
+                                    const std::vector<std::string>& taken) {
+  torch::OutputNamer namer(taken);
+  std::vector<std::string> names;
+  for (const std::vector<std::string>& path : paths) names.push_back(namer.name(path));
+  return names;
+}
+
 nb::tuple load_spec_file(const Path& path) {
   const Spec spec = load_spec(path);
   return nb::make_tuple(nb::bytes(spec.encoded.data(), spec.encoded.size()), spec.weights_folder.string());
@@ -139,6 +148,7 @@ void define(nb::module_& module) {
              nb::arg("original").none(), nb::arg("is_eager"), nb::arg("may_use_fp16").none(), nb::arg("built").none());
   module.def("to_picture", to_picture);
   module.def("read_labels", read_labels);
+  module.def("leaf_names", leaf_names);
   module.def("load_spec", load_spec_file);
   module.def("save_spec", save_spec_file);
   define_mil(module);

@@ -200,7 +200,7 @@ Report convert_found(const fs::path& source, const ModelSource& model_source, co
                                     .layers = page ? &layers : nullptr};
     if (options.verify) compare_programs(program, written.program, comparison, report);
     if (page) {
-      write_file(page->path(), report_page(output.path().filename().string(), report, written, layers));
+      write_file(page->path(), report_page(output.path(), report, written, layers));
       page->commit();
     }
     if (options.verify) expect_verified(source, report);

@@ -226,8 +226,7 @@ Adapted adapt(Program source, const ConvertOptions& options, Format format, cons
   if (program.signature.input_images.empty() && !options.classifier && std::ranges::none_of(options.outputs, retypes))
     return model;
   Builder b;
-  Values inputs;
-  for (const Value input : program.graph.inputs()) inputs.push_back(b.input(input.type()));
+  Values inputs = copy_inputs(b, program.graph);
   b.set_location(std::make_shared<const Location>(Location{.op = "the image's scale and bias"}));
   Values outputs = after(b, inline_graph(b, program.graph, before(b, std::move(inputs))));
   program.graph = std::move(b).finish(std::move(outputs));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/stored_form.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/ops.h"
@@ -147,44 +148,35 @@ std::string in_units(uint64_t bytes) {
                        : fmt::format("{} B", bytes);
 }
 
-std::string weights_tables(const Graph& graph) {
+std::string weights_tables(std::vector<StoredWeight> weights) {
+  if (weights.empty()) return paragraph("None.");
   std::map<DType, uint64_t> totals;
-  std::vector<std::pair<const Tensor*, const Node*>> weights;
-  std::vector<bool> seen(graph.value_count());
-  for_each_node(graph.body(), [&](const Node& node) {
-    for (const Value input : node.inputs) {
-      const Tensor* tensor = constant_of(input);
-      if (tensor == nullptr || seen[input.id()]) continue;
-      seen[input.id()] = true;
-      totals[tensor->dtype()] += tensor->byte_size();
-      weights.emplace_back(tensor, &node);
-    }
-  });
-  std::ranges::stable_sort(weights, std::greater(), [](const auto& weight) { return weight.first->byte_size(); });
+  for (const StoredWeight& weight : weights) totals[weight.type.dtype] += weight.bytes;
   std::vector<std::string> sums;
   for (const auto& [dtype, bytes] : totals) sums.push_back(fmt::format("{} of {}", in_units(bytes), dtype));
+
+  std::ranges::stable_sort(weights, std::greater(), &StoredWeight::bytes);
   Rows rows;
-  for (const auto& [tensor, user] : std::span(weights).first(std::min(kLargestListed, weights.size())))
-    rows.push_back({user->describe(), Type::of(*tensor).str(), in_units(tensor->byte_size())});
-  return rows.empty() ? paragraph("None.")
-                      : paragraph(join(sums) + ". The largest:") + table({"Used by", "Type", "Size"}, rows);
+  for (const StoredWeight& weight : std::span(weights).first(std::min(kLargestListed, weights.size())))
+    rows.push_back({weight.user, weight.type.str(), in_units(weight.bytes)});
+  return paragraph(join(sums) + ". The largest:") + table({"Used by", "Type", "Size"}, rows);
 }
 
 /// Empty if nothing is known against the op.
-std::string_view why_off_the_neural_engine(const Node& node, bool has_typed_ops) {
+std::string_view why_off_the_neural_engine(const Node& node, const StoredForm& stored) {
   if (!node.regions.empty()) return "control flow";
   if (node.op.definition().defines_sizes) return "a size that depends on the data";
   const Shape sizes = node.op.sizes();
   const auto computed = std::ranges::count_if(sizes, [](const Dim& size) { return !size.is_constant(); });
   if (node.op.as<Reshape>() != nullptr && computed > 1) return "a reshape to a computed shape";
   if (node.inputs.empty() || node.op.as<Cast>() != nullptr) return {};
-  return has_typed_ops && node.types[0].dtype == DType::f32 ? "computed in float32" : "";
+  return node.location && stored.float32_ops.contains(node.location->node) ? "computed in float32" : "";
 }
 
-std::string neural_engine_table(const ModelFile& written) {
+std::string neural_engine_table(const ModelFile& written, const StoredForm& stored) {
   std::map<std::string_view, std::pair<int, const Node*>> reasons;
   for_each_node(written.program.graph.body(), [&](const Node& node) {
-    const std::string_view reason = why_off_the_neural_engine(node, written.format == Format::coreml);
+    const std::string_view reason = why_off_the_neural_engine(node, stored);
     if (!reason.empty()) ++reasons.try_emplace(reason, 0, &node).first->second.first;
   });
   Rows rows;
@@ -201,8 +193,10 @@ std::string neural_engine_table(const ModelFile& written) {
 
 }  // namespace
 
-std::string report_page(const std::string& title, const Report& report, const ModelFile& written,
+std::string report_page(const std::filesystem::path& path, const Report& report, const ModelFile& written,
                         const std::vector<LayerError>& layers) {
+  const std::string title = path.filename().string();
+  const StoredForm stored = stored_form(path, written);
   const std::string_view verdict = report.checks.empty() ? "Not verified"
                                    : report.verified()   ? "Verified"
                                                          : "Verification failed";
@@ -216,9 +210,9 @@ std::string report_page(const std::string& title, const Report& report, const Mo
   html += section("Interface", interface_table(written.program)) + section("Checks", checks_table(report));
   if (!report.checks.empty()) html += section("Error by layer", error_plot(layers, report.checks[0].tolerance));
   if (report.target.ends_with("fp16")) html += section("Ops kept in fp32", table({"Reason", "Op"}, kept));
-  html += section("Weights", weights_tables(written.program.graph));
+  html += section("Weights", weights_tables(stored.weights));
   if (is_coreml(written.format))
-    html += section("What will probably leave the Neural Engine", neural_engine_table(written));
+    html += section("What will probably leave the Neural Engine", neural_engine_table(written, stored));
   return html + "</html>\n";
 }
 

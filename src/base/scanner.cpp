@@ -2,6 +2,13 @@
 
 #include <charconv>
 
+#if __has_include(<xlocale.h>)
+#include <xlocale.h>
+#endif
+
+#include <clocale>
+#include <cstdlib>
+
 #include "base/error.h"
 #include "base/limits.h"
 
@@ -59,19 +66,32 @@ std::string_view Scanner::identifier() {
   return name;
 }
 
-template <class T>
-T Scanner::read_number(std::string_view wanted) {
+// libc++ has no `from_chars` for reals before version 20.
+std::optional<double> take_real(std::string_view& text) {
+  static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  const std::string candidate(text.substr(0, text.find_first_not_of("0123456789+-.eEinfa")));
+  char* end = nullptr;
+  const double value = strtod_l(candidate.c_str(), &end, plain);
+  if (end == candidate.c_str()) return std::nullopt;
+  text.remove_prefix(end - candidate.c_str());
+  return value;
+}
+
+int64_t Scanner::integer() {
   skip_space();
-  T value{};
+  int64_t value = 0;
   const auto [end, status] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
-  if (status != std::errc()) unexpected(wanted);
+  if (status != std::errc()) unexpected("an integer");
   rest_.remove_prefix(end - rest_.data());
   return value;
 }
 
-int64_t Scanner::integer() { return read_number<int64_t>("an integer"); }
-
-double Scanner::number() { return read_number<double>("a number"); }
+double Scanner::number() {
+  skip_space();
+  const std::optional<double> value = take_real(rest_);
+  if (!value) unexpected("a number");
+  return *value;
+}
 
 std::string_view Scanner::quoted() {
   if (!sees("'") && !sees("\"")) unexpected("a quoted text");

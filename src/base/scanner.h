@@ -1,9 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace transom {
+
+/// Removes the real number that `text` starts with, whatever the locale. Also reads `inf` and `nan`.
+std::optional<double> take_real(std::string_view& text);
 
 /// A cursor for small hand-written parsers. It skips white space before every token.
 class Scanner {
@@ -50,8 +54,6 @@ class Scanner {
 
  private:
   void skip_space();
-  template <class T>
-  T read_number(std::string_view wanted);
 
   std::string_view rest_;
   int depth_ = 0;

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/utf8.h"
@@ -59,7 +60,8 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 }
 
 fmt::appender PlainFormatter::write(std::string_view text, fmt::format_context& context) {
-  return fmt::format_to(context.out(), "{}", text);
+  // Not `format_to`, which Clang names differently from the GCC that built a system's fmt.
+  return std::copy(text.begin(), text.end(), context.out());
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) {

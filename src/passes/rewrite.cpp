@@ -70,6 +70,12 @@ class Copier {
 
 }  // namespace
 
+Values copy_inputs(Builder& b, const Graph& graph) {
+  Values inputs;
+  for (const Value input : graph.inputs()) inputs.push_back(b.input(input.type()));
+  return inputs;
+}
+
 Values inline_graph(Builder& b, const Graph& graph, const Values& inputs, const NodeRewrite& rewrite,
                     bool into_regions) {
   return Copier(b, graph.value_count(), rewrite, into_regions).copy(graph.body(), inputs, true);
@@ -87,9 +93,7 @@ Values cast_results(Builder& b, Values results, const Node& node) {
 Graph rebuild(const Graph& graph, Builder::Interceptor interceptor, const NodeRewrite& rewrite, bool into_regions) {
   Builder b;
   b.intercept(std::move(interceptor));
-  Values inputs;
-  for (const Value input : graph.inputs()) inputs.push_back(b.input(input.type()));
-  Values outputs = inline_graph(b, graph, inputs, rewrite, into_regions);
+  Values outputs = inline_graph(b, graph, copy_inputs(b, graph), rewrite, into_regions);
   return std::move(b).finish(std::move(outputs));
 }
 

@@ -12,6 +12,9 @@ namespace transom {
 /// Nothing means that the node is copied.
 using NodeRewrite = std::function<std::optional<Values>(Builder&, const Node& old, const Values& inputs)>;
 
+/// Gives the builder inputs of the same types as `graph` has.
+Values copy_inputs(Builder& b, const Graph& graph);
+
 /// Builds `graph` on `inputs`, carrying over guards, locations and labels, and returns its outputs.
 /// `rewrite` is offered the nodes of the top level, and those of nested regions too if `into_regions`.
 Values inline_graph(Builder& b, const Graph& graph, const Values& inputs, const NodeRewrite& rewrite = {},

@@ -1,5 +1,6 @@
 #include "passes/size_arithmetic.h"
 
+#include "base/cast.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "shape/bindings.h"
@@ -12,6 +13,16 @@ void SizeArithmetic::learn_from(const Name& tensor, const Shape& shape) {
   for (int64_t axis = 0; axis < shape.rank(); ++axis) {
     if (const auto form = as_affine(shape[axis])) known_.sources.try_emplace(form->symbol, Source{tensor, shape, axis});
   }
+}
+
+SizeArithmetic::Name SizeArithmetic::literal(const Tensor& value) {
+  Name& name = literals_[Type::of(value).str().append(bytes_of(value))];
+  if (name.empty()) name = emit_literal(value);
+  return name;
+}
+
+SizeArithmetic::Name SizeArithmetic::emit_constant(const Ints& values) {
+  return literal(integer_tensor(DType::i64, {std::ssize(values)}, values));
 }
 
 SizeArithmetic::Name SizeArithmetic::size(const Dim& size) {

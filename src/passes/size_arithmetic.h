@@ -28,6 +28,10 @@ class SizeArithmetic {
   Name size(const Dim& size);
   Name vector(const Shape& sizes);
 
+  /// A small constant, which is written once and shared.
+  Name literal(const Tensor& value);
+  Name emit_constant(const Ints& values);
+
   /// Runs `emit`, and forgets the names that it made: they belong to a nested region.
   template <class Emit>
   void in_region(const Emit& emit) {
@@ -37,7 +41,8 @@ class SizeArithmetic {
   }
 
  protected:
-  virtual Name emit_constant(const Ints& values) = 0;
+  /// Writes a constant where all regions see it.
+  virtual Name emit_literal(const Tensor& value) = 0;
   virtual Name emit_shape(const Name& tensor, int rank) = 0;
   virtual Name emit_element(const Name& vector, int64_t index) = 0;
   /// For add, sub, mul, floor_div, min and max. `nonnegative` says that both operands are.
@@ -62,6 +67,7 @@ class SizeArithmetic {
   Name read_axis(const Source& source);
 
   Known known_;
+  std::unordered_map<std::string, Name> literals_;
 };
 
 }  // namespace transom

@@ -66,9 +66,12 @@ def test_a_safe_model_keeps_nothing_unless_it_is_selected(tmp_path):
 
 
 def test_an_lstm_gets_the_first_version_that_has_it_in_fp16(tmp_path):
-    model = transom.convert(nn.LSTM(4, 4).eval(), example_inputs=randn(3, 1, 4))
+    model = transom.convert(nn.LSTM(4, 4).eval(), example_inputs=randn(3, 1, 4), report=tmp_path / "r.html")
     assert "iOS 17" in model.report.target
     assert "lstm" in half_ops(model, tmp_path)
+    page = Page((tmp_path / "r.html").read_text()).text
+    assert "f16[16, 4]" in page
+    assert not re.search(r"f32|computed in float32", page)
 
 
 class Page(html.parser.HTMLParser):

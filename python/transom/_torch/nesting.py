@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from transom._core import Error
+from transom._core import Error, leaf_names
 
 Path = tuple[str, ...]
 _DEEPEST = 16
@@ -42,7 +41,7 @@ class Arguments:
             for (path, _), leaf in zip(with_paths, self._leaves, strict=True)
             if isinstance(leaf, torch.Tensor)
         ]
-        self.names = unique_names(paths, taken=())
+        self.names = leaf_names(paths, [])
 
     def call(self, function: Callable[..., Any], tensors: Iterable[torch.Tensor]) -> Any:
         fresh = iter(tensors)
@@ -95,17 +94,3 @@ def _parts_of(value: Any) -> tuple[Iterable[tuple[Any, Any]], bool]:
     if callable(value) or not hasattr(value, "__dict__"):
         return (), False
     return ((name, part) for name, part in vars(value).items() if not name.startswith("_")), False
-
-
-def output_names(paths: Iterable[Path], input_names: Sequence[str]) -> list[str]:
-    return unique_names([("output", *path) if not path or path[0].isdigit() else path for path in paths], input_names)
-
-
-def unique_names(paths: Iterable[Path], taken: Sequence[str]) -> list[str]:
-    names = list(taken)
-    for path in paths:
-        name = re.sub(r"\W", "_", "_".join(path), flags=re.ASCII)
-        while name in names:
-            name += "_out"
-        names.append(name)
-    return names[len(taken) :]

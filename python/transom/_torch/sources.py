@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from transom._arrays import Packed, pack
-from transom._core import Error
+from transom._core import Error, leaf_names
 from transom._request import Request
 from transom._source import Source
 from transom._torch import capture
-from transom._torch.nesting import Arguments, output_names, result_leaves
+from transom._torch.nesting import Arguments, result_leaves
 from transom._torch.running import buffers_of, preserving, program_runner, runner, script_call, summary
 
 _TRAINING_NOTE = (
@@ -112,7 +112,7 @@ def _module_sources(
         runner(flat, arguments.tensors, buffers, _state_names(request)),
         buffer_prefix="model.",
         input_names=arguments.names,
-        output_names=output_names(paths, [*given_names, *arguments.names[len(given_names) :]]),
+        output_names=leaf_names(paths, [*given_names, *arguments.names[len(given_names) :]]),
     )
 
     try:

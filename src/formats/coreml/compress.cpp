@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/bits.h"
 #include "base/cast.h"
 #include "base/error.h"
-#include "formats/coreml/common/bits.h"
 #include "formats/coreml/mil/reader.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/schema.h"

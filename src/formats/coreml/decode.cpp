@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "base/bits.h"
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/foreign_files.h"
 #include "base/limits.h"
-#include "formats/coreml/common/bits.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/schema.h"
 

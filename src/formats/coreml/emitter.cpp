@@ -57,7 +57,7 @@ Emitter::Call& Emitter::Call::number(std::string_view parameter, DType dtype, do
 }
 
 Emitter::Call& Emitter::Call::text(std::string_view parameter, std::string_view value) {
-  Name& name = out_.literals_[fmt::format("text {}", value)];
+  Name& name = out_.texts_[std::string(value)];
   if (name.empty()) {
     name = out_.names_.temporary(value);
     out_.constants_.push_back(
@@ -151,14 +151,10 @@ void Emitter::add_constant(const Name& name, const Tensor& value) {
   constants_.push_back({.type = "const", .outputs = {{name, type}}, .value = cast(value, dtype_of(type.dtype))});
 }
 
-Emitter::Name Emitter::literal(const Tensor& value) {
-  Name& name = literals_[Type::of(value).str().append(bytes_of(value))];
-  if (name.empty()) add_constant(name = names_.temporary("constant"), value);
+Emitter::Name Emitter::emit_literal(const Tensor& value) {
+  Name name = names_.temporary("constant");
+  add_constant(name, value);
   return name;
-}
-
-Emitter::Name Emitter::emit_constant(const Ints& values) {
-  return literal(integer_tensor(DType::i64, {std::ssize(values)}, values));
 }
 
 Emitter::Name Emitter::emit_shape(const Name& tensor, int rank) {

@@ -55,13 +55,10 @@ class Emitter : public SizeArithmetic {
   Call call(std::string_view type) { return {*this, type}; }
 
   void add_constant(const Name& name, const Tensor& value);
-  /// For small tensors, which are shared.
-  Name literal(const Tensor& value);
   Block nested_block(const Region& region);
 
-  Name emit_constant(const Ints& values) override;
-
  private:
+  Name emit_literal(const Tensor& value) override;
   Name emit_shape(const Name& tensor, int rank) override;
   Name emit_element(const Name& vector, int64_t index) override;
   Name emit_binary(kernels::BinaryFn fn, const Name& x, const Name& y, bool nonnegative) override;
@@ -76,7 +73,7 @@ class Emitter : public SizeArithmetic {
   /// Constants all go first in the top block, where every nested one sees them.
   std::vector<Operation> constants_;
   std::vector<Operation> operations_;
-  std::map<std::string, Name> literals_;
+  std::map<std::string, Name> texts_;
   std::unordered_set<Name> consumed_;
 };
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <set>
 
+#include "base/bits.h"
 #include "base/bulk_write.h"
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/proto.h"
-#include "formats/coreml/common/bits.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/schema.h"
 

@@ -118,9 +118,7 @@ std::vector<std::string> trait_blockers(const Graph& graph, const Signature& sig
 
 Program without_label(const Program& source) {
   Builder b;
-  Values inputs;
-  for (const Value input : source.graph.inputs()) inputs.push_back(b.input(input.type()));
-  Values outputs = inline_graph(b, source.graph, inputs);
+  Values outputs = inline_graph(b, source.graph, copy_inputs(b, source.graph));
   Signature signature = source.signature;
   const auto label = static_cast<ptrdiff_t>(signature.classes->label_output);
   outputs.erase(outputs.begin() + label);

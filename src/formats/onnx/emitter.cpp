@@ -144,17 +144,13 @@ void Emitter::add_initializer(const Name& name, const Tensor& value) {
   initializers_.message(graph::kInitializer, encode_tensor(name, value, external_, external_name_));
 }
 
-Emitter::Name Emitter::literal(const Tensor& value) {
-  Name& name = literals_[Type::of(value).str().append(bytes_of(value))];
-  if (name.empty()) add_initializer(name = names_.temporary("constant"), value);
+Emitter::Name Emitter::emit_literal(const Tensor& value) {
+  Name name = names_.temporary("constant");
+  add_initializer(name, value);
   return name;
 }
 
 Emitter::Name Emitter::scalar(DType dtype, double value) { return literal(tensor_of(dtype, {}, {value})); }
-
-Emitter::Name Emitter::emit_constant(const Ints& values) {
-  return literal(integer_tensor(DType::i64, {std::ssize(values)}, values));
-}
 
 Emitter::Name Emitter::emit_shape(const Name& tensor, int /*rank*/) { return step("Shape", {tensor}); }
 

@@ -55,8 +55,6 @@ class Emitter : public SizeArithmetic {
   void emit_with_axes(std::string_view type, const Name& x, const Ints& axes, const Name& result);
 
   void add_initializer(const Name& name, const Tensor& value);
-  /// For small tensors, which are shared.
-  Name literal(const Tensor& value);
   Name scalar(DType dtype, double value);
 
   /// Writes a region's nodes into the current graph, and returns its results.
@@ -64,10 +62,10 @@ class Emitter : public SizeArithmetic {
   /// A nested graph, whose nodes `body` writes and whose outputs it returns.
   ProtoWriter subgraph(const std::vector<Port>& inputs, FunctionRef<std::vector<Port>()> body);
 
-  Name emit_constant(const Ints& values) override;
   Name emit_binary(kernels::BinaryFn fn, const Name& x, const Name& y, bool nonnegative) override;
 
  private:
+  Name emit_literal(const Tensor& value) override;
   Name emit_shape(const Name& tensor, int rank) override;
   Name emit_element(const Name& vector, int64_t index) override;
   Name emit_concat(const Names& parts, int length) override;
@@ -79,7 +77,6 @@ class Emitter : public SizeArithmetic {
   ValueNames names_;
   ProtoWriter nodes_;
   ProtoWriter initializers_;
-  std::map<std::string, Name> literals_;
 };
 
 }  // namespace transom::onnx

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/bits.h"
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/limits.h"
@@ -36,13 +37,13 @@ ChannelAxes channel_axes(const ProtoReader& proto, size_t input) {
   return ChannelAxes::of_matrix((input == 1) == is_transposed);
 }
 
-/// Four bits each, the first in the low half of a byte, after adding `shift`.
+/// Four bits each, after adding `shift`, as a column of bytes.
 Tensor pack_nibbles(const Tensor& integers, int shift) {
-  const std::string_view bytes = bytes_of(integers);
-  std::vector<uint8_t> packed((bytes.size() + 1) / 2);
-  for (size_t i = 0; i < bytes.size(); ++i) packed[i / 2] |= ((bytes[i] + shift) & 0xf) << (i % 2 * 4);
-  const Ints shape{std::ssize(packed), 1};
-  return tensor_from(DType::u8, shape, std::move(packed));
+  Tensor shifted(DType::u8, integers.shape());
+  std::ranges::transform(bytes_of(integers), shifted.mutable_data<uint8_t>(),
+                         [&](char byte) { return static_cast<uint8_t>(byte + shift); });
+  const Tensor packed = pack_bits(shifted, 4);
+  return packed.reshaped({packed.size(), 1});
 }
 
 /// Writes the initializers and nodes that compute one weight.
@@ -145,7 +146,6 @@ class Dequantizer {
   std::string constant(const Tensor& values) { return constant(values, dtype_code(values.dtype()), values.shape()); }
 
   std::string constant(const Tensor& bytes, int64_t code, const Ints& shape) {
-    constexpr size_t kSmallestExternal = 1024;
     std::string name = fresh_name();
     ProtoWriter proto;
     for (const int64_t size : shape) proto.integer(tensor::kDims, size);

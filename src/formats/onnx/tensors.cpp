@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/bits.h"
 #include "base/bulk_write.h"
 #include "base/cast.h"
 #include "base/checked.h"
@@ -31,7 +32,8 @@ Tensor TensorSource::read(const ProtoReader& proto) {
   const NarrowType* narrow = narrow_type(code);
   if (narrow == nullptr) return read_as(proto, dtype_of(code), shape);
   const Tensor packed = read_as(proto, DType::u8, {stored_bytes(proto)});
-  return unpack_bits(bytes_of(packed), narrow->bits, narrow->holder, shape);
+  return unpack_bits(bytes_of(packed), {narrow->bits, BitOrder::lowest_first, !is_unsigned(narrow->holder)},
+                     narrow->holder, shape);
 }
 
 Tensor TensorSource::read_sparse(const ProtoReader& proto) {
@@ -90,30 +92,15 @@ Bytes TensorSource::external_bytes(const ProtoReader& proto) {
   return weights_in(file, location, number("offset"), number("length") > 0 ? number("length") : stored_bytes(proto));
 }
 
-Tensor unpack_bits(std::string_view bytes, int bits, DType holder, const Ints& shape) {
-  const int per_byte = 8 / bits;
-  check(element_count(shape) <= std::ssize(bytes) * per_byte, "there are too few bytes for {} integers",
-        element_count(shape));
-  Tensor result(holder, shape);
-  const int sign = is_unsigned(holder) ? 0 : 1 << (bits - 1);
-  for (int64_t i = 0; i < result.size(); ++i) {
-    const int field = static_cast<uint8_t>(bytes[i / per_byte]) >> (i % per_byte * bits) & ((1 << bits) - 1);
-    result.mutable_data<uint8_t>()[i] = static_cast<uint8_t>((field ^ sign) - sign);
-  }
-  return result;
-}
-
 std::string external_data_name(const std::filesystem::path& model) { return model.filename().string() + ".data"; }
 
 ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name) {
-  constexpr size_t kSmallestExternal = 1024;
   ProtoWriter encoded;
   encoded.packed(tensor::kDims, value.shape())
       .integer(tensor::kDataType, dtype_code(value.dtype()))
       .bytes(tensor::kName, name);
   if (data == nullptr || value.byte_size() < kSmallestExternal) return encoded.tensor(tensor::kRawData, value);
-  return encoded.append(store_externally(value, *data, data_name))
-      .integer(tensor::kDataLocation, tensor::kExternal);
+  return encoded.append(store_externally(value, *data, data_name)).integer(tensor::kDataLocation, tensor::kExternal);
 }
 
 ProtoWriter store_externally(const Tensor& value, OutputFile& file, std::string_view name) {

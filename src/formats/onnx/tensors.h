@@ -26,8 +26,8 @@ class TensorSource {
   uint64_t densified_bytes_ = 0;
 };
 
-/// Integers of 2, 4 or 8 bits, which fill each byte from its low bits up, as `holder`: int8 or uint8.
-Tensor unpack_bits(std::string_view bytes, int bits, DType holder, const Ints& shape);
+/// In bytes. A smaller tensor stays in the model even if it has a data file.
+constexpr size_t kSmallestExternal = 1024;
 
 std::string external_data_name(const std::filesystem::path& model);
 

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "compose/activations.h"
 
-// The activations that both of Core ML's formats have, and that the graph has no op for.
+// The activations that only Core ML has, in both of its formats.
 namespace transom::coreml {
 
 /// In the order of both formats.
 enum class GeluMode : uint8_t { exact, tanh, sigmoid };
 
 inline Value gelu(Builder& b, Value x, GeluMode mode) {
-  if (mode == GeluMode::sigmoid) return b.mul(x, b.unary(UnaryFn::sigmoid, b.mul(x, 1.702)));
+  if (mode == GeluMode::sigmoid) return compose::swish(b, x, 1.702);
   return b.unary(mode == GeluMode::exact ? UnaryFn::gelu : UnaryFn::gelu_tanh, x);
 }
 
@@ -19,21 +19,13 @@ inline Value affine(Builder& b, Value x, double alpha, double beta) {
   return beta == 0 ? scaled : b.add(scaled, beta);
 }
 
-inline Value scaled_tanh(Builder& b, Value x, double alpha, double beta) {
-  return b.mul(b.unary(UnaryFn::tanh, b.mul(x, beta)), alpha);
-}
-
 inline Value clamped_relu(Builder& b, Value x, double alpha, double beta) {
   return b.min(b.build(Activation{ActivationFn::leaky_relu, alpha}, {x}), beta);
 }
 
 inline Value thresholded_relu(Builder& b, Value x, double alpha) { return b.select(b.less(x, alpha), 0, x); }
 
-inline Value softsign(Builder& b, Value x) { return b.div(x, b.add(b.abs(x), 1)); }
-
-// The parameters of these two broadcast.
-inline Value prelu(Builder& b, Value x, Value alpha) { return b.select(b.less(x, 0), b.mul(x, alpha), x); }
-
+/// The parameters broadcast.
 inline Value parametric_softplus(Builder& b, Value x, Value alpha, Value beta) {
   return b.mul(b.unary(UnaryFn::softplus, b.mul(x, beta)), alpha);
 }

@@ -58,10 +58,6 @@ Value box_positions(Builder& b, Value boxes, int64_t axis, const Dim& size, cons
                sample_offsets(b, how.sampling, centred ? second : b.sub(second, first), how.sizes.at(axis)));
 }
 
-void expect_blocks(Value x, int64_t height, int64_t width) {
-  check(x.rank() == 4 && height > 0 && width > 0, "cannot cut {} into blocks of {} by {}", x.type(), height, width);
-}
-
 }  // namespace
 
 Value resized_linearly(Builder& b, Value x, const Shape& sizes, Sampling sampling) {
@@ -108,26 +104,6 @@ Value cropped_regions(Builder& b, Value x, Value regions, const Cropping& how) {
   const Value pair = b.iota(count * x.dim(0));
   const Value crops = cropped(b, x, b.gather(rows, b.floor_div(pair, x.dim(0)), 0), b.mod(pair, x.dim(0)), how);
   return b.reshape(crops, crops.shape().spliced(0, 1, {count, x.dim(0)}));
-}
-
-Value depth_to_space(Builder& b, Value x, int64_t height, int64_t width, BlockOrder order) {
-  expect_blocks(x, height, width);
-  const Dim channels = floor_div(x.dim(1), Dim(height) * width);
-  const bool first = order == BlockOrder::channels_first;
-  const Shape depth = first ? Shape{channels, height, width} : Shape{height, width, channels};
-  const Value blocks = b.transpose(b.reshape(x, x.shape().spliced(1, 1, depth)),
-                                   first ? Ints{0, 1, 4, 2, 5, 3} : Ints{0, 3, 4, 1, 5, 2});
-  return b.reshape(blocks, {x.dim(0), channels, x.dim(2) * height, x.dim(3) * width});
-}
-
-Value space_to_depth(Builder& b, Value x, int64_t height, int64_t width, BlockOrder order) {
-  expect_blocks(x, height, width);
-  const Dim rows = floor_div(x.dim(2), height);
-  const Dim columns = floor_div(x.dim(3), width);
-  const Value blocks =
-      b.transpose(b.reshape(x, {x.dim(0), x.dim(1), rows, height, columns, width}),
-                  order == BlockOrder::channels_first ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
-  return b.reshape(blocks, {x.dim(0), x.dim(1) * height * width, rows, columns});
 }
 
 Values selected_boxes(Builder& b, Value boxes, Value scores, const BoxSelection& how) {

@@ -38,11 +38,6 @@ Value cropped(Builder& b, Value x, Value boxes, Value images, const Cropping& ho
 /// Gives [count, images, channels, sizes...].
 Value cropped_regions(Builder& b, Value x, Value regions, const Cropping& how);
 
-/// Whether the channel within a block changes faster than the place in the block, or as in PyTorch, slower.
-enum class BlockOrder : uint8_t { channels_last, channels_first };
-Value depth_to_space(Builder& b, Value x, int64_t height, int64_t width, BlockOrder order);
-Value space_to_depth(Builder& b, Value x, int64_t height, int64_t width, BlockOrder order);
-
 struct BoxSelection {
   Value most_overlap;
   /// May be absent.

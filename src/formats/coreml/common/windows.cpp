@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compose/channels.h"
 #include "compose/pooling.h"
 
 namespace transom::coreml {
@@ -107,10 +108,7 @@ Value l2_pooled(Builder& b, Value x, const Ints& kernel, const Window& window) {
 
 Value response_normalized(Builder& b, Value x, int64_t size, double alpha, double beta, double k) {
   check(x.rank() >= 3 && size > 0, "cannot normalize {} over {} channels", x.type(), size);
-  const Value squares = b.reshape(b.mul(x, x), {x.dim(0), 1, x.dim(1), x.shape().from(2).product()});
-  const Value mean =
-      b.build(Pool{PoolFn::average, {size, 1}, {1, 1}, {1, 1}, {size / 2, 0}, {(size - 1) / 2, 0}}, {squares});
-  return b.div(x, b.pow(b.add(b.mul(b.reshape(mean, x.shape()), alpha), k), beta));
+  return compose::response_normalized(b, x, size / 2, (size - 1) / 2, alpha, beta, k);
 }
 
 Value l2_normalized(Builder& b, Value x, double epsilon) {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/bits.h"
 #include "base/cast.h"
 #include "compression/methods.h"
-#include "formats/coreml/common/bits.h"
 #include "formats/coreml/mil/families.h"
 
 namespace transom::coreml::mil {

@@ -80,12 +80,12 @@ constexpr OpReader kReaders[] = {
        return gelu(c.b, c.x(), static_cast<GeluMode>(mode));
      }},
     {"linear_activation", [](MilCall& c) { return affine(c.b, c.x(), c.number("alpha"), c.number("beta", 0)); }},
-    {"scaled_tanh", [](MilCall& c) { return scaled_tanh(c.b, c.x(), c.number("alpha"), c.number("beta")); }},
+    {"scaled_tanh", [](MilCall& c) { return compose::scaled_tanh(c.b, c.x(), c.number("alpha"), c.number("beta")); }},
     {"clamped_relu", [](MilCall& c) { return clamped_relu(c.b, c.x(), c.number("alpha"), c.number("beta")); }},
     {"thresholded_relu", [](MilCall& c) { return thresholded_relu(c.b, c.x(), c.number("alpha")); }},
-    {"softsign", [](MilCall& c) { return softsign(c.b, c.x()); }},
+    {"softsign", [](MilCall& c) { return compose::softsign(c.b, c.x()); }},
     {"softplus", [](MilCall& c) { return c.b.unary(UnaryFn::softplus, c.x()); }},
-    {"prelu", [](MilCall& c) { return prelu(c.b, c.x(), per_channel(c, "alpha")); }},
+    {"prelu", [](MilCall& c) { return compose::prelu(c.b, c.x(), per_channel(c, "alpha")); }},
     {"softplus_parametric",
      [](MilCall& c) { return parametric_softplus(c.b, c.x(), per_channel(c, "alpha"), per_channel(c, "beta")); }},
 };

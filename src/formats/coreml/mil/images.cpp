@@ -1,5 +1,6 @@
 #include "formats/coreml/common/images.h"
 
+#include "compose/channels.h"
 #include "compose/resample.h"
 #include "formats/coreml/common/activations.h"
 #include "formats/coreml/common/arrays.h"
@@ -7,6 +8,8 @@
 
 namespace transom::coreml::mil {
 namespace {
+
+using compose::BlockOrder;
 
 Sampling sampling_of(MilCall& c) {
   return static_cast<Sampling>(c.choice(
@@ -108,16 +111,18 @@ Ints block_shape(MilCall& c) {
 Value space_to_batch(MilCall& c) {
   const Ints block = block_shape(c);
   const Value x = c.b.swap_axes(padded(c.b, c.x(), PadMode::constant, Shape::of(c.integers("paddings")), 0), 0, 1);
-  return c.b.swap_axes(space_to_depth(c.b, x, block[0], block[1], BlockOrder::channels_last), 0, 1);
+  return c.b.swap_axes(compose::space_to_depth(c.b, x, block[0], block[1], BlockOrder::channels_last), 0, 1);
 }
 
 Value batch_to_space(MilCall& c) {
   const Ints block = block_shape(c);
-  const Value x = depth_to_space(c.b, c.b.swap_axes(c.x(), 0, 1), block[0], block[1], BlockOrder::channels_last);
+  const Value x =
+      compose::depth_to_space(c.b, c.b.swap_axes(c.x(), 0, 1), block[0], block[1], BlockOrder::channels_last);
   return trimmed(c.b, c.b.swap_axes(x, 0, 1), c.integers("crops"));
 }
 
-Value rearranged(MilCall& c, decltype(depth_to_space) rearrange, std::string_view parameter, BlockOrder order) {
+Value rearranged(MilCall& c, decltype(compose::depth_to_space) rearrange, std::string_view parameter,
+                 BlockOrder order) {
   return rearrange(c.b, c.x(), c.integer(parameter), c.integer(parameter), order);
 }
 
@@ -145,13 +150,13 @@ constexpr OpReader kReaders[] = {
     {"resample", [](MilCall& c) { return sample(c, c.b.cast(c.value("coordinates"), DType::f32)); }},
     {"affine", affine_warp},
     {"depth_to_space",
-     [](MilCall& c) { return rearranged(c, depth_to_space, "block_size", BlockOrder::channels_last); }},
+     [](MilCall& c) { return rearranged(c, compose::depth_to_space, "block_size", BlockOrder::channels_last); }},
     {"space_to_depth",
-     [](MilCall& c) { return rearranged(c, space_to_depth, "block_size", BlockOrder::channels_last); }},
+     [](MilCall& c) { return rearranged(c, compose::space_to_depth, "block_size", BlockOrder::channels_last); }},
     {"pixel_shuffle",
-     [](MilCall& c) { return rearranged(c, depth_to_space, "upscale_factor", BlockOrder::channels_first); }},
+     [](MilCall& c) { return rearranged(c, compose::depth_to_space, "upscale_factor", BlockOrder::channels_first); }},
     {"pixel_unshuffle",
-     [](MilCall& c) { return rearranged(c, space_to_depth, "downscale_factor", BlockOrder::channels_first); }},
+     [](MilCall& c) { return rearranged(c, compose::space_to_depth, "downscale_factor", BlockOrder::channels_first); }},
     {"space_to_batch", space_to_batch},
     {"batch_to_space", batch_to_space},
     {"non_maximum_suppression", non_maximum_suppression},

@@ -102,14 +102,10 @@ void Emitter::add_constant(const Name& name, const Tensor& value) {
   layers_.pop_back();
 }
 
-Emitter::Name Emitter::literal(const Tensor& value) {
-  Name& name = literals_[Type::of(value).str().append(bytes_of(value))];
-  if (name.empty()) add_constant(name = names_.temporary("constant"), value);
+Emitter::Name Emitter::emit_literal(const Tensor& value) {
+  Name name = names_.temporary("constant");
+  add_constant(name, value);
   return name;
-}
-
-Emitter::Name Emitter::emit_constant(const Ints& values) {
-  return literal(integer_tensor(DType::i64, {std::ssize(values)}, values));
 }
 
 Emitter::Name Emitter::emit_shape(const Name& tensor, int /*rank*/) { return step(Record("getShape"), {tensor}); }

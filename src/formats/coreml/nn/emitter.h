@@ -27,7 +27,6 @@ class Emitter : public SizeArithmetic {
   /// A constant gets a layer only once it is needed as a blob: most are weights inside their layers.
   Name blob(Value value);
   Names blobs(const Values& values);
-  Name literal(const Tensor& value);
 
   // A layer's kind is the name of its parameters.
   void add_layer(const Record& parameters, const Names& inputs, const Names& outputs);
@@ -41,9 +40,8 @@ class Emitter : public SizeArithmetic {
   /// A region as the network `field` of a layer. It reads its parameters from blobs, and copies its results to some.
   Record nested_network(std::string_view field, const Region& region, const Names& parameters, const Names& results);
 
-  Name emit_constant(const Ints& values) override;
-
  private:
+  Name emit_literal(const Tensor& value) override;
   Name emit_shape(const Name& tensor, int rank) override;
   Name emit_element(const Name& vector, int64_t index) override;
   Name emit_binary(kernels::BinaryFn fn, const Name& x, const Name& y, bool nonnegative) override;
@@ -58,7 +56,6 @@ class Emitter : public SizeArithmetic {
   /// Constants all go first in the outermost network, where every nested one sees them.
   std::vector<Record> constants_;
   std::vector<Record> layers_;
-  std::map<std::string, Name> literals_;
   std::unordered_set<Name> consumed_;
   std::unordered_set<Name> layer_names_;
 };

@@ -1,9 +1,9 @@
 #include "formats/coreml/nn/message.h"
 
+#include "base/bits.h"
 #include "base/cast.h"
 #include "base/deferred.h"
 #include "base/error.h"
-#include "formats/coreml/common/bits.h"
 
 namespace transom::coreml::nn {
 namespace {

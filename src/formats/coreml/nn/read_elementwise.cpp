@@ -22,8 +22,8 @@ Value activation(const Layer& l) {
   if (kind == "tanh") return b.unary(UnaryFn::tanh, x);
   if (kind == "sigmoid") return b.unary(UnaryFn::sigmoid, x);
   if (kind == "softplus") return b.unary(UnaryFn::softplus, x);
-  if (kind == "softsign") return softsign(b, x);
-  if (kind == "PReLU") return prelu(b, x, per_channel(l, given, "alpha"));
+  if (kind == "softsign") return compose::softsign(b, x);
+  if (kind == "PReLU") return compose::prelu(b, x, per_channel(l, given, "alpha"));
   if (kind == "parametricSoftplus")
     return parametric_softplus(b, x, per_channel(l, given, "alpha"), per_channel(l, given, "beta"));
   const double alpha = given.real("alpha");
@@ -31,7 +31,7 @@ Value activation(const Layer& l) {
   if (kind == "ELU") return b.build(Activation{ActivationFn::elu, alpha}, {x});
   if (kind == "thresholdedReLU") return thresholded_relu(b, x, alpha);
   const double beta = given.real("beta");
-  if (kind == "scaledTanh") return scaled_tanh(b, x, alpha, beta);
+  if (kind == "scaledTanh") return compose::scaled_tanh(b, x, alpha, beta);
   if (kind == "sigmoidHard") return b.build(Activation{ActivationFn::hard_sigmoid, alpha, beta}, {x});
   return affine(b, x, alpha, beta);
 }

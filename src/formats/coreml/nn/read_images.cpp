@@ -1,9 +1,12 @@
+#include "compose/channels.h"
 #include "formats/coreml/common/arrays.h"
 #include "formats/coreml/common/images.h"
 #include "formats/coreml/nn/layer.h"
 
 namespace transom::coreml::nn {
 namespace {
+
+using compose::BlockOrder;
 
 Value padding(const Layer& l) {
   const PadMode mode = l.has("reflection")    ? PadMode::reflect
@@ -42,7 +45,9 @@ Value reorganize(const Layer& l) {
   const int64_t size = l.integer("blockSize");
   const size_t mode = l.choice("mode", 3);
   const BlockOrder order = mode == 2 ? BlockOrder::channels_first : BlockOrder::channels_last;
-  return l.on_images([&](Value x) { return (mode == 0 ? space_to_depth : depth_to_space)(l.b, x, size, size, order); });
+  return l.on_images([&](Value x) {
+    return (mode == 0 ? compose::space_to_depth : compose::depth_to_space)(l.b, x, size, size, order);
+  });
 }
 
 Values suppress(const Layer& l) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "compose/activations.h"
 #include "compose/integers.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
@@ -138,7 +139,7 @@ Results prelu(OnnxNode& n) {
   const bool per_channel = n.opset() < 7 && n.input(1).rank() == 1 && x.rank() > 1 && n.input(1).dim(0) == x.dim(1);
   const Value slope = per_channel ? n.b.along_axis(n.input(1), 1, x.rank()) : n.input(1);
   if (is_float(x.dtype()) && scalar_of(slope)) return activation(n, ActivationFn::leaky_relu, *scalar_of(slope));
-  return n.b.select(n.b.less(x, 0), n.b.mul(x, slope), x);
+  return compose::prelu(n.b, x, slope);
 }
 
 Results celu(OnnxNode& n) {
@@ -155,12 +156,6 @@ Results shrink(OnnxNode& n) {
   const double limit = n.real("lambd", 0.5);
   const Value upper = b.select(b.greater(x, limit), b.sub(x, bias), 0);
   return b.cast(b.select(b.less(x, -limit), b.add(x, bias), upper), n.input(0).dtype());
-}
-
-Results swish(OnnxNode& n) {
-  const Value x = n.input(0);
-  const double alpha = n.real("alpha", 1);
-  return alpha == 1 ? n.b.unary(UnaryFn::silu, x) : n.b.mul(x, n.b.unary(UnaryFn::sigmoid, n.b.mul(x, alpha)));
 }
 
 /// Whether dropout acts. Before opset 12 the file does not say, and it does whenever the model is being trained.
@@ -246,12 +241,9 @@ constexpr OnnxOp kOps[] = {
      [](OnnxNode& n) -> Results {
        return n.b.mul(n.input(0), activation(n, ActivationFn::hard_sigmoid, 1. / 6, 0.5));
      }},
-    {"Swish", swish},
-    {"Mish",
-     [](OnnxNode& n) -> Results {
-       return n.b.mul(n.input(0), n.b.unary(UnaryFn::tanh, n.b.unary(UnaryFn::softplus, n.input(0))));
-     }},
-    {"Softsign", [](OnnxNode& n) -> Results { return n.b.div(n.input(0), n.b.add(n.b.abs(n.input(0)), 1)); }},
+    {"Swish", [](OnnxNode& n) -> Results { return compose::swish(n.b, n.input(0), n.real("alpha", 1)); }},
+    {"Mish", [](OnnxNode& n) -> Results { return compose::mish(n.b, n.input(0)); }},
+    {"Softsign", [](OnnxNode& n) -> Results { return compose::softsign(n.b, n.input(0)); }},
     {"Shrink", shrink},
     {"Dropout", dropout},
 };

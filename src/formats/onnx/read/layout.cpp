@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compose/channels.h"
 #include "compose/linalg.h"
 #include "formats/onnx/read/table.h"
 
@@ -203,30 +204,15 @@ Results center_crop_pad(OnnxNode& n) {
   return n.b.pad(x, PadMode::constant, before, after);
 }
 
-int64_t block_size(OnnxNode& n) {
-  const int64_t block = n.integer("blocksize");
-  check(block > 0 && n.input(0).rank() == 4, "cannot move blocks of {} in {}", block, n.input(0).type());
-  return block;
-}
-
 Results depth_to_space(OnnxNode& n) {
-  const Dim block = block_size(n);
-  const Value x = n.input(0);
-  const Dim channels = floor_div(x.dim(1), block * block);
-  const bool depth_first = n.choice("mode", {"DCR", "CRD"}) == 0;
-  const Shape split = depth_first ? Shape{block, block, channels} : Shape{channels, block, block};
-  const Value moved = n.b.transpose(n.b.reshape(x, x.shape().spliced(1, 1, split)),
-                                    depth_first ? Ints{0, 3, 4, 1, 5, 2} : Ints{0, 1, 4, 2, 5, 3});
-  return n.b.reshape(moved, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block});
+  const int64_t block = n.integer("blocksize");
+  return compose::depth_to_space(n.b, n.input(0), block, block,
+                                 static_cast<compose::BlockOrder>(n.choice("mode", {"DCR", "CRD"})));
 }
 
 Results space_to_depth(OnnxNode& n) {
-  const Dim block = block_size(n);
-  const Value x = n.input(0);
-  const Dim height = floor_div(x.dim(2), block);
-  const Dim width = floor_div(x.dim(3), block);
-  const Value blocks = n.b.reshape(x, {x.dim(0), x.dim(1), height, block, width, block});
-  return n.b.reshape(n.b.transpose(blocks, {0, 3, 5, 1, 2, 4}), {x.dim(0), x.dim(1) * block * block, height, width});
+  const int64_t block = n.integer("blocksize");
+  return compose::space_to_depth(n.b, n.input(0), block, block, compose::BlockOrder::channels_last);
 }
 
 Results trilu(OnnxNode& n) {

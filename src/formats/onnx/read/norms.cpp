@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "compose/batch_norm.h"
+#include "compose/channels.h"
 #include "compose/losses.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
@@ -145,11 +146,9 @@ Results local_response_norm(OnnxNode& n) {
   const Value x = precise(b, n.input(0));
   const int64_t size = n.integer("size");
   check(x.rank() >= 2 && size > 0 && size <= kMostWindowPadding, "cannot take {} channels of {}", size, x.type());
-  const Value squares = b.reshape(b.mul(x, x), {x.dim(0), 1, x.dim(1), x.shape().from(2).product()});
-  const Pool window{PoolFn::average, {size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}};
-  const Value power = b.reshape(b.build(window, {squares}), x.shape());
-  const Value divisor = b.pow(b.add(b.mul(power, n.real("alpha", 1e-4F)), n.real("bias", 1)), n.real("beta", 0.75));
-  return b.cast(b.div(x, divisor), n.input(0).dtype());
+  const Value y = compose::response_normalized(b, x, (size - 1) / 2, size / 2, n.real("alpha", 1e-4F),
+                                               n.real("beta", 0.75), n.real("bias", 1));
+  return b.cast(y, n.input(0).dtype());
 }
 
 Results lp_normalization(OnnxNode& n) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "compose/activations.h"
 #include "formats/onnx/read/table.h"
 
 namespace transom::onnx {
@@ -35,7 +36,7 @@ constexpr NamedActivation kActivations[] = {
     {"tanh", {}, {}, plain<UnaryFn::tanh>},
     {"sigmoid", {}, {}, plain<UnaryFn::sigmoid>},
     {"softplus", {}, {}, plain<UnaryFn::softplus>},
-    {"softsign", {}, {}, [](Builder& b, Value x, double, double) { return b.div(x, b.add(b.abs(x), 1)); }},
+    {"softsign", {}, {}, [](Builder& b, Value x, double, double) { return compose::softsign(b, x); }},
     {"leakyrelu", 0.01, {}, parametric<ActivationFn::leaky_relu>},
     {"elu", 1, {}, parametric<ActivationFn::elu>},
     {"hardsigmoid", 0.2, 0.5, parametric<ActivationFn::hard_sigmoid>},
@@ -44,10 +45,7 @@ constexpr NamedActivation kActivations[] = {
      {},
      [](Builder& b, Value x, double alpha, double) { return b.select(b.greater(x, alpha), x, 0); }},
     {"affine", 1, 0, [](Builder& b, Value x, double alpha, double beta) { return b.add(b.mul(x, alpha), beta); }},
-    {"scaledtanh", 1, 1,
-     [](Builder& b, Value x, double alpha, double beta) {
-       return b.mul(b.unary(UnaryFn::tanh, b.mul(x, beta)), alpha);
-     }},
+    {"scaledtanh", 1, 1, compose::scaled_tanh},
 };
 
 /// Hands out the activations of one direction after another. Each takes the next parameters, if it has any.

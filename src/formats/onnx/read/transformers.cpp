@@ -1,5 +1,6 @@
 // The fused ops of ONNX Runtime's own domain, which its transformer optimizer and model builder write.
 
+#include "compose/activations.h"
 #include "compose/attention.h"
 #include "formats/onnx/read/table.h"
 
@@ -184,9 +185,7 @@ constexpr OnnxOp kOps[] = {
     {"com.microsoft.Gelu|com.microsoft.BiasGelu", gelu<UnaryFn::gelu>},
     {"com.microsoft.FastGelu", gelu<UnaryFn::gelu_tanh>},
     {"com.microsoft.QuickGelu",
-     [](OnnxNode& n) -> Results {
-       return n.b.mul(n.input(0), n.b.unary(UnaryFn::sigmoid, n.b.mul(n.input(0), n.real("alpha", 1.702F))));
-     }},
+     [](OnnxNode& n) -> Results { return compose::swish(n.b, n.input(0), n.real("alpha", 1.702F)); }},
     {"com.microsoft.FusedMatMul", fused_matmul},
     {"com.microsoft.SkipLayerNormalization|com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_norm},
     {"com.microsoft.EmbedLayerNormalization", embed_layer_norm},

@@ -1,11 +1,11 @@
 #include "formats/torch/script/syntax.h"
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/scanner.h"
 #include "base/text.h"
 #include "formats/torch/script/lexer.h"
 
@@ -263,9 +263,9 @@ class Parser {
     digits += peek().text;
     const bool is_imaginary = digits.ends_with('j');
     if (is_imaginary) digits.pop_back();
-    double real = 0;
-    const char* end = digits.data() + digits.size();
-    if (digits.empty() || std::from_chars(digits.data(), end, real).ptr != end) unexpected("a number");
+    std::string_view rest = digits;
+    const double real = take_real(rest).value_or(0);
+    if (digits.empty() || !rest.empty()) unexpected("a number");
     ++at_;
     if (is_imaginary) return Argument::of(std::complex(0.0, real));
     const std::optional<int64_t> whole = parse_integer(digits);

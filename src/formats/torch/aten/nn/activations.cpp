@@ -1,3 +1,5 @@
+#include "compose/activations.h"
+
 #include <limits>
 
 #include "compose/losses.h"
@@ -36,12 +38,10 @@ Argument softplus(Call& c) {
   return c.b.select(c.b.greater(scaled, c.number("threshold")), c.self(), smooth);
 }
 
-Value sloped(Builder& b, Value x, Value slope) { return b.select(b.less(x, 0), b.mul(x, slope), x); }
-
 Argument prelu(Call& c) {
   const Value x = c.self();
   const Value weight = c.tensor("weight");
-  return sloped(c.b, x, x.rank() < 2 ? c.b.reshape(weight, Shape()) : c.b.along_axis(weight, 1, x.rank()));
+  return compose::prelu(c.b, x, x.rank() < 2 ? c.b.reshape(weight, Shape()) : c.b.along_axis(weight, 1, x.rank()));
 }
 
 Argument glu(Call& c) {
@@ -90,7 +90,8 @@ constexpr AtenOp kOps[] = {
     {"leaky_relu(self, negative_slope=0.01)",
      [](Call& c) -> Argument { return activation(c, ActivationFn::leaky_relu, c.number("negative_slope")); }},
     {"prelu(self, weight)", prelu},
-    {"_prelu_kernel(self, weight)", [](Call& c) -> Argument { return sloped(c.b, c.self(), c.tensor("weight")); }},
+    {"_prelu_kernel(self, weight)",
+     [](Call& c) -> Argument { return compose::prelu(c.b, c.self(), c.tensor("weight")); }},
     {"rrelu(self, lower=0.125, upper=0.3333333333333333, training=False, ~generator=None)",
      [](Call& c) -> Argument { return randomized_relu(c); }},
     {"rrelu_with_noise(self, ~noise, lower=0.125, upper=0.3333333333333333, training=False, ~generator=None)",
@@ -113,10 +114,7 @@ constexpr AtenOp kOps[] = {
     {"silu(self)", [](Call& c) -> Argument { return c.b.unary(UnaryFn::silu, c.self()); }},
     {"gelu(self, approximate='none')", gelu},
     {"softplus(self, beta=1, threshold=20)", softplus},
-    {"mish(self)",
-     [](Call& c) -> Argument {
-       return c.b.mul(c.self(), c.b.unary(UnaryFn::tanh, c.b.unary(UnaryFn::softplus, c.self())));
-     }},
+    {"mish(self)", [](Call& c) -> Argument { return compose::mish(c.b, c.self()); }},
     {"log_sigmoid(self)", [](Call& c) -> Argument { return log_sigmoid(c); }},
     {"log_sigmoid_forward(self)",
      [](Call& c) -> Argument {

@@ -1,9 +1,9 @@
-#include "formats/coreml/common/bits.h"
+#include "base/bits.h"
 
 #include "base/cast.h"
 #include "base/checked.h"
 
-namespace transom::coreml {
+namespace transom {
 namespace {
 
 template <class T>
@@ -60,4 +60,4 @@ Tensor pack_bits(const Tensor& integers, int bits) {
   return pack_as<uint8_t>(cast(integers, DType::u8), bits);
 }
 
-}  // namespace transom::coreml
+}  // namespace transom

@@ -4,9 +4,9 @@
 
 #include "base/tensor.h"
 
-namespace transom::coreml {
+namespace transom {
 
-/// Within a byte. ML Programs pack the lowest bit first, and NeuralNetworks the highest.
+/// Within a byte. ML Programs and ONNX pack the lowest bit first, and NeuralNetworks the highest.
 enum class BitOrder : uint8_t { lowest_first, highest_first };
 
 struct Packing {
@@ -22,4 +22,4 @@ Tensor unpack_bits(std::string_view bytes, const Packing& packing, DType dtype, 
 /// The bytes that hold these integers in `bits` bits each, lowest bit first.
 Tensor pack_bits(const Tensor& integers, int bits);
 
-}  // namespace transom::coreml
+}  // namespace transom
