@@ -24,6 +24,7 @@ endmacro()
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 transom_find_or_build(fmt 8.1 fmtlib/fmt 9.1.0)
+# Its package accepts only its own minor version, so none is asked for.
 transom_find_or_build(simdjson "" simdjson/simdjson v3.0.1)
 transom_find_or_build(CLI11 2.1 CLIUtils/CLI11 v2.1.2)
 

@@ -7,4 +7,3 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS bindings.cpp compression_bindings
                     options.cpp
                     training_bindings.cpp)
 target_link_libraries(_core PRIVATE transom_api)
-install(TARGETS _core DESTINATION transom)

@@ -4,6 +4,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/transom"
 venv="$cache/venv"
+processors="$(getconf _NPROCESSORS_ONLN)"
 
 # Relative paths let one compiler cache serve every checkout.
 export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1
@@ -33,6 +34,20 @@ install_packages() {
 install_build_packages() {
   install_packages ca-certificates g++ cmake ninja-build ccache zlib1g-dev libfmt-dev libsimdjson-dev \
     libcli11-dev libprotozero-dev libhwy-dev libstb-dev
+}
+
+# The newest on offer: from 22 on, clang-tidy does not walk through system headers.
+newest_clang() {
+  refresh_package_lists >&2
+  apt-cache pkgnames clang-tidy- | grep -oE '[0-9]+$' | sort -n | tail -1
+}
+
+# Installs Clang with its sanitizers and libFuzzer, and has CMake choose it.
+use_clang() {
+  local version
+  version="$(newest_clang)"
+  install_packages "clang-$version" "libclang-rt-$version-dev" "llvm-$version"
+  export CC="clang-$version" CXX="clang++-$version"
 }
 
 # Makes the Python environment for the tests, outside the checkout, unless it is up to date.

@@ -58,7 +58,8 @@ Json Json::parse(std::string_view text) {
   dom::parser parser;
   dom::element root;
   simdjson::error_code error = parser.allocate(text.size(), limits::kDataNesting + 1);
-  if (error == simdjson::SUCCESS) error = parser.parse_into_document(document->values, text.data(), text.size()).get(root);
+  if (error == simdjson::SUCCESS)
+    error = parser.parse_into_document(document->values, text.data(), text.size()).get(root);
   check(error != simdjson::DEPTH_ERROR, "the JSON is nested deeper than the limit of {}", limits::kDataNesting);
   if (error != simdjson::SUCCESS) fail("invalid JSON: {}", simdjson::error_message(error));
   return {document, std::bit_cast<Handle>(root)};

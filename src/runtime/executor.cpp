@@ -64,7 +64,10 @@ struct Executor::State {
 class Executor::Run {
  public:
   Run(const Executor& executor, const Observer* observer, Profile* profile)
-      : executor_(executor), state_(*executor.state_), observer_(observer), profile_(profile),
+      : executor_(executor),
+        state_(*executor.state_),
+        observer_(observer),
+        profile_(profile),
         values_(executor.graph_.value_count()) {}
 
   Tensors run(const Tensors& inputs) {
@@ -88,7 +91,8 @@ class Executor::Run {
       if (const Node* node = stage.node) {
         keep(node->results(), with_context([&] { return node->describe(); }, [&] { return run(*node, sizes); }));
         if (node->op.definition().defines_sizes) check_guards(region, sizes);
-        for (const Value result : observer_ != nullptr ? node->results() : Values()) (*observer_)(result, *values_[result.id()]);
+        for (const Value result : observer_ != nullptr ? node->results() : Values())
+          (*observer_)(result, *values_[result.id()]);
       } else {
         const Tensors inputs = tensors_of(stage.stretch.inputs);
         keep(stage.stretch.outputs, plan_for(stage, inputs, sizes)->run(inputs, *workspace_, profile_));
@@ -175,7 +179,9 @@ Executor::~Executor() = default;
 
 Tensors Executor::run(const Tensors& inputs) const { return Run(*this, nullptr, nullptr).run(inputs); }
 
-Tensors Executor::run(const Tensors& inputs, Observer observe) const { return Run(*this, &observe, nullptr).run(inputs); }
+Tensors Executor::run(const Tensors& inputs, Observer observe) const {
+  return Run(*this, &observe, nullptr).run(inputs);
+}
 
 Profile Executor::profile(const Tensors& inputs) const {
   Profile profile;

@@ -6,7 +6,8 @@ View Lowering::rounded(const View& x) const {
   return node.types[0].dtype == DType::f16 ? arrays.compute({kernels::simd::Function::Kind::round_to_half}, {x}) : x;
 }
 
-void Lowering::prepare(fast::Weighted& kernel, std::string_view name, const View& weight, std::vector<View>& reads) const {
+void Lowering::prepare(fast::Weighted& kernel, std::string_view name, const View& weight,
+                       std::vector<View>& reads) const {
   if (weights != nullptr && arrays.schedule().is_constant(weight)) {
     weights->supply(kernel, weight, node, name, arrays.schedule());
   } else {

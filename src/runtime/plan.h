@@ -41,7 +41,7 @@ class Plan {
   std::vector<Step> steps_;
   std::vector<Slot> slots_;
   std::vector<size_t> escaping_;
-  std::vector<std::pair<int, int>> aliases_;  ///< a buffer, and the one whose memory it uses
+  std::vector<std::pair<int, int>> aliases_;        ///< a buffer, and the one whose memory it uses
   std::vector<std::pair<Output, size_t>> outputs_;  ///< with their slots
   size_t buffer_count_;
   int64_t arena_bytes_ = 0;

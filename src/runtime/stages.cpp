@@ -80,7 +80,8 @@ std::vector<Stage> stages_of(const Region& region, const Constants& constants, b
     const Node& node = **at;
     const auto is_needed = [&](Value result) { return needed.contains(result.id()); };
     if (!stands_alone(node) && std::ranges::none_of(node.results(), is_needed)) continue;
-    for (const Value read : constants.find(node.result()) == nullptr ? reads_of(node) : Values()) needed.insert(read.id());
+    for (const Value read : constants.find(node.result()) == nullptr ? reads_of(node) : Values())
+      needed.insert(read.id());
     if (stages.empty() || stands_alone(node) || stages.back().node != nullptr) {
       close_stage();
       stages.emplace_back();
@@ -119,7 +120,8 @@ void Constants::precompute(const Graph& graph) {
     fixed.outputs.push_back(value);
   }
   Workspace workspace;
-  const Tensors results = make_plan(fixed, {}, {}, {[](Value value) { return constant_of(value); }, nullptr, nullptr}).run({}, workspace, nullptr);
+  const Tensors results = make_plan(fixed, {}, {}, {[](Value value) { return constant_of(value); }, nullptr, nullptr})
+                              .run({}, workspace, nullptr);
   for (size_t i = 0; i < results.size(); ++i) computed_[fixed.outputs[i].id()] = results[i];
 }
 
@@ -128,7 +130,8 @@ const Tensor* Constants::find(Value value) const {
   return found != computed_.end() ? &found->second : constant_of(value);
 }
 
-std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph, const Constants& constants) {
+std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph,
+                                                                         const Constants& constants) {
   std::unordered_map<const Region*, std::vector<Stage>> stages;
   stages[&graph.body()] = stages_of(graph.body(), constants, true);
   for_each_node(graph.body(), [&](const Node& node) {

@@ -29,6 +29,7 @@ class Constants {
 };
 
 /// The stages of each of a graph's regions. Nodes that only serve precomputed values are left out.
-std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph, const Constants& constants);
+std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph,
+                                                                         const Constants& constants);
 
 }  // namespace transom

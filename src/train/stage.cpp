@@ -34,7 +34,9 @@ void erase_under(Slots& slots, std::string_view prefix) {
 }
 
 Stage::Stage(const Graph& graph, std::vector<std::string> inputs, std::vector<std::string> outputs)
-    : inputs_(std::move(inputs)), outputs_(std::move(outputs)), executor_(graph, shown_names(inputs_), Use::repeatedly) {
+    : inputs_(std::move(inputs)),
+      outputs_(std::move(outputs)),
+      executor_(graph, shown_names(inputs_), Use::repeatedly) {
   for (size_t i = 0; i < inputs_.size(); ++i) input_types_.emplace(inputs_[i], graph.inputs()[i].type());
 }
 

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(transom_tests ${sources})
-target_link_libraries(transom_tests PRIVATE transom_api GTest::gtest_main hwy::hwy)
+target_link_libraries(transom_tests PRIVATE transom_fuzz_targets GTest::gtest_main hwy::hwy)
 target_compile_definitions(transom_tests PRIVATE TRANSOM_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/inpainter.pt2")
 target_compile_options(transom_tests PRIVATE $<$<CONFIG:Release>:-O0>)
 
@@ -11,3 +11,11 @@ target_compile_options(transom_kernel_tests PRIVATE -O0)
 
 include(GoogleTest)
 gtest_discover_tests(transom_tests DISCOVERY_MODE PRE_TEST)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT TRANSOM_SANITIZE)
+  add_test(NAME Package.BuildsTheExample
+    COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLES=${PROJECT_SOURCE_DIR}/examples
+            -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_example.cmake)
+  set_tests_properties(Package.BuildsTheExample PROPERTIES PASS_REGULAR_EXPRESSION "output has 20250 values")
+endif()

@@ -72,7 +72,7 @@ class FilterGradient final : public Product {
       const int64_t channel = column % channels_;
       count = std::min(channels_ - channel, columns.end() - column);
       windows_.locate(memory, group * channels_, depth, {column / channels_, 1}, pixels.data());
- simd::gather_rows({pixels.data(), static_cast<size_t>(depth.count)}, channel, count,
+      simd::gather_rows({pixels.data(), static_cast<size_t>(depth.count)}, channel, count,
                         panel + column - columns.first, width);
     }
   }

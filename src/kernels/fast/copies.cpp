@@ -41,14 +41,17 @@ class TiledCopy {
     for (auto i = order.rbegin(); i != order.rend(); ++i) {
       const Axis axis{copy.to.shape[*i], copy.from.strides[*i], copy.to.strides[*i]};
       if (axis.size == 1) continue;
-      if (!axes.empty() && axis.from == axes.back().from * axes.back().size && axis.to == axes.back().to * axes.back().size) {
+      if (!axes.empty() && axis.from == axes.back().from * axes.back().size &&
+          axis.to == axes.back().to * axes.back().size) {
         axes.back().size *= axis.size;
       } else {
         axes.push_back(axis);
       }
     }
     axes.resize(std::max<size_t>(axes.size(), 2));
-    const auto distance = [](const Axis& axis) { return axis.from == 0 ? std::numeric_limits<int64_t>::max() : std::abs(axis.from); };
+    const auto distance = [](const Axis& axis) {
+      return axis.from == 0 ? std::numeric_limits<int64_t>::max() : std::abs(axis.from);
+    };
     const auto nearest = std::ranges::min_element(axes, {}, distance);
     if (nearest > axes.begin() + 1) std::rotate(axes.begin() + 1, nearest, nearest + 1);
     inner_ = axes[0];
@@ -187,7 +190,8 @@ class SelectPositions final : public Kernel {
         copy_line(line, stride, count, to, 1);
       } else {
         const int64_t* positions = columns.positions.data();
-        for (int64_t i = 0; i < count; ++i) to[i] = positions[i] == Selection::kFiller ? filler : line[positions[i] * stride];
+        for (int64_t i = 0; i < count; ++i)
+          to[i] = positions[i] == Selection::kFiller ? filler : line[positions[i] * stride];
       }
     }
   }

@@ -19,7 +19,7 @@ struct Selection {
   static constexpr int64_t kFiller = -1;
 
   View source;
-  std::vector<Ints> positions;  ///< for each axis; empty where it is kept as it is
+  std::vector<Ints> positions;   ///< for each axis; empty where it is kept as it is
   std::optional<Tensor> filler;  ///< one element
 };
 

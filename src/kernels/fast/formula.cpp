@@ -27,7 +27,6 @@ void read_stream(const Memory& memory, const Stream& stream, int64_t position, i
   }
 }
 
-
 void Formula::prune() {
   std::vector<bool> needed(terms.size());
   for (const Store& store : stores) needed[store.term] = true;

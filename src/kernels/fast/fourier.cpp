@@ -100,8 +100,10 @@ class Fourier final : public Kernel {
         const Extent lines = Extent::piece(index, lanes, count);
         const bool is_half = result_.size() == 1;
         const int64_t points = std::min(x_[0].points(), is_half ? length_ / 2 + 1 : length_);
-        if (points < length_ || x_.size() == 1 || lines.count < lanes) std::fill_n(signals.data(), 2 * lanes * length_, 0.0F);
-        for (size_t part = 0; part < x_.size(); ++part) x_[part].read(memory, lines, points, &signals[parts[part]], lanes);
+        if (points < length_ || x_.size() == 1 || lines.count < lanes)
+          std::fill_n(signals.data(), 2 * lanes * length_, 0.0F);
+        for (size_t part = 0; part < x_.size(); ++part)
+          x_[part].read(memory, lines, points, &signals[parts[part]], lanes);
         if (is_half) mirror(&signals[parts[0]], &signals[parts[1]], lanes);
 
         float* spectrum = simd::transform_lanes(radices_, roots_, signals.data(), spare.data());

@@ -69,9 +69,9 @@ class Totals : public Kernel {
   void total_piece(const Memory& memory, int64_t band, int64_t piece, double* totals) const {
     const Extent rows = Extent::piece(piece, piece_length_, split_.length);
     const float* origins = first_row(memory, band);
-    simd::total_columns(total_,
-                        {origins + rows.first * split_.inner, rows.count, split_.inner, columns_of(band).count, origins},
-                        totals, totals + piece_width_);
+    simd::total_columns(
+        total_, {origins + rows.first * split_.inner, rows.count, split_.inner, columns_of(band).count, origins},
+        totals, totals + piece_width_);
   }
 
   void join(const double* more, int64_t count, double* totals) const {
@@ -103,12 +103,16 @@ class Totals : public Kernel {
 class Reduction final : public Totals {
  public:
   Reduction(ReduceFn fn, const Place& x, const AxisSplit& split, const Place& result)
-      : Totals(fn == ReduceFn::max ? Total::max : fn == ReduceFn::min ? Total::min : Total::sum, x, split),
+      : Totals(fn == ReduceFn::max   ? Total::max
+               : fn == ReduceFn::min ? Total::min
+                                     : Total::sum,
+               x, split),
         averages_(fn == ReduceFn::mean),
         result_(result) {}
 
  private:
-  void conclude(const Memory& memory, int64_t index, double /*origin*/, double total, double /*squares*/) const override {
+  void conclude(const Memory& memory, int64_t index, double /*origin*/, double total,
+                double /*squares*/) const override {
     memory.floats(result_)[index] = static_cast<float>(averages_ ? total / length() : total);
   }
 
@@ -158,8 +162,8 @@ std::unique_ptr<Kernel> reduction(ReduceFn fn, const Place& x, const AxisSplit& 
   return std::make_unique<Reduction>(fn, x, split, result);
 }
 
-std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon, const Place& mean,
-                                        const Place& spread) {
+std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon,
+                                const Place& mean, const Place& spread) {
   return std::make_unique<Moments>(x, split, epsilon, mean, spread);
 }
 

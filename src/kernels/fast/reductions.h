@@ -10,8 +10,8 @@ namespace transom::kernels::fast {
 std::unique_ptr<Kernel> reduction(ReduceFn fn, const Place& x, const AxisSplit& split, const Place& result);
 
 /// In one pass, the mean and the biased variance. With an epsilon, `spread` is 1 / sqrt(variance + epsilon) instead.
-std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon, const Place& mean,
-                                const Place& spread);
+std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon,
+                                const Place& mean, const Place& spread);
 
 /// `inner` is 1.
 std::unique_ptr<Kernel> softmax(const Place& x, const AxisSplit& split, const Place& result);

@@ -27,7 +27,8 @@ Windows::Windows(const Image& image, const Window& window, const View& result, f
   }
 }
 
-void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows, Extent taps, const float** table) const {
+void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows, Extent taps,
+                     const float** table) const {
   const auto& [planes, rows, columns] = axes_;
   const float* const image = memory.floats(image_) + first_channel;
   const float* const outside = outside_.data();
@@ -45,7 +46,8 @@ void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows
       const int64_t row = rows.offsets[filter_line % rows.taps * rows.positions + y];
       const bool exists = plane != kOutside && row != kOutside;
       const float* const start = exists ? image + (item * batch_stride_ + plane + row) : nullptr;
-      for (const int64_t end = std::min((filter_line + 1) * columns.taps, taps.end()); tap < end; ++tap, to += windows.count) {
+      for (const int64_t end = std::min((filter_line + 1) * columns.taps, taps.end()); tap < end;
+           ++tap, to += windows.count) {
         const int64_t* const offsets = &columns.offsets[(tap - filter_line * columns.taps) * columns.positions + x];
         for (int64_t n = 0; n < run; ++n) to[n] = exists && offsets[n] != kOutside ? start + offsets[n] : outside;
       }

@@ -31,7 +31,9 @@ struct Butterfly {
   const std::complex<float>* roots;
   int64_t twist;  ///< result k is multiplied by root k * twist
 
-  HWY_INLINE Point read(int64_t j) const { return {load(from + j * from_stride), load(from + j * from_stride + kLanes)}; }
+  HWY_INLINE Point read(int64_t j) const {
+    return {load(from + j * from_stride), load(from + j * from_stride + kLanes)};
+  }
 
   HWY_INLINE void write(int64_t k, Point x) const {
     if (k != 0 && twist != 0) {
@@ -102,8 +104,12 @@ float* transform_lanes(std::span<const int64_t> radices, std::span<const std::co
     const int64_t spread = length / radix;
     for (int64_t group = 0; group < spread; group += done) {
       for (int64_t i = 0; i < done; ++i) {
-        const Butterfly butterfly{signals + (group + i) * kPoint, spread * kPoint, spare + (group * radix + i) * kPoint,
-                                  done * kPoint,                  roots.data(),    group};
+        const Butterfly butterfly{signals + (group + i) * kPoint,
+                                  spread * kPoint,
+                                  spare + (group * radix + i) * kPoint,
+                                  done * kPoint,
+                                  roots.data(),
+                                  group};
         if (radix == 4) {
           radix_four(butterfly);
         } else if (radix == 2) {

@@ -39,8 +39,7 @@ HWY_INLINE Vector exp(Vector x) {
   const Vector n = shifted - splat(kRounder);
   // ln 2 comes in two parts, the first of which multiplies exactly.
   const Vector rest = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  const Vector near_one =
-      polynomial(rest, 1, 1.0F, 0.5F, 0.166665189F, 0.0416662068F, 0.00836890271F, 0.00139504746F);
+  const Vector near_one = polynomial(rest, 1, 1.0F, 0.5F, 0.166665189F, 0.0416662068F, 0.00836890271F, 0.00139504746F);
   // In two steps, since 2^n alone may not be a normal float.
   const IntegerVector whole = bits_of(shifted) - bits_of(splat(kRounder));
   const IntegerVector half = hn::ShiftRight<1>(whole);
@@ -72,8 +71,7 @@ HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exp(hn::Neg(
 
 HWY_INLINE Vector tanh(Vector x) {
   const Vector size = hn::Abs(x);
-  const Vector small =
-      x * polynomial(x * x, 1, -0.33333295F, 0.13331725F, -0.0537598194F, 0.0206969F, -0.00576319036F);
+  const Vector small = x * polynomial(x * x, 1, -0.33333295F, 0.13331725F, -0.0537598194F, 0.0206969F, -0.00576319036F);
   const Vector large = splat(1) - splat(2) / (exp(size + size) + splat(1));
   return hn::IfThenElse(size < splat(0.625F), small, hn::CopySign(large, x));
 }

@@ -101,16 +101,19 @@ void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
 HWY_INLINE void prefetch_run(Elements base, int64_t first, int64_t count) {
   const auto width = static_cast<uintptr_t>((base + 1).data - base.data);
   const uintptr_t start = reinterpret_cast<uintptr_t>(base.data) + first * width;
-  for (uintptr_t at = start; at < start + count * width; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(at));
+  for (uintptr_t at = start; at < start + count * width; at += 64)
+    __builtin_prefetch(reinterpret_cast<const void*>(at));
 }
 
 void pack_by_rows(const Slab& slab, int64_t lowest, int64_t width, float* panel) {
   constexpr int64_t kRowsAhead = 4;
   const bool rows_are_compact = slab.column_stride > 0 && slab.column_stride <= std::ssize(slab.segments) * 4;
   for (int64_t d = 0; d < slab.depth; ++d) {
-    if (rows_are_compact) prefetch_run(slab.elements, lowest + (d + kRowsAhead) * slab.depth_stride, slab.columns * slab.column_stride);
+    if (rows_are_compact)
+      prefetch_run(slab.elements, lowest + (d + kRowsAhead) * slab.depth_stride, slab.columns * slab.column_stride);
     for (int64_t row = d; const int64_t segment : slab.segments) {
-      read_run(slab.elements + (segment + d * slab.depth_stride), slab.column_stride, slab.columns, panel + row * width);
+      read_run(slab.elements + (segment + d * slab.depth_stride), slab.column_stride, slab.columns,
+               panel + row * width);
       row += slab.depth;
     }
   }

@@ -58,7 +58,8 @@ void total_line(const float* x, int64_t count, float origin, double* total, doub
       sums_of_squares[i] += sums_of_squares[i + half];
     }
   }
-  for (int64_t i = count / kMostLanes * kMostLanes; i < count; ++i) include<kTotal>(x[i], origin, *sums, *sums_of_squares);
+  for (int64_t i = count / kMostLanes * kMostLanes; i < count; ++i)
+    include<kTotal>(x[i], origin, *sums, *sums_of_squares);
   *total = *sums;
   if constexpr (kTotal == Total::moments) *squares = *sums_of_squares;
 }

@@ -74,7 +74,8 @@ HWY_INLINE void transform_square(const Read& read, const Write& write) {
 void transform_filters(const float* filters, int64_t count, float* points, int64_t plane) {
   for (int64_t at = 0; at < count; at += kLanes) {
     transform_square<3, 6, transform_filter>([=](int tap) HWY_ATTR { return load(filters + tap * count + at); },
-                                             [=](int point, Vector x) HWY_ATTR { store(x, points + point * plane + at); });
+                                             [=](int point, Vector x)
+                                                 HWY_ATTR { store(x, points + point * plane + at); });
   }
 }
 
@@ -83,9 +84,9 @@ void transform_tiles(const Rows& tiles, int64_t channels, float* points, int64_t
     const float* pixels[kWinogradPoints];
     for (int64_t i = 0; i < kWinogradPoints; ++i) pixels[i] = tiles.table[i * tiles.count + tile];
     for (int64_t at = 0; at < channels; at += kLanes, points += kLanes) {
-      transform_square<6, 6, transform_pixels>(
-          [&](int pixel) HWY_ATTR { return load_first(pixels[pixel] + at, channels - at); },
-          [=](int point, Vector x) HWY_ATTR { store(x, points + point * plane); });
+      transform_square<6, 6, transform_pixels>([&](int pixel)
+                                                   HWY_ATTR { return load_first(pixels[pixel] + at, channels - at); },
+                                               [=](int point, Vector x) HWY_ATTR { store(x, points + point * plane); });
     }
   }
 }

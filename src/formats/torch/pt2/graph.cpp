@@ -289,12 +289,13 @@ const Argument& Pt2Graph::named(std::string_view name) const {
 
 void Pt2Graph::assign(const Json& target, const Argument& value) {
   const auto [kind, description] = target.only_member();
-  if (kind == "as_tensor") return assign_tensor(description["name"].string(), value.tensor());
+  if (kind == "as_tensor") return assign_tensor(std::string(description["name"].string()), value.tensor());
   if (kind == "as_tensors") {
     const std::vector<Json> names = description.items();
     check(names.size() == value.list().size(), "gives {} tensors, and the file lists {}", value.list().size(),
           names.size());
-    for (size_t i = 0; i < names.size(); ++i) assign_tensor(names[i]["name"].string(), value.list()[i].tensor());
+    for (size_t i = 0; i < names.size(); ++i)
+      assign_tensor(std::string(names[i]["name"].string()), value.list()[i].tensor());
   } else if (kind.starts_with("as_sym_") && description.find("as_name")) {
     // Loops carry Python numbers as tensors.
     values_[std::string(description["as_name"].string())] =
@@ -302,11 +303,11 @@ void Pt2Graph::assign(const Json& target, const Argument& value) {
   }
 }
 
-void Pt2Graph::assign_tensor(std::string_view name, const TensorRef& tensor) {
+void Pt2Graph::assign_tensor(const std::string& name, const TensorRef& tensor) {
   b_.offer_label(tensor.read(b_), name);
   const std::optional<Json> meta = graph_["tensor_values"].find(name);
   if (meta) tensor.set_strides(strides_of(*meta));
-  values_[std::string(name)] = named_tensor(b_, name, tensor);
+  values_[name] = named_tensor(b_, name, tensor);
   if (!meta) return;
 
   const Type& type = tensor.type();

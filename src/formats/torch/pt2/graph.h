@@ -32,7 +32,7 @@ class Pt2Graph {
   Argument decode(std::string_view kind, const Json& value) const;
   const Argument& named(std::string_view name) const;
   void assign(const Json& target, const Argument& value);
-  void assign_tensor(std::string_view name, const TensorRef& tensor);
+  void assign_tensor(const std::string& name, const TensorRef& tensor);
   ResultHints hints_for(const std::vector<Json>& outputs) const;
 
   Builder& b_;

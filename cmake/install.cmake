@@ -1,0 +1,56 @@
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# The component "wheel": the Python extension and the command, each with the shared libraries that a system may lack.
+# Where a wheel's folders end up relative to each other depends on the installer, so the two cannot share one copy.
+function(transom_install_in_wheel target folder libraries)
+  install(TARGETS ${target} DESTINATION ${folder} COMPONENT wheel)
+  if(APPLE)
+    return()
+  endif()
+  foreach(library fmt::fmt hwy::hwy simdjson::simdjson)
+    get_target_property(type ${library} TYPE)
+    if(type STREQUAL SHARED_LIBRARY)
+      install(FILES $<TARGET_FILE:${library}> RENAME $<TARGET_SONAME_FILE_NAME:${library}> DESTINATION ${libraries}
+              COMPONENT wheel)
+    endif()
+  endforeach()
+endfunction()
+
+if(SKBUILD)
+  transom_install_in_wheel(_core transom transom/lib)
+  transom_install_in_wheel(transom ${SKBUILD_SCRIPTS_DIR} ${SKBUILD_DATA_DIR}/lib/transom)
+  set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+  set_target_properties(transom PROPERTIES INSTALL_RPATH $ORIGIN/../lib/transom)
+else()
+  install(TARGETS transom COMPONENT command)
+endif()
+
+# The component "library": all layers in one archive, so that they are no part of what a user links.
+get_property(layers GLOBAL PROPERTY TRANSOM_LAYERS)
+list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+add_library(transom_archive STATIC ${objects})
+add_dependencies(transom_archive ${layers})
+set_target_properties(transom_archive PROPERTIES OUTPUT_NAME transom EXPORT_NAME transom LINKER_LANGUAGE CXX)
+target_compile_features(transom_archive INTERFACE cxx_std_20)
+target_link_libraries(transom_archive PRIVATE ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+
+set(config "include(CMakeFindDependencyMacro)\nfind_dependency(Threads)\nfind_dependency(ZLIB)\n")
+foreach(package fmt hwy simdjson)
+  if(${package}_FOUND)
+    target_link_libraries(transom_archive PRIVATE ${package}::${package})
+    string(APPEND config "find_dependency(${package} ${${package}_VERSION} CONFIG)\n")
+  else()
+    target_sources(transom_archive PRIVATE $<TARGET_OBJECTS:${package}>)
+  endif()
+endforeach()
+string(APPEND config "include(\${CMAKE_CURRENT_LIST_DIR}/transom-targets.cmake)\n")
+file(WRITE ${PROJECT_BINARY_DIR}/package/transom-config.cmake "${config}")
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/transom-config-version.cmake
+                                 COMPATIBILITY SameMajorVersion)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/transom)
+install(TARGETS transom_archive EXPORT transom-targets COMPONENT library INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/transom TYPE INCLUDE COMPONENT library)
+install(EXPORT transom-targets NAMESPACE transom:: DESTINATION ${package_folder} COMPONENT library)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_folder} COMPONENT library)
