@@ -3,7 +3,7 @@
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +26,7 @@ class Measure:
     take: Callable[[Path, str, int], Row]
 
 
-def _interleaved(turns: dict[str, Callable[[], list[float]]], rounds: int) -> dict[str, float]:
+def _interleaved(turns: Mapping[str, Callable[[], list[float]]], rounds: int) -> dict[str, float]:
     """The median time of each. They take turns, and the first moves on, so that a drifting machine slows all alike."""
     times: dict[str, list[float]] = {name: [] for name in turns}
     names, start = list(turns), time.perf_counter()

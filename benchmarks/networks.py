@@ -21,7 +21,9 @@ def with_instance_norm(layer: nn.Conv2d) -> nn.Sequential:
 
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
-        change: Tensor = super().forward(x)
+        change = x
+        for layer in self:
+            change = layer(change)
         return x + change
 
 

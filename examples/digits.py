@@ -5,6 +5,7 @@ With `mpirun -n 2` before it, each process takes half of every batch.
 """
 
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -55,7 +56,7 @@ def main(destination: str = "digits.mlpackage") -> None:
     session = transom.TrainingSession(untrained_network(random), "cross_entropy", transom.AdamW(3e-3))
 
     class Batches:
-        def __iter__(self):
+        def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for batch in np.array_split(random.permutation(taught), len(taught) // BATCH):
                 own = batch[session.rank :: session.world_size]
                 yield images[own], labels[own]

@@ -92,9 +92,9 @@ def main(folder: Path, generator: torch.nn.Module) -> dict[str, float]:
         expected = model(*as_tensors(image, mask))[0].permute(1, 2, 0).numpy()
         differences[f"ML Program at {side}"] = float(np.abs(np.array(output) - expected).max())
 
-    image, mask = as_tensors(*scene(256, 600))
-    (output,) = widen_a_network(traced, folder).predict({"image": image, "mask": mask}).values()
-    differences["widened NeuralNetwork at 256 x 600"] = float(np.abs(output - model(image, mask).numpy()).max())
+    wide = dict(zip(("image", "mask"), as_tensors(*scene(256, 600)), strict=True))
+    (output,) = widen_a_network(traced, folder).predict(wide).values()
+    differences["widened NeuralNetwork at 256 x 600"] = float(np.abs(output - model(**wide).numpy()).max())
     return differences
 
 

@@ -29,7 +29,8 @@ class SpectralBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         spectrum = torch.fft.rfft2(x, norm="ortho")
         real, imag = self.spectral(torch.cat([spectrum.real, spectrum.imag], dim=1)).chunk(2, dim=1)
-        return x + self.local(x) + torch.fft.irfft2(torch.complex(real, imag), s=x.shape[-2:], norm="ortho")
+        mixed: Tensor = x + self.local(x) + torch.fft.irfft2(torch.complex(real, imag), s=x.shape[-2:], norm="ortho")
+        return mixed
 
 
 class Inpainter(nn.Module):

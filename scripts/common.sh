@@ -8,6 +8,9 @@ processors="$(getconf _NPROCESSORS_ONLN)"
 
 # Relative paths let one compiler cache serve every checkout.
 export CCACHE_BASEDIR="$PWD" CCACHE_NOHASHDIR=1
+# Packages are installed uncompiled. What is imported is compiled once, also outside the checkout.
+export PYTHONPYCACHEPREFIX="$cache/bytecode"
+unset PYTHONDONTWRITEBYTECODE
 
 as_root=()
 ((EUID == 0)) || as_root=(sudo)

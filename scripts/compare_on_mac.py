@@ -74,7 +74,7 @@ def difference(theirs: Any, ours: Any) -> float:
 
 def predict(model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     is_stateful = bool(model.get_spec().description.state)
-    return model.predict(dict(inputs), state=model.make_state()) if is_stateful else model.predict(dict(inputs))
+    return dict(model.predict(dict(inputs), **({"state": model.make_state()} if is_stateful else {})))
 
 
 def main(arguments: list[str] | None = None) -> int:

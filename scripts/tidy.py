@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OWN_FOLDERS = ("src", "cli", "python", "tests")
+OWN_FOLDERS = ("src", "cli", "python", "tests", "fuzz", "benchmarks")
 # Parsing these is most of the work on a short file, so they are precompiled once.
 COMMON_HEADERS = (
     "algorithm array bit cmath complex deque filesystem functional limits map memory numbers numeric optional set "

@@ -246,7 +246,7 @@ def _decoded(value: Any, layout: int) -> NDArray[Any]:
     if value.format is not None:
         value = ImageOps.exif_transpose(value)
     if has_16_bits:
-        return (np.asarray(value) >> 8).astype(np.uint8)
+        return np.asarray(np.asarray(value) >> 8, np.uint8)
     if value.mode == "F" and list(colorlayout)[layout] is colorlayout.GRAYSCALE_FLOAT16:
         return np.asarray(value)[None, None]
     return np.asarray(value if value.mode in ("L", "RGB") else value.convert("RGBA"))

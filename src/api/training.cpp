@@ -20,7 +20,8 @@ train::ModelSource training_source(const fs::path& path, const TrainingOptions& 
 }
 
 train::ModelSource training_source(Bytes onnx_model) {
-  check(onnx::looks_like_onnx(onnx_model), "the bytes are not an ONNX model");
+  constexpr std::string_view kNoModel = "the bytes are not an ONNX model";
+  check(with_context([&] { return kNoModel; }, [&] { return onnx::looks_like_onnx(onnx_model); }), "{}", kNoModel);
   const auto read = [file = std::move(onnx_model)](const InputRequests& requests, const NamedTensors& /*samples*/) {
     return onnx::read(file, fs::current_path(), requests);
   };

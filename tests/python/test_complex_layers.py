@@ -114,8 +114,8 @@ def test_a_network_is_trained_and_exported(tmp_path):
 
     session.modelToHost(tmp_path / "trained.onnx")
     trained = transom.TrainingSession(tmp_path / "trained.onnx", None, None)
-    trained.convert(tmp_path / "m.onnx")
-    trained.convert(tmp_path / "m.mlpackage", compute_precision="float32")
+    transom.convert(trained, convert_to="onnx").save(tmp_path / "m.onnx")
+    transom.convert(trained, compute_precision=transom.precision.FLOAT32).save(tmp_path / "m.mlpackage")
     for run in [onnxruntime_runner(tmp_path / "m.onnx"), *coreml_runners(tmp_path / "m.mlpackage")]:
         assert_close(run([batches[0]]), [twin(batches[0], False).detach().numpy()], 2e-5)
 

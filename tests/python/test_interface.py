@@ -169,7 +169,7 @@ def test_pictures_on_the_command_line(tmp_path, monkeypatch):
     cli("convert", "color.pt", "-o", "color.mlpackage", "--input", "x", "--image", "x", "--labels", "labels.txt")
     assert "Class: green" in cli("run", "color.mlpackage", "-i", "in.jpg").stdout
     (tmp_path / "cut.png").write_bytes((tmp_path / "in.png").read_bytes()[:50])
-    assert "cannot be read" in cli("run", "color.mlpackage", "-i", "cut.png", status=1).stderr
+    assert "truncated" in cli("run", "color.mlpackage", "-i", "cut.png", status=1).stderr
     assert "cannot mix" in cli("convert", EXAMPLE, "-o", "m.mlpackage", "--dim", "image_dim2=32,64", status=1).stderr
 
 

@@ -76,7 +76,7 @@ def flexible_sizes(examples: Sequence[torch.Tensor], inputs: Sequence[Input]) ->
     def dim_for(size: RangeDim) -> Any:
         return torch.export.Dim.DYNAMIC(min=size.lower_bound, max=None if size.upper_bound < 0 else size.upper_bound)
 
-    shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes: Any = torch.export.ShapesCollection()
     for tensor, entry in zip(examples, inputs, strict=False):
         shapes[tensor] = {
             axis: dim_for(size)
@@ -97,4 +97,4 @@ def trace(model: FlatModule, examples: tuple[torch.Tensor, ...]) -> Any:
     # The tracer warns of every place where it may have frozen something. Verification finds those where it did.
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        return torch.jit.trace(model, examples, check_trace=False)  # type: ignore[no-untyped-call]
+        return torch.jit.trace(model, examples, check_trace=False)

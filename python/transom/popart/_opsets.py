@@ -74,7 +74,7 @@ class Opset:
         arguments = _bind(signature, positional, named)
         given = arguments.get("args", [])
         inputs = [given] if isinstance(given, str) else list(given)
-        count = arguments.get("num_outputs", signature.output_count)
+        count = signature.output_count or arguments["num_outputs"]
         attributes = self._attributes(signature, arguments, inputs)
         label = arguments.get("debugContext", "")
         outputs = self._builder._add_node(self._domain, signature.op, inputs, count, attributes, label)

@@ -113,8 +113,10 @@ class SGD(Optimizer):
         super().__init__(pyd or {}, clip_norm_settings)
 
     def _rule(self, values: Mapping[str, float]) -> Rule:
-        numbers = [values[name] for name in ("learningRate", "momentum", "dampening", "weightDecay")]
-        return transom.SGD(*numbers, nesterov=bool(values["nesterov"]), dampen_first_step=True)
+        rate, momentum, dampening, decay = (
+            values[name] for name in ("learningRate", "momentum", "dampening", "weightDecay")
+        )
+        return transom.SGD(rate, momentum, dampening, decay, nesterov=bool(values["nesterov"]), dampen_first_step=True)
 
 
 class ConstSGD(SGD):

@@ -38,7 +38,7 @@ class DataType(Enum):
     COMPLEX128 = 15
 
 
-_NUMPY_NAMES = {kind: kind.name.lower() for kind in DataType if kind is not DataType.UNDEFINED}
+_NUMPY_NAMES: dict[DataType, str] = {kind: kind.name.lower() for kind in DataType if kind is not DataType.UNDEFINED}
 _NUMPY_NAMES |= {DataType.FLOAT: "float32", DataType.DOUBLE: "float64"}
 _BY_NAME = {name: kind for kind, numpy_name in _NUMPY_NAMES.items() for name in (kind.name.lower(), numpy_name)}
 
