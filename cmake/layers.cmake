@@ -5,7 +5,9 @@ target_compile_options(transom_settings INTERFACE
   -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -fno-math-errno
   $<$<BOOL:${TRANSOM_WARNINGS_AS_ERRORS}>:-Werror>
   # GCC 12 reports overlaps and overflows inside std::string and std::vector that are not there.
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-maybe-uninitialized>)
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-maybe-uninitialized>
+  # Clang reports what libstdc++ 12 itself calls inside std::stable_sort.
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 if(TRANSOM_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_compile_options(transom_settings INTERFACE ${sanitizers})

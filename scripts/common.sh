@@ -15,8 +15,10 @@ unset PYTHONDONTWRITEBYTECODE
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
-refresh_package_lists() {
-  "${as_root[@]}" apt-get update -qq
+# Scripts may run side by side, and apt-get fails when it finds another at work.
+apt_in_turn() {
+  mkdir -p "$cache"
+  flock "$cache/apt.lock" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
 }
 
 # Installs those of the Debian packages that are missing.
@@ -30,8 +32,8 @@ install_packages() {
     [[ "$(dpkg-query -W -f='${Status}' "$package" 2>/dev/null)" == *" installed" ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  refresh_package_lists
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  apt_in_turn update
+  apt_in_turn install -y --no-install-recommends "${missing[@]}"
 }
 
 install_build_packages() {
@@ -41,7 +43,7 @@ install_build_packages() {
 
 # The newest on offer: from 22 on, clang-tidy does not walk through system headers.
 newest_clang() {
-  refresh_package_lists >&2
+  apt_in_turn update >&2
   apt-cache pkgnames clang-tidy- | grep -oE '[0-9]+$' | sort -n | tail -1
 }
 

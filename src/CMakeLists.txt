@@ -26,10 +26,22 @@ foreach(layer compose torch onnx coreml)
 endforeach()
 
 # Most files are short, and would spend most of their time on the standard headers.
-target_precompile_headers(transom_shape PRIVATE <algorithm> <cmath> <complex> <filesystem> <functional> <map> <memory>
-  <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
-foreach(layer compression ir ops eval compose passes torch onnx coreml runtime verify train api)
+set(standard_headers <algorithm> <cmath> <complex> <filesystem> <functional> <map> <memory> <optional> <set> <span>
+  <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
+target_precompile_headers(transom_shape PRIVATE ${standard_headers})
+foreach(layer compression ir ops)
   target_precompile_headers(transom_${layer} REUSE_FROM transom_shape)
+endforeach()
+# Clang also keeps the templates that the builder instantiates, which saves a third of its time. GCC does not.
+set(precompiled transom_shape)
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  set(precompiled transom_eval)
+  target_precompile_headers(transom_eval PRIVATE ${standard_headers} ops/builder.h)
+else()
+  target_precompile_headers(transom_eval REUSE_FROM transom_shape)
+endif()
+foreach(layer compose passes torch onnx coreml runtime verify train api)
+  target_precompile_headers(transom_${layer} REUSE_FROM ${precompiled})
 endforeach()
 target_compile_definitions(transom_api PRIVATE TRANSOM_VERSION="${PROJECT_VERSION}")
 add_library(transom::transom ALIAS transom_api)

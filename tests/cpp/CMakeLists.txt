@@ -3,6 +3,10 @@ add_executable(transom_tests ${sources})
 target_link_libraries(transom_tests PRIVATE transom_fuzz_targets GTest::gtest_main hwy::hwy)
 target_compile_definitions(transom_tests PRIVATE TRANSOM_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/inpainter.pt2")
 target_compile_options(transom_tests PRIVATE $<$<CONFIG:Release>:-O0>)
+if(TRANSOM_SANITIZE)
+  target_compile_definitions(transom_tests PRIVATE TRANSOM_SANITIZED)
+  target_precompile_headers(transom_tests PRIVATE support.h ${PROJECT_SOURCE_DIR}/src/ops/builder.h)
+endif()
 
 # The part that depends on the processor, for building for another one.
 add_executable(transom_kernel_tests EXCLUDE_FROM_ALL kernels_test.cpp runtime_test.cpp random_graph.cpp support.cpp)

@@ -62,7 +62,7 @@ TEST(RoundTrip, EveryOp) {
 }
 
 TEST(RoundTrip, RandomGraphs) {
-  for (uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < share_of(100) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     expect_round_trips(random_graph(seed, {7, true}), 15 + static_cast<int>(seed % 4), 18 + static_cast<int>(seed % 6),
                        1e-4, seed % 2 == 0);

@@ -20,7 +20,7 @@ namespace {
 
 using Pass = std::function<Graph(const Graph&)>;
 
-constexpr uint64_t kSeeds = 150;
+constexpr uint64_t kSeeds = share_of(150);
 
 Support anything(const Node& /*node*/) { return Support::yes(); }
 

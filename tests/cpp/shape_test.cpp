@@ -80,7 +80,7 @@ class SizeAlgebra : public ::testing::Test {
 };
 
 TEST_F(SizeAlgebra, AgreesWithIntegersAndStaysInItsRange) {
-  for (int round = 0; round < 1500; ++round) {
+  for (int round = 0; round < share_of(1500); ++round) {
     const Expression e = expression(3);
     const Dim reread = dim(e.dim.str());
     for_each_point([&](const Ints& at, const Bindings& bindings) {
@@ -94,7 +94,7 @@ TEST_F(SizeAlgebra, AgreesWithIntegersAndStaysInItsRange) {
 
 TEST_F(SizeAlgebra, ProvesOnlyWhatIsTrue) {
   int decided = 0;
-  for (int round = 0; round < 1500; ++round) {
+  for (int round = 0; round < share_of(1500); ++round) {
     const Expression x = expression(2);
     const Expression y = expression(2);
     const int64_t relation = random_.between(0, 2);
@@ -116,7 +116,7 @@ TEST_F(SizeAlgebra, ProvesOnlyWhatIsTrue) {
       ASSERT_TRUE(proved == Truth::unknown || proved == truth) << claim.str();
     });
   }
-  EXPECT_GT(decided, 300);
+  EXPECT_GT(decided, share_of(300));
 }
 
 TEST_F(SizeAlgebra, SubstitutionAndExactQuotientsAgreeWithIntegers) {

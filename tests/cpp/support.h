@@ -11,6 +11,15 @@
 
 namespace transom::testing {
 
+/// How many of a property's `cases` to try. The sanitized build is unoptimized, and takes the first quarter.
+constexpr int share_of(int cases) {
+#ifdef TRANSOM_SANITIZED
+  return cases / 4;
+#else
+  return cases;
+#endif
+}
+
 class Random {
  public:
   explicit Random(uint64_t seed) : engine_(seed) {}

@@ -18,8 +18,8 @@ constexpr double kNeutral = kTotal == Total::max   ? -std::numeric_limits<double
 
 template <Total kTotal>
 HWY_INLINE double joined(double total, double x) {
-  if constexpr (kTotal == Total::max) return (x > total) | (x != x) ? x : total;
-  if constexpr (kTotal == Total::min) return (x < total) | (x != x) ? x : total;
+  if constexpr (kTotal == Total::max) return ((x > total) | (x != x)) ? x : total;
+  if constexpr (kTotal == Total::min) return ((x < total) | (x != x)) ? x : total;
   return total + x;
 }
 
