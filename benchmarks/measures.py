@@ -149,7 +149,12 @@ def scaling(cache: Path, route: str, rounds: int) -> Row:
         folder = Folder(cache, model)
         sources[model] = folder.source() if first == ".pt2" else folder.ours(f"transom{first}", "--precision", "fp32")
     commands = {model: _converting(source, second, "--no-verify") for model, source in sources.items()}
-    row = _race_commands(commands | {"cp": _copying(sources["many_weights"])}, rounds)
+    commands["cp"] = _copying(sources["many_weights"])
+    # Apart, since a virtual machine gives idle memory back during a long run, and the next large write pays for that.
+    races = (("few_nodes", "many_nodes"), ("few_weights", "many_weights", "cp"))
+    row: Row = {}
+    for names in races:
+        row |= _race_commands({name: commands[name] for name in names}, 2 * rounds)
     for source in sources.values() if first != ".pt2" else ():
         files.remove(source)
     return row
