@@ -99,6 +99,9 @@ class Op {
 namespace detail {
 
 template <class T>
+concept DefinesSizes = T::kDefinesSizes;
+
+template <class T>
 std::optional<Values> decompose(const void* attributes, Builder& builder, const Values& inputs) {
   return static_cast<const T*>(attributes)->decompose(builder, inputs);
 }
@@ -113,14 +116,14 @@ constexpr decltype(OpDefinition::decompose) decomposition() {
 
 template <class T>
 inline constexpr OpDefinition definition_of{
-    .name = T::kName, .field_names = T::kFieldNames, .defines_sizes = requires {T::kDefinesSizes;
-}  // namespace transom
-, .make = []() -> std::shared_ptr<void> { return std::make_shared<T>(); },
-  .fields = [](void* attributes) { return static_cast<T*>(attributes)->fields(); },
-  .types = [](const void* attributes, TypeRule& rule) { return static_cast<const T*>(attributes)->types(rule); },
-  .decompose = detail::decomposition<T>(),
-}
-;
+    .name = T::kName,
+    .field_names = T::kFieldNames,
+    .defines_sizes = detail::DefinesSizes<T>,
+    .make = []() -> std::shared_ptr<void> { return std::make_shared<T>(); },
+    .fields = [](void* attributes) { return static_cast<T*>(attributes)->fields(); },
+    .types = [](const void* attributes, TypeRule& rule) { return static_cast<const T*>(attributes)->types(rule); },
+    .decompose = detail::decomposition<T>(),
+};
 
 template <class T, class>
 Op::Op(T attributes) : Op(definition_of<T>) {

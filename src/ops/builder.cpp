@@ -13,12 +13,6 @@ namespace {
 
 constexpr int kDeepestRewrite = 200;
 
-size_t hash_of(const Node& node) {
-  size_t hash = node.op.hash();
-  for (const Value input : node.inputs) hash = hash_combine(hash, input.id());
-  return hash;
-}
-
 std::string call_text(const Node& node) {
   Types types;
   for (const Value input : node.inputs) types.push_back(input.type());
@@ -62,8 +56,8 @@ Graph Builder::finish(Values outputs) && {
 Values Builder::build_node(Op op, Values inputs, std::vector<const Region*> regions) {
   check(std::ranges::count(inputs, Value()) == 0, "an operand of {} is missing", op.definition().name);
   Node node{.op = std::move(op), .inputs = std::move(inputs), .regions = std::move(regions), .location = location_};
-  const size_t hash = hash_of(node);
-  if (const Values* results = find_built(node, hash)) return *results;
+  const size_t hash = NodeMemo::hash_of(node);
+  if (auto results = find_built(node, hash)) return std::move(*results);
 
   TypeRule rule(*this, node);
   node.types = with_context([&] { return call_text(node); }, [&] { return node.op.types(rule); });
@@ -71,7 +65,7 @@ Values Builder::build_node(Op op, Values inputs, std::vector<const Region*> regi
     check(type.rank() <= limits::kRank, "a tensor has more axes than the limit of rank {}", limits::kRank);
 
   Values results = rewrite_or_append(node);
-  if (node.regions.empty()) scopes_.back().built.emplace(hash, Built{node.op, node.inputs, results});
+  if (node.regions.empty()) scopes_.back().built.add(node, hash, results);
   return results;
 }
 
@@ -86,14 +80,11 @@ Values Builder::rewrite_or_append(const Node& node) {
   return graph_.add_node(*scopes_.back().region, node).results();
 }
 
-const Values* Builder::find_built(const Node& node, size_t hash) const {
+std::optional<Values> Builder::find_built(const Node& node, size_t hash) const {
   for (const Scope& scope : scopes_) {
-    const auto [first, end] = scope.built.equal_range(hash);
-    for (auto entry = first; entry != end; ++entry) {
-      if (entry->second.inputs == node.inputs && entry->second.op == node.op) return &entry->second.results;
-    }
+    if (auto results = scope.built.find(node, hash)) return results;
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 /// Checks a replacement's types. Its sizes may be spelled differently, but a fixed size has to stay fixed.

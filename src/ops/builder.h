@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "ops/node_memo.h"
 #include "ops/ops.h"
 
 namespace transom {
@@ -172,21 +173,14 @@ class Builder {
                     FunctionRef<Values(const Values&)> step);
 
  private:
-  /// A request that was made before, and what came of it.
-  struct Built {
-    Op op;
-    Values inputs;
-    Values results;
-  };
-
   /// What is known inside one region, and forgotten when it ends.
   struct Scope {
     Region* region;
-    std::unordered_multimap<size_t, Built> built;
+    NodeMemo built;
     std::unordered_set<Condition, MemberHash> facts;
   };
 
-  const Values* find_built(const Node& node, size_t hash) const;
+  std::optional<Values> find_built(const Node& node, size_t hash) const;
   Values rewrite_or_append(const Node& node);
   Values conform(Values replacement, const Node& node);
   std::pair<Value, Value> to_values(const Operand& x, const Operand& y);
