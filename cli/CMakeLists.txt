@@ -2,3 +2,7 @@ add_executable(transom main.cpp arguments.cpp commands.cpp picture_files.cpp pic
 target_link_libraries(transom PRIVATE transom_api CLI11::CLI11 stb)
 target_compile_options(transom PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(transom PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# The C library's allocator scatters a large graph over the heap, which nearly doubles the time of converting it.
+# Only a program may choose its allocator, so the library and the Python package keep their host's.
+target_link_libraries(transom PRIVATE ${optional_allocator})

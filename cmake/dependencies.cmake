@@ -54,6 +54,12 @@ endif()
 add_library(stb INTERFACE IMPORTED)
 target_include_directories(stb INTERFACE ${STB_INCLUDE_DIR})
 
+# Optional, and never fetched. The sanitizers bring an allocator of their own.
+find_package(mimalloc QUIET CONFIG)
+if(TARGET mimalloc AND NOT TRANSOM_SANITIZE AND NOT APPLE)
+  set(optional_allocator mimalloc)
+endif()
+
 if(TRANSOM_BUILD_TESTS)
   transom_find_or_build(GTest 1.11 google/googletest release-1.12.1)
 endif()

@@ -38,7 +38,7 @@ install_packages() {
 
 install_build_packages() {
   install_packages ca-certificates g++ cmake ninja-build ccache zlib1g-dev libfmt-dev libsimdjson-dev \
-    libcli11-dev libprotozero-dev libhwy-dev libstb-dev
+    libcli11-dev libprotozero-dev libhwy-dev libstb-dev libmimalloc-dev
 }
 
 # The newest on offer: from 22 on, clang-tidy does not walk through system headers.
