@@ -15,6 +15,7 @@ if(TRANSOM_SANITIZE)
 endif()
 if(TRANSOM_BUILD_FUZZER)
   target_compile_options(transom_settings INTERFACE -fsanitize=fuzzer-no-link)
+  target_compile_definitions(transom_settings INTERFACE TRANSOM_FUZZING)
 endif()
 
 # Makes the library transom_<name> from every source in a folder. The other arguments are what it builds on.

@@ -103,6 +103,9 @@ Object Heap::adopt(const Argument& result) {
 }
 
 void Heap::spend(size_t steps) {
+#ifdef TRANSOM_FUZZING
+  steps *= 100;  // Mutations often make a loop endless, and the instrumented code takes minutes to reach the limit.
+#endif
   spent_ += steps;
   check(spent_ <= limits::kScriptSteps, "the model's code does not end within {} steps or the limit of {} unrolled ops",
         limits::kScriptSteps, limits::kUnrolledNodes);
