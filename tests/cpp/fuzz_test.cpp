@@ -45,5 +45,17 @@ TEST(Fuzz, TargetsReachTheRuntime) {
     EXPECT_NE(refusal_of(target, input).find("index 5"), std::string::npos) << refusal_of(target, input);
 }
 
+TEST(Fuzz, TorchScriptRaisesBeforeItsFirstOp) {
+  constexpr const char* kModule = "\200\002c__torch__\nM\n)\201}b.";
+  constexpr const char* kCode = R"(class M(Module):
+  def forward(self: __torch__.M, x: Tensor) -> Tensor:
+    return ((x, ))[1]
+)";
+  const std::string model = fuzz::pack(
+      {{"version", "3\n"}, {"data.pkl", kModule}, {"constants.pkl", "\200\002)."}, {"code/__torch__.py", kCode}});
+  const std::string refusal = refusal_of("torchscript", model);
+  EXPECT_NE(refusal.find("the model raises an exception"), std::string::npos) << refusal;
+}
+
 }  // namespace
 }  // namespace transom::testing

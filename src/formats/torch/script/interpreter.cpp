@@ -46,16 +46,18 @@ void Interpreter::set_constants(Container& constants) {
 Object Interpreter::call_entry(Container& self, std::string_view method, Objects arguments) {
   const Function outside;
   const Frame frame{outside, self};
+  // There is none before the first op.
+  const auto place = [&] { return world_.b.location() ? fmt::format("{}: ", *world_.b.location()) : ""; };
   Object result;
   try {
     result = call_method(frame, self, method, {std::move(arguments)});
   } catch (const Raised& raised) {
     operations_.expect_supported();
-    fail("{}: the model raises an exception on these inputs: {}", *world_.b.location(), raised.message);
+    fail("{}the model raises an exception on these inputs: {}", place(), raised.message);
   } catch (const Error& error) {
     operations_.expect_supported();
     if (world_.b.location() == nullptr) throw;
-    fail("{}: {}", *world_.b.location(), error.what());
+    fail("{}{}", place(), error.what());
   }
   operations_.expect_supported();
   return result;
