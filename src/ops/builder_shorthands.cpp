@@ -83,7 +83,9 @@ Value Builder::scalar(DType dtype, const Operand& number) {
 }
 
 Value Builder::filled_constant(DType dtype, const Shape& shape, double number) {
-  if (!shape.is_constant()) return full(dtype, shape, number);
+  // The size may be one that a file only declares, with no bytes behind it.
+  constexpr int64_t kMostStored = 1 << 22;
+  if (!shape.is_constant() || element_count(shape.values()) > kMostStored) return full(dtype, shape, number);
   return constant(gather_strided(tensor_of(dtype, {}, {number}), shape.values(), Layout::broadcast({}, shape.size())));
 }
 

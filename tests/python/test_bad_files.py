@@ -22,6 +22,7 @@ from file_support import (
     contents,
     expect_refusal,
     expect_refused_everywhere,
+    limited,
     network,
     unzipped,
     zipped,
@@ -199,6 +200,18 @@ def test_sizes_are_checked_against_the_bytes_before_anything_is_allocated(files)
     with (files / "x.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": ">f4", "fortran_order": True, "shape": huge})
     expect_refusal(["x.npy", "needs 6400000000 bytes"], "run", files / "m.onnx", "-i", files / "x.npy")
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[1, 2000000000] x, float[2000000000] s) => (float[] y) { y = LayerNormalization(x, s) }",
+        "(float[1, 1, 1] x, float[1, 2000000000, 1] w, float[1, 2000000000, 1] r) => (float[] y) { y = RNN(x, w, r) }",
+    ],
+)
+def test_an_absent_bias_is_not_allocated_at_a_declared_size(graph, tmp_path):
+    result = limited(["-t 5", "-d 2000000"], "inspect", saved(parse(graph), tmp_path))
+    assert "2000000000" in result.stdout + result.stderr and "memory" not in result.stderr, result.stderr
 
 
 @pytest.mark.parametrize(
