@@ -6,3 +6,4 @@ set_target_properties(transom PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINA
 # The C library's allocator scatters a large graph over the heap, which nearly doubles the time of converting it.
 # Only a program may choose its allocator, so the library and the Python package keep their host's.
 target_link_libraries(transom PRIVATE ${optional_allocator})
+target_compile_definitions(transom PRIVATE $<$<BOOL:${optional_allocator}>:TRANSOM_HAS_MIMALLOC>)

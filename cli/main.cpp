@@ -1,6 +1,9 @@
 #include <map>
 
 #include <CLI/CLI.hpp>
+#ifdef TRANSOM_HAS_MIMALLOC
+#include <mimalloc.h>
+#endif
 
 #include "arguments.h"
 #include "commands.h"
@@ -155,6 +158,9 @@ class CommandLine {
 }  // namespace transom::cli
 
 int main(int argc, char** argv) {
+#ifdef TRANSOM_HAS_MIMALLOC
+  mi_option_enable(mi_option_large_os_pages);  // A large graph spans more small pages than the TLB holds.
+#endif
   try {
     transom::cli::handle_signals();
     return transom::cli::CommandLine().run(argc, argv);
