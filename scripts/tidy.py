@@ -1,6 +1,8 @@
 """Runs clang-tidy on every C++ file of the project, skipping those that passed before with the same contents.
 
-Usage: tidy.py BUILD_FOLDER CACHE_FOLDER VERSION
+Usage: tidy.py BUILD_FOLDER CACHE_FOLDER VERSION [COMMIT]
+
+With a commit, it only checks the files that differ from it, themselves or in a header that they include.
 """
 
 import functools
@@ -27,13 +29,25 @@ LANGUAGE = ["-std=c++20", "-fno-math-errno"]
 
 
 @functools.cache
+def with_headers(path: Path) -> frozenset[Path]:
+    """The file and those of the project's headers that it includes, directly or not."""
+    folders = (path.parent, ROOT / "src", ROOT / "include", ROOT)
+    names = re.findall(r'^#include "(.+\.h)"', path.read_text(), re.MULTILINE)
+    headers = [folder / name for name in names for folder in folders]
+    return frozenset([path]).union(*(with_headers(header) for header in headers if header.exists()))
+
+
 def fingerprint(path: Path) -> str:
-    """Of the file and of the project's headers that it includes."""
-    text = path.read_text()
-    folders = (path.parent, ROOT / "src", ROOT / "include")
-    headers = [folder / name for name in re.findall(r'^#include "(.+\.h)"', text, re.MULTILINE) for folder in folders]
-    parts = [text, *(fingerprint(header) for header in headers if header.exists())]
-    return hashlib.sha256("".join(parts).encode()).hexdigest()
+    return hashlib.sha256(b"".join(part.read_bytes() for part in sorted(with_headers(path)))).hexdigest()
+
+
+def changed_since(commit: str, files: list[Path]) -> list[Path]:
+    """All of them if the checks have changed, or the clone lacks the commit."""
+    diff = subprocess.run(["git", "diff", "--name-only", commit, "--"], cwd=ROOT, capture_output=True, text=True)
+    changed = {ROOT / name for name in diff.stdout.splitlines()}
+    if diff.returncode != 0 or ROOT / ".clang-tidy" in changed:
+        return files
+    return [path for path in files if changed & with_headers(path)]
 
 
 def search_flags(command: str) -> list[str]:
@@ -51,7 +65,7 @@ def precompile(version: str, folder: Path, flags: list[str]) -> Path:
     return compiled
 
 
-def main(build: Path, cache: Path, version: str) -> int:
+def main(build: Path, cache: Path, version: str, commit: str | None = None) -> int:
     program = f"clang-tidy-{version}"
     settings = subprocess.check_output([program, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     passed = cache / hashlib.sha256(settings).hexdigest()[:16]
@@ -59,6 +73,10 @@ def main(build: Path, cache: Path, version: str) -> int:
     entries = json.loads((build / "compile_commands.json").read_text())
     flags = {Path(entry["file"]): search_flags(entry["command"]) for entry in entries}
     files = sorted(path for path in flags if any(path.is_relative_to(ROOT / folder) for folder in OWN_FOLDERS))
+    if not files:
+        sys.exit(f"{build} builds none of this checkout's files")
+    if commit:
+        files = changed_since(commit, files)
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         common = precompile(version, Path(scratch), flags[ROOT / "src" / "base" / "error.cpp"])
@@ -77,8 +95,8 @@ def main(build: Path, cache: Path, version: str) -> int:
 
         results = list(pool.map(tidy, files))
     print(f"clang-tidy accepts {sum(results)} of {len(results)} files.")
-    return 0 if results and all(results) else 1
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]))
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:]))
