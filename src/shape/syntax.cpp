@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/text.h"
+#include "shape/condition_parts.h"
 
 namespace transom {
 namespace {
@@ -25,21 +26,6 @@ std::string format_atom(const Atom& atom, bool stands_alone) {
 }
 
 std::string magnitude_of(int64_t value) { return std::to_string(value).substr(value < 0 ? 1 : 0); }
-
-/// `x == k*((x + c)//k) + r` reads better as a remainder.
-std::optional<std::string> format_remainder(const Dim& difference, std::string_view relation) {
-  for (const Term& term : difference.terms()) {
-    const Atom& atom = *term.factors[0];
-    if (atom.kind != Atom::Kind::floor_div || !atom.right.is_constant()) continue;
-    const int64_t divisor = atom.right.value();
-    const auto remainder = (floor_mod(atom.left, divisor) - difference).constant();
-    if (!remainder || *remainder < 0 || *remainder >= divisor) continue;
-    const int64_t shift = atom.left.constant_term();
-    return fmt::format("{} % {} {} {}", grouped(atom.left - shift), divisor, relation,
-                       floor_mod(*remainder - shift, divisor));
-  }
-  return std::nullopt;
-}
 
 /// One grammar serves sizes and conditions, since a parenthesis can open either.
 class Parser {
@@ -169,9 +155,8 @@ std::string Dim::str() const {
 
 std::string Condition::str() const {
   const std::string_view relation = relation_ == Relation::zero ? "==" : relation_ == Relation::nonzero ? "!=" : ">=";
-  if (relation_ != Relation::nonnegative) {
-    if (const auto remainder = format_remainder(difference_, relation)) return *remainder;
-  }
+  if (const std::optional<Remainder> form = as_remainder(*this))
+    return fmt::format("{} % {} {} {}", grouped(form->dividend), form->divisor, relation, form->value);
   std::vector<Term> positive = difference_.terms();
   std::erase_if(positive, [](const Term& term) { return term.coefficient < 0; });
   const Dim left = Dim::from_terms(positive);
