@@ -29,19 +29,31 @@ class Dependencies {
   std::vector<const Node*> of(const Node& node) const {
     std::vector<const Node*> needed;
     for (const Value input : node.inputs) needed.push_back(&input.node());
-    for (const Dim& size : has_definers_ ? node.op.sizes() : Shape()) {
-      for (const Dim& symbol : size.symbols()) {
-        const auto found = definers_.find(symbol);
-        if (found != definers_.end() && found->second != nullptr) needed.push_back(found->second);
-      }
-    }
+    for (const Dim& size : has_definers_ ? node.op.sizes() : Shape()) add_definers(size, needed);
     for (const Region* region : node.regions) {
-      for (const Value result : region->results) needed.push_back(&result.node());
+      const std::vector<const Node*> inner = of(*region);
+      needed.insert(needed.end(), inner.begin(), inner.end());
     }
     return needed;
   }
 
+  /// A guard on data needs that data, whether or not a result does.
+  std::vector<const Node*> of(const Region& region) const {
+    std::vector<const Node*> needed;
+    needed.reserve(region.results.size());
+    for (const Value result : region.results) needed.push_back(&result.node());
+    for (const Condition& guard : region.guards) add_definers(guard.difference(), needed);
+    return needed;
+  }
+
  private:
+  void add_definers(const Dim& size, std::vector<const Node*>& needed) const {
+    for (const Dim& symbol : size.symbols()) {
+      const auto found = definers_.find(symbol);
+      if (found != definers_.end() && found->second != nullptr) needed.push_back(found->second);
+    }
+  }
+
   std::unordered_map<Dim, const Node*, MemberHash> definers_;
   bool has_definers_ = false;
 };
@@ -97,8 +109,8 @@ void Graph::finish() {
   };
   std::vector<Step> stack;
   std::vector<bool> reached(value_count_);
-  for (auto result = outputs().rbegin(); result != outputs().rend(); ++result)
-    stack.push_back({&result->node(), false});
+  const std::vector<const Node*> roots = dependencies.of(body());
+  for (auto root = roots.rbegin(); root != roots.rend(); ++root) stack.push_back({*root, false});
   while (!stack.empty()) {
     const auto [node, ready] = stack.back();
     stack.pop_back();

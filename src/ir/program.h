@@ -30,6 +30,9 @@ struct Signature {
   std::map<size_t, ColorLayout> output_images;
   /// If there are any, the only sizes that the model takes.
   std::vector<Bindings> enumerated_sizes;
+  /// What the source assumed of its input sizes. Where their ranges imply one of these, it is no guard of the graph,
+  /// and a format without ranges still has to check it.
+  std::vector<Condition> assumptions;
   std::optional<Classes> classes;
   /// This many inputs at the end are states, and as many outputs at the end are their values for the next call.
   size_t state_count = 0;

@@ -30,4 +30,9 @@ Graph adapt_interface(const Graph& graph, FunctionRef<Type(const Type&)> externa
   return std::move(b).finish(std::move(outputs));
 }
 
+Graph adapt_interface(const Program& program, SizeLimits limits, FunctionRef<Type(const Type&)> external) {
+  const std::optional<Graph> checked = with_guard_checks(program, limits);
+  return adapt_interface(checked ? *checked : program.graph, external);
+}
+
 }  // namespace transom

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/function_ref.h"
-#include "ir/graph.h"
+#include "passes/guard_checks.h"
 
 namespace transom {
 
@@ -9,5 +9,8 @@ namespace transom {
 /// dtype or by axes of size 1. It is given complex types as real ones with a last axis of 2, since no file format
 /// that is written has them.
 Graph adapt_interface(const Graph& graph, FunctionRef<Type(const Type&)> external);
+
+/// The same for a whole program, which is also made to fail wherever its guards do not hold.
+Graph adapt_interface(const Program& program, SizeLimits limits, FunctionRef<Type(const Type&)> external);
 
 }  // namespace transom

@@ -9,7 +9,9 @@
 #include "kernels/dispatch.h"
 #include "ops/control.h"
 #include "passes/legalize.h"
+#include "passes/resize.h"
 #include "runtime/stages.h"
+#include "shape/condition_words.h"
 
 namespace transom {
 namespace {
@@ -198,8 +200,17 @@ void match_input(const std::string& name, const Type& type, const Tensor& input,
 
 void check_guards(const Region& region, const Bindings& sizes) {
   for (const Condition& guard : region.guards) {
-    if (sizes.evaluate(guard) == Truth::no)
-      fail("the model needs {}, but {}", guard, sizes.describe(guard.difference().symbols()));
+    if (sizes.evaluate(guard) != Truth::no) continue;
+    const std::vector<Dim> symbols = guard.difference().symbols();
+    for (const Node* node : region.nodes) {
+      const Shape defined = node->op.definition().defines_sizes ? symbols_defined_by(*node) : Shape();
+      const auto found = std::ranges::find_first_of(defined, symbols);
+      if (found != defined.end()) {
+        fail("the inputs break a condition of the model: {}, but {}, where {} comes from {}", in_words(guard),
+             sizes.describe(symbols), *found, node->describe());
+      }
+    }
+    fail("{}, but {}", in_words(guard), sizes.describe(symbols));
   }
 }
 
