@@ -5,6 +5,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "passes/guard_checks.h"
 #include "passes/rewrite.h"
 #include "runtime/executor.h"
 #include "runtime/pictures.h"
@@ -217,6 +218,7 @@ Adapted adapt(Program source, const ConvertOptions& options, Format format, cons
         "only a PyTorch model has buffers to make states of");
   adapt_inputs(model, options);
   enumerate_sizes(program, options);
+  if (is_coreml(format)) narrow_ranges(program);
   const Step before = input_step(options);
   const Step after = adapt_outputs(program, options, format);
   if (!options.outputs.empty() || options.classifier) expect_distinct_names(program.signature);

@@ -23,9 +23,10 @@ Target target(int version) {
           .largest_integer = integer_limits(DType::i32).highest};
 }
 
-Graph lower(const Graph& source, int version, const WriteOptions& options) {
+Graph lower(const Program& source, int version, const WriteOptions& options) {
   const Precision precision = options.precision;
-  Graph graph = adapt_interface(source, [&](const Type& type) { return boundary_type(type, version); });
+  Graph graph =
+      adapt_interface(source, SizeLimits::declared, [&](const Type& type) { return boundary_type(type, version); });
   if (precision == Precision::fp32) graph = to_single_precision(graph);
   graph = legalize(fuse(graph), target(version));
   return precision == Precision::fp16 ? legalize(options.narrow(graph), target(version)) : std::move(graph);
@@ -61,7 +62,7 @@ Translation translate(const Program& source, const WriteOptions& options) {
   std::vector<std::string> warnings;
   const Signature signature = adapted_signature(source, warnings);
   for (int version = oldest;; ++version) {
-    const Program program{lower(source.graph, version, options), signature};
+    const Program program{lower(source, version, options), signature};
     const std::vector<std::string> found = all_blockers(program.graph, signature, version);
     if (found.empty()) return {assemble(program, source.graph, version), warnings};
     const bool hopeless = version == newest || !all_blockers(program.graph, signature, newest).empty();
@@ -71,7 +72,7 @@ Translation translate(const Program& source, const WriteOptions& options) {
 }
 
 std::vector<std::string> blockers(const Program& source) {
-  return all_blockers(lower(source.graph, kIos26, {.precision = Precision::fp32}), source.signature, kIos26);
+  return all_blockers(lower(source, kIos26, {.precision = Precision::fp32}), source.signature, kIos26);
 }
 
 }  // namespace transom::coreml

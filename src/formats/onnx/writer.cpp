@@ -37,7 +37,7 @@ Target target(int opset) {
 }
 
 Program lower(const Program& source, const WriteOptions& options) {
-  Graph graph = adapt_interface(source.graph, [](const Type& type) { return type; });
+  Graph graph = adapt_interface(source, SizeLimits::none, [](const Type& type) { return type; });
   if (options.precision == Precision::fp32) graph = to_single_precision(graph);
   graph = legalize(fuse(graph), target(options.opset));
   if (options.precision == Precision::fp16) graph = legalize(options.narrow(graph), target(options.opset));

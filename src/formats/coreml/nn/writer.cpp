@@ -22,8 +22,9 @@ Target target(int version) {
           .largest_integer = kLargestInteger};
 }
 
-Graph lower(const Graph& source, int version) {
-  const Graph graph = adapt_interface(source, [&](const Type& type) { return boundary_type(type, version); });
+Graph lower(const Program& source, int version) {
+  const Graph graph =
+      adapt_interface(source, SizeLimits::declared, [&](const Type& type) { return boundary_type(type, version); });
   return legalize(fuse(to_single_precision(graph)), target(version));
 }
 
@@ -65,7 +66,7 @@ Written write(const Program& source, const std::filesystem::path& path, std::opt
         "a NeuralNetwork is for iOS 13 or 14; for iOS {}, use ML Program: write an .mlpackage", ios.value_or(0));
   const int newest = ios == 13 ? kIos13 : kIos14;
   std::vector<std::string> warnings;
-  const Program program{lower(source.graph, newest), adapted_signature(source, warnings)};
+  const Program program{lower(source, newest), adapted_signature(source, warnings)};
   refuse_unless_empty(all_blockers(program.graph, program.signature, newest));
   if (computes_integers(program.graph)) {
     warnings.emplace_back(
@@ -91,7 +92,7 @@ Written write(const Program& source, const std::filesystem::path& path, std::opt
 }
 
 std::vector<std::string> blockers(const Program& source) {
-  return all_blockers(lower(source.graph, kIos14), source.signature, kIos14);
+  return all_blockers(lower(source, kIos14), source.signature, kIos14);
 }
 
 }  // namespace transom::coreml::nn
