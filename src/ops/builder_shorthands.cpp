@@ -45,6 +45,19 @@ bool is_nonnegative(Value x, int depth) {
   return (node.op.as<Reshape>() || node.op.as<Slice>() || node.op.as<Expand>()) && nonnegative(node.inputs[0]);
 }
 
+/// `x[:1]` of an axis that may be empty has the size min(n, 1), and only a literal 1 broadcasts. So each such axis of
+/// `x` that is to broadcast against `other` gets exactly one element, which is not used where both are empty.
+Value with_literal_ones(Builder& b, Value x, Value other) {
+  for (int64_t back = 1; back <= std::min(x.rank(), other.rank()); ++back) {
+    const Dim size = x.dim(-back);
+    if (size.is_constant() || size.range().highest > 1 || other.dim(-back).range().highest <= 1) continue;
+    const int64_t axis = x.rank() - back;
+    b.require(either(equal(size, 1), equal(other.dim(-back), 0)), "the sizes broadcast");
+    x = b.slice(b.concat({x, b.full(x.dtype(), x.shape().with(axis, 1), 0)}, axis), axis, 0, 1);
+  }
+  return x;
+}
+
 }  // namespace
 
 Ints axis_range(int64_t first, int64_t end) {
@@ -105,7 +118,7 @@ std::pair<Value, Value> Builder::to_values(const Operand& x, const Operand& y) {
 
 Value Builder::binary(BinaryFn fn, const Operand& x, const Operand& y) {
   const auto [left, right] = to_values(x, y);
-  return build(Binary{fn}, {left, right});
+  return build(Binary{fn}, {with_literal_ones(*this, left, right), with_literal_ones(*this, right, left)});
 }
 
 Value Builder::trunc_div(Value x, Value y) {

@@ -18,6 +18,10 @@ std::optional<Condition> condition_of(Value truth) {
   const Node& node = truth.node();
   if (const std::optional<double> fixed = scalar_of(truth)) return not_equal(*fixed != 0 ? 1 : 0, 0);
   if (node.op.as<Reshape>() != nullptr) return condition_of(node.inputs[0]);
+  if (node.op == Unary{UnaryFn::logical_not}) {
+    const std::optional<Condition> inner = condition_of(node.inputs[0]);
+    return inner ? std::optional(negation(*inner)) : std::nullopt;
+  }
   Shape sizes;
   for (const Value input : node.inputs) {
     const std::optional<Shape> known = sizes_of(input);

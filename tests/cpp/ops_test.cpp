@@ -59,8 +59,8 @@ TEST(Guards, AreRecordedOnceAndCheckedWhenInputsArrive) {
     executor.run({Random(0).tensor(DType::f32, {n}), Random(1).tensor(DType::f32, {m})});
   };
   EXPECT_EQ(error_of([&] { run(4, 4); }), "");
-  EXPECT_EQ(error_of([&] { run(4, 1); }), "the model needs n == m, but n = 4, m = 1");
-  EXPECT_EQ(error_of([&] { run(3, 3); }), "the model needs n % 2 == 0, but n = 3");
+  EXPECT_EQ(error_of([&] { run(4, 1); }), "n must equal m, but n = 4, m = 1");
+  EXPECT_EQ(error_of([&] { run(3, 3); }), "n must be even, but n = 3");
 }
 
 TEST(Guards, InsideABranchOnlyBindThatBranch) {
@@ -71,7 +71,7 @@ TEST(Guards, InsideABranchOnlyBindThatBranch) {
     executor.run({tensor_of(DType::boolean, {}, {flag}), Random(0).tensor(DType::f32, {3})});
   };
   EXPECT_EQ(error_of([&] { run(0); }), "");
-  EXPECT_TRUE(fails_with("needs n % 2 == 0", [&] { run(1); }));
+  EXPECT_TRUE(fails_with("n must be even", [&] { run(1); }));
 }
 
 TEST(Builder, CollapsesShapeArithmetic) {

@@ -51,7 +51,7 @@ def test_derived_sizes_keep_their_form():
     for inputs in (None, [ct.TensorType(shape=[ct.RangeDim(4, 20)])]):
         model = ct.convert(exported, inputs=inputs)
         assert next(iter(model.predict({"input": np.ones(12)}).values())).shape == (6,)
-        with pytest.raises(ct.Error, match=r"form 2\*|% 2 == 0"):
+        with pytest.raises(ct.Error, match=r"form 2\*|must be even"):
             model.predict({"input": np.ones(11)})
 
 
@@ -59,7 +59,7 @@ def test_a_size_that_python_branched_on_stays_a_guard():
     model = ct.convert(
         export(lambda x: x + 1 if len(x.shape) and x.shape[0] % 3 else x, randn(4), ranges=[{0: (2, 9)}])
     )
-    with pytest.raises(ct.Error, match=r"needs \w+ % 3 != 0"):
+    with pytest.raises(ct.Error, match="must not be a multiple of 3"):
         model.predict({model.input_names[0]: np.ones(6)})
 
 

@@ -1,9 +1,9 @@
-"""Turns an `nn.Module` into a graph, by export or by trace."""
+"""Prepares an `nn.Module` and its examples for an export or a trace."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,10 @@ from transom._request import Input
 from transom._torch.nesting import Arguments, Path, result_leaves
 
 
+class OtherResultsError(Error):
+    """A call gives other outputs than the one with the examples."""
+
+
 class FlatModule(torch.nn.Module):
     """Takes and returns plain tensors, which both ways of capturing can handle whatever the model's own types are."""
 
@@ -24,11 +28,24 @@ class FlatModule(torch.nn.Module):
         self.training = False
         self._arguments = arguments
         self._paths = paths
+        self._around: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with self._around:
+            found = dict(result_leaves(self._arguments.call(self.model, inputs)))
         # A trace makes tensors of sizes, so it finds more of them than there are when the model runs by itself.
-        found = dict(result_leaves(self._arguments.call(self.model, inputs)))
+        if self._paths is not None and found.keys() != set(self._paths) and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            raise OtherResultsError("the model returns other outputs than it does for the example")
         return tuple(found[path] for path in self._paths or found)
+
+    @contextlib.contextmanager
+    def inside(self, context: contextlib.AbstractContextManager[Any]) -> Iterator[None]:
+        """Has each call enter `context`."""
+        outer, self._around = self._around, context
+        try:
+            yield
+        finally:
+            self._around = outer
 
 
 def invent_examples(model: torch.nn.Module, inputs: Sequence[Input]) -> tuple[torch.Tensor, ...]:
@@ -59,42 +76,30 @@ def fitted_examples(tensors: Sequence[torch.Tensor], inputs: Sequence[Input]) ->
         wanted = given if size.lower_bound <= given <= highest else size.default
         return chosen.setdefault(size.symbol, min(max(wanted, 2), highest))
 
-    copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
-    for position, entry in enumerate(inputs[: len(copies)]):
-        tensor = copies[position]
-        for axis, size in enumerate(entry.shape or () if len(entry.shape or ()) == tensor.dim() else ()):
-            length = size_for(size, tensor.shape[axis])
-            if tensor.shape[axis] not in (0, length):
-                tensor = tensor.index_select(axis, torch.arange(length) % tensor.shape[axis])
-        copies[position] = tensor
-    return tuple(copies)
+    def fitted(tensor: torch.Tensor, shape: Sequence[int | RangeDim]) -> torch.Tensor:
+        return resized(tensor, [size_for(size, given) for size, given in zip(shape, tensor.shape, strict=True)])
+
+    return tuple(map(fitted, tensors, described_shapes(tensors, inputs)))
 
 
-def flexible_sizes(examples: Sequence[torch.Tensor], inputs: Sequence[Input]) -> Any:
-    """The `dynamic_shapes` of an export."""
+def described_shapes(tensors: Sequence[torch.Tensor], inputs: Sequence[Input]) -> list[list[int | RangeDim]]:
+    """The shape that is asked of each tensor, or else its own. A range of one value is that value."""
 
-    def dim_for(size: RangeDim) -> Any:
-        return torch.export.Dim.DYNAMIC(min=size.lower_bound, max=None if size.upper_bound < 0 else size.upper_bound)
+    def plain(size: int | RangeDim) -> int | RangeDim:
+        return size.lower_bound if isinstance(size, RangeDim) and size.lower_bound == size.upper_bound else size
 
-    shapes: Any = torch.export.ShapesCollection()
-    for tensor, entry in zip(examples, inputs, strict=False):
-        shapes[tensor] = {
-            axis: dim_for(size)
-            for axis, size in enumerate(entry.shape or ())
-            if isinstance(size, RangeDim) and size.lower_bound != size.upper_bound
-        }
-    return shapes
+    asked = [entry.shape for entry in inputs] + [None] * len(tensors)
+    return [
+        list(map(plain, shape if shape is not None and len(shape) == tensor.dim() else tensor.shape))
+        for tensor, shape in zip(tensors, asked, strict=False)
+    ]
 
 
-def export(
-    model: FlatModule, examples: tuple[torch.Tensor, ...], inputs: Sequence[Input]
-) -> torch.export.ExportedProgram:
-    with torch.no_grad():
-        return torch.export.export(model, examples, dynamic_shapes=flexible_sizes(examples, inputs))
-
-
-def trace(model: FlatModule, examples: tuple[torch.Tensor, ...]) -> Any:
-    # The tracer warns of every place where it may have frozen something. Verification finds those where it did.
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        return torch.jit.trace(model, examples, check_trace=False)
+def resized(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """A copy that is cut, or repeats its elements. An empty tensor gives zeros."""
+    if tensor.numel() == 0:
+        return tensor.new_zeros(shape)
+    for axis, length in enumerate(shape):
+        if length != tensor.shape[axis]:
+            tensor = tensor.index_select(axis, torch.arange(length) % tensor.shape[axis])
+    return tensor.clone(memory_format=torch.contiguous_format)

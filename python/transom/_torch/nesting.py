@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,13 +14,15 @@ import torch
 from torch.utils import _pytree as pytree
 
 from transom._core import Error, leaf_names
+from transom._torch.preserving import attributes_of, set_attribute
 
 Path = tuple[str, ...]
 _DEEPEST = 16
+_SEQUENCES = (list, tuple, deque)
 
 
 class Arguments:
-    """An example call. Its tensors are the inputs, and everything else in it is fixed."""
+    """An example call. Its tensors are the inputs, in whatever objects they are, and everything else in it is fixed."""
 
     def __init__(self, examples: Any, function: Callable[..., Any] | None = None) -> None:
         """`examples` is one argument, a tuple or list of them, or a dict of keyword arguments."""
@@ -28,26 +32,75 @@ class Arguments:
         else:
             args, kwargs = tuple(examples) if isinstance(examples, (tuple, list)) else (examples,), {}
         with_paths, self._tree = pytree.tree_flatten_with_path((args, kwargs))
-        self._leaves = [torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for _, leaf in with_paths]
-        self.tensors = [leaf.detach() for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
-        if not self.tensors:
-            raise Error("example_inputs holds no tensor or NumPy array")
-        self.by_keyword = bool(kwargs)
-        self.is_flat = not kwargs and all(isinstance(argument, (torch.Tensor, np.ndarray)) for argument in args)
-
+        self.leaves = [torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for _, leaf in with_paths]
         parameters = _positional_names(function, len(args))
-        paths = [
-            (path[1].key if kwargs else parameters[path[1].idx], *map(_key_name, path[2:]))  # type: ignore[attr-defined]
-            for (path, _), leaf in zip(with_paths, self._leaves, strict=True)
-            if isinstance(leaf, torch.Tensor)
-        ]
-        self.names = leaf_names(paths, [])
+        found: list[tuple[Path, torch.Tensor]] = []
+
+        def note(path: Path, tensor: torch.Tensor) -> torch.Tensor:
+            found.append((path, tensor.detach()))
+            return tensor
+
+        for (keys, _), leaf in zip(with_paths, self.leaves, strict=True):
+            argument = keys[1].key if kwargs else parameters[keys[1].idx]  # type: ignore[attr-defined]
+            _with_tensors(leaf, (argument, *map(_key_name, keys[2:])), note, {})
+        if not found:
+            raise Error("example_inputs holds no tensor or NumPy array")
+        self.tensors = [tensor for _, tensor in found]
+        self.names = leaf_names([path for path, _ in found], [])
+        self.by_keyword = bool(kwargs)
+        self.has_objects = len(found) > sum(isinstance(leaf, torch.Tensor) for leaf in self.leaves)
+
+    def nest(self, tensors: Iterable[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments and the keyword arguments, with these tensors. An object that holds any of them is a copy."""
+        fresh = iter(tensors)
+        leaves = [_with_tensors(leaf, (), lambda *_: next(fresh), {}) for leaf in self.leaves]
+        args, kwargs = pytree.tree_unflatten(leaves, self._tree)
+        return args, kwargs
 
     def call(self, function: Callable[..., Any], tensors: Iterable[torch.Tensor]) -> Any:
-        fresh = iter(tensors)
-        leaves = [next(fresh) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
-        args, kwargs = pytree.tree_unflatten(leaves, self._tree)
+        args, kwargs = self.nest(tensors)
         return function(*args, **kwargs)
+
+
+def _with_tensors(
+    value: Any, path: Path, replace: Callable[[Path, torch.Tensor], torch.Tensor], copies: dict[int, Any]
+) -> Any:
+    """`value` with each tensor in it replaced. What holds no tensor is kept, and the rest is copied."""
+    if isinstance(value, torch.Tensor):
+        return replace(path, value)
+    if id(value) in copies or not _holds_tensor(value, set()):
+        return copies.get(id(value), value)
+    items, attributes = _contents_of(value)
+    if isinstance(value, tuple):
+        parts = [_with_tensors(part, (*path, str(key)), replace, copies) for key, part in items]
+        return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+    copies[id(value)] = twin = copy.copy(value)
+    for key, part in items:
+        twin[key] = _with_tensors(part, (*path, str(key)), replace, copies)
+    for name, part in attributes.items():
+        # Some containers show their items as attributes too.
+        item = next((twin[key] for key, known in items if key == name and known is part), None)
+        fresh = _with_tensors(part, (*path, name.strip("_")), replace, copies) if item is None else item
+        set_attribute(twin, name, fresh)
+    return twin
+
+
+def _contents_of(value: Any) -> tuple[list[tuple[Any, Any]], dict[str, Any]]:
+    """The items and the attributes. A module's tensors are weights, and no inputs."""
+    if isinstance(value, torch.nn.Module):
+        return [], {}
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, _SEQUENCES) else ()
+    return list(items), attributes_of(value)
+
+
+def _holds_tensor(value: Any, seen: set[int], depth: int = 0) -> bool:
+    if isinstance(value, torch.Tensor):
+        return True
+    if id(value) in seen or depth > _DEEPEST:
+        return False
+    seen.add(id(value))
+    items, attributes = _contents_of(value)
+    return any(_holds_tensor(part, seen, depth + 1) for _, part in (*items, *attributes.items()))
 
 
 def _positional_names(function: Callable[..., Any] | None, count: int) -> list[str]:

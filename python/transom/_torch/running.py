@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,30 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from transom._arrays import Packed, Unpacked, pack, unpack
 from transom._torch.nesting import result_leaves
-
-Buffers = dict[str, tuple[Any, str]]
-"""For each buffer's full name, the mapping that holds it and its key there. A call may put another tensor there."""
-
-
-def buffers_of(model: Any) -> Buffers:
-    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
-    places = ((path, module._buffers, key, value) for path, module in modules for key, value in module._buffers.items())
-    return {f"{path}.{key}".lstrip("."): (held, key) for path, held, key, value in places if value is not None}
-
-
-@contextlib.contextmanager
-def preserving(buffers: Buffers) -> Iterator[None]:
-    """Undoes what a call does to a model's buffers, such as the running statistics in training mode."""
-    saved = [(held, key, held[key], held[key].detach().clone()) for held, key in buffers.values()]
-    try:
-        yield
-    finally:
-        with torch.no_grad():
-            for held, key, buffer, contents in saved:
-                held[key] = buffer
-                # Batch norm updates its statistics without counting a write, so the contents have to be compared.
-                if not torch.equal(buffer.nan_to_num(), contents.nan_to_num()):
-                    buffer.copy_(contents)
+from transom._torch.preserving import Buffers, preserving
 
 
 def summary(error: BaseException) -> str:
@@ -45,11 +21,16 @@ def summary(error: BaseException) -> str:
 
 
 def runner(
-    function: Callable[..., Any], like: Sequence[torch.Tensor], buffers: Buffers, states: Sequence[str]
+    function: Callable[..., Any],
+    like: Sequence[torch.Tensor],
+    buffers: Buffers,
+    states: Sequence[str],
+    kept: Sequence[Any] = (),
 ) -> Callable[[list[Unpacked]], list[Packed] | str]:
     """`function` takes flat tensors. They are given the dtypes and devices of `like`, as far as that goes.
 
-    The buffers named in `states` are further inputs and outputs, after the others.
+    The buffers named in `states` are further inputs and outputs, after the others. `kept` are the model and the
+    objects among its arguments, which a call may change.
     """
 
     def run(arrays: list[Unpacked]) -> list[Packed] | str:
@@ -59,7 +40,7 @@ def runner(
         ]
         count = len(tensors) - len(states)
         try:
-            with preserving(buffers), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            with preserving(buffers, kept), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                 places = [buffers[name] for name in states]
                 for (held, key), contents in zip(places, tensors[count:], strict=True):
                     held[key].copy_(contents)
@@ -98,24 +79,3 @@ def program_runner(
     changeable = (spec.target or "" for spec, _ in slots if spec.kind in (InputKind.BUFFER, InputKind.CONSTANT_TENSOR))
     buffers: Buffers = {name: (stored, name) for name in changeable}
     return runner(call, [value for spec, value in slots if is_input(spec, value)], buffers, states)
-
-
-def script_call(function: Any) -> Callable[..., Any]:
-    """Nests flat tensors as a scripted function's annotations say. A list takes all that are left."""
-    is_function = isinstance(function, torch.jit.ScriptFunction)
-    parameters = function.schema.arguments if is_function else function.forward.schema.arguments[1:]
-
-    def take(kind: Any, left: list[torch.Tensor]) -> Any:
-        if isinstance(kind, torch.OptionalType):
-            return take(kind.getElementType(), left) if left else None
-        if isinstance(kind, torch.TupleType):
-            return tuple(take(element, left) for element in kind.elements())
-        if isinstance(kind, torch.ListType):
-            return [take(kind.getElementType(), left) for _ in range(len(left))]
-        return left.pop(0) if isinstance(kind, torch.TensorType) else left.pop(0).item()
-
-    def call(*tensors: torch.Tensor) -> Any:
-        left = list(tensors)
-        return function(*[take(p.type, left) for p in parameters if left or not p.has_default_value()])
-
-    return call

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-import io
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from transom._arrays import Packed, pack
 from transom._core import Error, leaf_names
 from transom._request import Request
 from transom._source import Source
-from transom._torch import capture
+from transom._torch import capture, tracing
 from transom._torch.nesting import Arguments, result_leaves
-from transom._torch.running import buffers_of, preserving, program_runner, runner, script_call, summary
+from transom._torch.observing import TooManyPathsError
+from transom._torch.paths import Explorer, Exporter, Subject
+from transom._torch.preserving import Snapshot, buffers_of, preserving
+from transom._torch.running import program_runner, runner, summary
+from transom._torch.saving import save_paths, save_program, save_script
+from transom._torch.scripts import script_call, with_numbers_as_tensors
 
 _TRAINING_NOTE = (
     "The model is in training mode, and is converted as it is: batch norms use each batch's own statistics, and random "
     "dropout is refused. If that is by accident, call model.eval() first."
+)
+_ONE_SIDE_NOTE = (
+    "The converted model fails for inputs that take the other side of the branch on values at {}, because a trace "
+    "follows only the example. To convert both sides, write it with torch.cond or torch.where."
 )
 
 
@@ -52,84 +59,106 @@ def _samples(examples: Any) -> list[Packed]:
     return [pack(name, tensor) for name, tensor in zip(names, arguments.tensors, strict=True)]
 
 
-def save_program(program: torch.export.ExportedProgram, folder: Path) -> Path:
-    path = folder / "model.pt2"
-    try:
-        torch.export.save(program, path)
-    except Exception:
-        # PyTorch cannot save the nesting of many container types, and only the names of the outputs depend on it.
-        flat = copy.copy(program)
-        flat._module_call_graph = []
-        flat._example_inputs = None
-        try:
-            torch.export.save(flat, path)
-        except Exception as error:
-            raise Error(f"PyTorch cannot serialize this program: {summary(error)}") from error
-    return path
-
-
-def save_script(model: Any, folder: Path) -> Path:
-    path = folder / "model.pt"
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            torch.jit.save(model, str(path))
-    except Exception as error:
-        raise Error(f"PyTorch cannot serialize this model: {summary(error)}") from error
-    return path
-
-
 def _script_source(model: Any, request: Request, examples: Any, folder: Path) -> Source:
     path = save_script(model, folder)
-    buffers, states = buffers_of(model), _state_names(request)
-    if examples is None:
-        return Source(path, [], runner(lambda *tensors: script_call(model)(*tensors), [], buffers, states))
-    arguments = Arguments(examples)
-    function = script_call(model) if arguments.is_flat else lambda *tensors: arguments.call(model, tensors)
-    return Source(path, _samples(examples), runner(function, arguments.tensors, buffers, states))
+    keys = [entry.name or "" for entry in request.inputs]
+    if examples is not None:
+        examples = with_numbers_as_tensors(model, examples)
+        places = pytree.tree_flatten_with_path(list(examples.values()) if isinstance(examples, Mapping) else examples)
+        keys = [getattr(place[-1], "key", "") for place, leaf in places[0] if leaf is not None]
+    call = script_call(model, keys.__getitem__)
+    return Source(path, _samples(examples), runner(call, [], buffers_of(model), _state_names(request)))
 
 
 def _module_sources(
     model: torch.nn.Module, request: Request, examples: Any, folder: Path, failures: list[Error]
 ) -> Iterator[Source]:
-    inputs = request.inputs
+    inputs, states = request.inputs, _state_names(request)
     arguments = Arguments(capture.invent_examples(model, inputs) if examples is None else examples, model.forward)
-    buffers = buffers_of(model)
+    buffers, kept = buffers_of(model), [model, *(x for x in arguments.leaves if not isinstance(x, torch.Tensor))]
 
     def fitted() -> tuple[torch.Tensor, ...]:
         return capture.fitted_examples(arguments.tensors, inputs)
 
+    @contextlib.contextmanager
+    def undisturbed() -> Iterator[None]:
+        with preserving(buffers, kept), torch.no_grad():
+            yield
+
     try:
-        with preserving(buffers), torch.no_grad():
+        with undisturbed():
+            before = Snapshot(buffers, [model])
             paths = [path for path, _ in result_leaves(arguments.call(model, fitted()))]
+            changed = [name for name in before.restore() if name not in {state.split(".")[-1] for state in states}]
     except Exception as error:
         raise Error(f"the model does not run on the example inputs: {summary(error)}") from error
     flat = capture.FlatModule(model, arguments, paths)
+    if changed:
+        with undisturbed():
+            _expect_no_memory(flat, fitted(), kept[1:], states, changed)
     given_names = [entry.name or own for entry, own in zip(inputs, arguments.names, strict=False)]
     source = Source(
         folder,
         [] if examples is None else [pack("", tensor) for tensor in arguments.tensors],
-        runner(flat, arguments.tensors, buffers, _state_names(request)),
+        runner(flat, arguments.tensors, buffers, states, kept),
         buffer_prefix="model.",
         input_names=arguments.names,
         output_names=leaf_names(paths, [*given_names, *arguments.names[len(given_names) :]]),
     )
 
+    refused_lines = []
     try:
-        # A failed export prints the part of the graph that it had.
-        with preserving(buffers), contextlib.redirect_stderr(io.StringIO()):
-            path = save_program(capture.export(flat, fitted(), inputs), folder)
+        subject = Subject(flat, fitted(), lambda xs: (tuple(xs), {}), undisturbed, [f"model.{name}" for name in states])
+        exporter = Exporter(subject, capture.described_shapes(arguments.tensors, inputs))
+        found = Explorer(exporter, request.options((), (), "")["enumerated_sizes"]).paths()
+        path = save_paths(found, folder)
     except Exception as error:
-        failures.append(Error(f"by export: {summary(error)}"))
+        failures.append(Error(f"by export: {error if isinstance(error, Error) else summary(error)}"))
+        refused_lines = [error.line] if isinstance(error, TooManyPathsError) else []
     else:
+        refused_lines = list(found.size_branch_lines())
         is_training = any(module.training for module in model.modules())
-        yield replace(source, path=path, capture="export", notes=[_TRAINING_NOTE] if is_training else [])
+        yield replace(source, path=path, capture="export", notes=[*found.notes, *[_TRAINING_NOTE] * is_training])
 
-    note = f"The model was traced, because it did not convert {' '.join(str(failures[-1]).split())[:600]}"
+    notes = [f"The model was traced, because it did not convert {' '.join(str(failures[-1]).split())[:600]}"]
     try:
-        with preserving(buffers):
-            path = save_script(capture.trace(flat, fitted()), folder)
+        with undisturbed():
+            traced, branch_lines = tracing.trace(flat, fitted(), refused_lines)
+            path = save_script(traced, folder, is_checked=True)
     except Exception as error:
-        failures.append(type(failures[-1])(f"by trace: {summary(error)}"))
+        failures.append(type(failures[-1])(f"by trace: {error if isinstance(error, Error) else summary(error)}"))
     else:
-        yield replace(source, path=path, capture="trace", notes=[note])
+        if branch_lines:
+            notes.insert(0, _ONE_SIDE_NOTE.format(", ".join(branch_lines)))
+        yield replace(source, path=path, capture="trace", notes=notes)
+
+
+def _expect_no_memory(
+    flat: capture.FlatModule,
+    examples: Sequence[torch.Tensor],
+    objects: Sequence[Any],
+    states: Sequence[str],
+    changed: Sequence[str],
+) -> None:
+    """No capture shows that a call reads what an earlier one left in a plain attribute, so two calls have to."""
+    buffers = buffers_of(flat.model)
+
+    def call(tensors: Sequence[torch.Tensor]) -> Any:
+        kept = {name: buffers[name] for name in states if name in buffers}
+        with preserving(kept, objects), torch.random.fork_rng(devices=[]):
+            return [result.clone() for result in flat(*(tensor.clone() for tensor in tensors))]
+
+    others = [tensor * 0.75 if tensor.is_floating_point() else tensor for tensor in examples]
+    try:
+        with preserving(buffers, [flat.model]):
+            alone = call(others)
+    except Exception:
+        return  # The model takes only some values, and these are not among them.
+    try:
+        call(examples)
+        torch.testing.assert_close(call(others), alone, equal_nan=True)
+    except Exception:
+        raise Error(
+            f"the model keeps state between calls, in {', '.join(dict.fromkeys(changed))}; make each such buffer a "
+            "state with states=, or pass it in and return it"
+        ) from None

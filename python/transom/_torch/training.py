@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import io
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,14 @@ from typing import Any
 import torch
 
 from transom._core import Error
+from transom._inputs import RangeDim
 from transom._request import Request
 from transom._torch import capture
 from transom._torch.nesting import Arguments
-from transom._torch.running import buffers_of, preserving, summary
-from transom._torch.sources import save_program, save_script
+from transom._torch.paths import Explorer, Exporter, Paths, Shapes, Subject
+from transom._torch.preserving import buffers_of, preserving
+from transom._torch.running import summary
+from transom._torch.saving import save_paths, save_program, save_script
 
 
 def saved_for_training(model: Any, request: Request, examples: Any, folder: Path) -> tuple[Path, Path | None]:
@@ -26,12 +29,12 @@ def saved_for_training(model: Any, request: Request, examples: Any, folder: Path
         return save_script(model, folder), None
     if not isinstance(model, torch.nn.Module):
         raise Error(f"cannot train a {type(model).__name__}: pass a PyTorch model, ONNX as bytes, or a path")
-    trained = save_program(_export(model, request, examples), folder)
+    trained = save_paths(_export(model, request, examples), folder)
     if not any(module.training for module in model.modules()):
         return trained, trained
     (folder / "evaluation").mkdir()
     with _evaluating(model):
-        return trained, save_program(_export(model, request, examples), folder / "evaluation")
+        return trained, save_paths(_export(model, request, examples), folder / "evaluation")
 
 
 @contextlib.contextmanager
@@ -45,19 +48,49 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
             module.training = mode
 
 
-def _export(model: torch.nn.Module, request: Request, examples: Any) -> torch.export.ExportedProgram:
+def _export(model: torch.nn.Module, request: Request, examples: Any) -> Paths:
     """Unless its shape is given, an input's first axis is flexible where the model allows."""
     inputs = request.inputs
     arguments = Arguments(capture.invent_examples(model, inputs) if examples is None else examples, model.forward)
     tensors = capture.fitted_examples(arguments.tensors, inputs)
-    shapes = capture.flexible_sizes(tensors, inputs)
-    for position, tensor in enumerate(tensors):
-        if tensor.dim() > 0 and (position >= len(inputs) or inputs[position].shape is None):
-            shapes[tensor] = {0: torch.export.Dim.AUTO}
-    args, kwargs = arguments.call(lambda *args, **kwargs: (args, kwargs), tensors)
+    shapes = capture.described_shapes(tensors, inputs)
+    batched = [
+        position
+        for position, tensor in enumerate(tensors)
+        if tensor.dim() > 0 and len(tensor) > 1 and (position >= len(inputs) or inputs[position].shape is None)
+    ]
+    for position in batched:
+        shapes[position][0] = RangeDim(1, -1, len(tensors[position]), f"{arguments.names[position]}_dim0")
+
+    @contextlib.contextmanager
+    def undisturbed() -> Iterator[None]:
+        objects = (leaf for leaf in arguments.leaves if not isinstance(leaf, torch.Tensor))
+        with preserving(buffers_of(model), [model, *objects]), torch.enable_grad():
+            yield
+
+    subject = Subject(model, tensors, arguments.nest, undisturbed)
     try:
-        # A failed export prints the part of the graph that it had.
-        with preserving(buffers_of(model)), contextlib.redirect_stderr(io.StringIO()), torch.enable_grad():
-            return torch.export.export(model, args, kwargs, dynamic_shapes=shapes)
+        exporter = Exporter(subject, shapes)
+        if (allowed := _as_exported(exporter, batched)) != shapes:
+            exporter = Exporter(subject, allowed)
+        paths = Explorer(exporter).paths()
+    except Error:
+        raise
     except Exception as error:
         raise Error(f"PyTorch cannot export the model; script or trace it instead: {summary(error)}") from error
+    for note in paths.notes:
+        warnings.warn(note, stacklevel=5)
+    return paths
+
+
+def _as_exported(exporter: Exporter, batched: list[int]) -> Shapes:
+    """The shapes, with those first axes fixed that the model fixes, and those made one that it ties together."""
+    program, shapes = exporter.first().program, [list(shape) for shape in exporter.shapes]
+    assert program is not None
+    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    exported = [value.shape for value in values if isinstance(value, torch.Tensor)][-len(shapes) :]
+    first_with: dict[str, int | RangeDim] = {}
+    for position in batched:
+        size = str(exported[position][0])
+        shapes[position][0] = int(size) if size.isdigit() else first_with.setdefault(size, shapes[position][0])
+    return shapes

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "formats/torch/aten/table.h"
+#include "passes/fold.h"
+#include "passes/size_conditions.h"
 
 namespace transom::torch {
 namespace {
@@ -73,6 +75,17 @@ std::optional<Ratio> ratio_of(const Argument& x) {
   return is_real(x) ? ratio_of(x.number()) : Ratio(x.size(), 1);
 }
 
+/// `x` as a constant if a few nodes compute it from constants, so that a condition on weights is decided at once.
+Value folded(Builder& b, Value x, int depth = 14) {
+  const Node& node = x.node();
+  if (depth == 0 || node.inputs.empty() || node.types.size() != 1) return x;
+  Node on_constants{.op = node.op, .types = node.types, .regions = node.regions};
+  for (const Value input : node.inputs) {
+    if (constant_of(on_constants.inputs.emplace_back(folded(b, input, depth - 1))) == nullptr) return x;
+  }
+  return fold_constants(b, on_constants).value_or(Values{x})[0];
+}
+
 /// The Python number that a tensor of one element holds.
 Argument number_in(Builder& b, Value tensor, Range range = {}) {
   const Value x = b.reshape(tensor, {});
@@ -82,6 +95,7 @@ Argument number_in(Builder& b, Value tensor, Range range = {}) {
   }
   check(!is_complex(x.dtype()), "is not supported for complex numbers");
   const bool is_bool = x.dtype() == DType::boolean;
+  if (const std::optional<Condition> known = is_bool ? condition_of(x) : std::nullopt) return Argument::of(*known);
   const std::optional<Ratio> ratio = ratio_of(x);
   const Dim size = ratio ? truncated(*ratio) : b.to_sizes(b.cast(x, DType::i64), is_bool ? Range{0, 1} : range)[0];
   return is_bool ? Argument::of(not_equal(size, 0)) : Argument::of(size);
@@ -132,6 +146,12 @@ Argument assert_scalar(Call& c) {
   return {};
 }
 
+Argument assert_tensor(Call& c) {
+  c.b.require(number_in(c.b, folded(c.b, c.b.cast(c.self(), DType::boolean))).condition(),
+              "the model's assertion is met");
+  return {};
+}
+
 Argument constrain_range(Call& c) {
   if (c.has("min")) c.b.require(less_equal(c.size("min"), c.size("size")), "a size is in its stated range");
   if (c.has("max")) c.b.require(less_equal(c.size("size"), c.size("max")), "a size is in its stated range");
@@ -142,7 +162,8 @@ Argument constrain_range(Call& c) {
 constexpr AtenOp kOps[] = {
     {"sym_size(self, dim)", size_of_axis},
     {"sym_numel(self)", [](Call& c) { return Argument::of(c.self_ref().type().shape.product()); }},
-    {"item|_local_scalar_dense(self)", [](Call& c) { return number_in(c.b, c.self(), c.hints().range); }},
+    // A range that the file states for it comes from assertions, which would then seem to hold by themselves.
+    {"item|_local_scalar_dense(self)", [](Call& c) { return number_in(c.b, folded(c.b, c.self())); }},
     {"operator.add(a, b)", arithmetic<BinaryFn::add>},
     {"operator.sub(a, b)", arithmetic<BinaryFn::sub>},
     {"operator.mul(a, b)", arithmetic<BinaryFn::mul>},
@@ -173,8 +194,7 @@ constexpr AtenOp kOps[] = {
     {"torch.sym_not(a)", [](Call& c) { return Argument::of(negation(c["a"].condition())); }},
     {"_assert_scalar(self, ~assert_msg)", assert_scalar},
     {"sym_constrain_range|sym_constrain_range_for_size(size, min=None, max=None)", constrain_range},
-    // It only rejects inputs for which the model has no result.
-    {"_assert_async(~self, ~assert_msg=None)", [](Call&) { return Argument(); }},
+    {"_assert_async(self, ~assert_msg=None)", assert_tensor},
     // The reader checks every tensor's type against the file anyway.
     {"_assert_tensor_metadata(~a, ~size=None, ~stride=None, ~dtype=None)", [](Call&) { return Argument(); }},
 };

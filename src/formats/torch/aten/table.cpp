@@ -197,6 +197,16 @@ std::vector<std::pair<std::string, std::vector<std::string>>> supported_ops_by_f
   return groups;
 }
 
+std::vector<std::string_view> parameter_names(std::string_view name, const std::vector<NamedArgument>& arguments) {
+  const std::vector<Form>* forms = look_up(name).forms;
+  if (forms == nullptr) return {};
+  const auto form = std::ranges::find_if(*forms, [&](const Form& one) { return bind(one, arguments).has_value(); });
+  std::vector<std::string_view> names;
+  for (size_t i = 0; form != forms->end() && i < arguments.size(); ++i)
+    names.push_back(arguments[i].name.empty() ? form->parameters[i].name : arguments[i].name);
+  return names;
+}
+
 std::vector<std::string> supported_ops() {
   std::vector<std::string> names;
   for (const auto& entry : table()) names.emplace_back(entry.first);

@@ -45,6 +45,9 @@ bool is_supported(std::string_view name);
 Argument call_op(Builder& b, std::string_view name, const std::vector<NamedArgument>& arguments,
                  const ResultHints& hints);
 
+/// The name of the parameter that each argument is for. Empty if the op takes no such arguments.
+std::vector<std::string_view> parameter_names(std::string_view name, const std::vector<NamedArgument>& arguments);
+
 /// The names of the plain ops, sorted.
 std::vector<std::string> supported_ops();
 /// The same, under the title of each family.

@@ -130,7 +130,25 @@ Layout Pt2File::layout(std::string_view name) const { return entry(name).layout;
 bool Pt2File::requires_gradient(std::string_view name) const { return entry(name).requires_gradient; }
 
 Tensor Pt2File::weight(std::string_view name) {
-  return with_context([&] { return fmt::format("weight \"{}\"", name); }, entry(name).read);
+  const Entry& found = entry(name);
+  std::optional<Tensor>& tensor = *found.tensor;
+  if (!tensor) tensor = with_context([&] { return fmt::format("weight \"{}\"", name); }, found.read);
+  return *tensor;
+}
+
+std::optional<Bytes> Pt2File::extra(std::string_view name) const {
+  const std::string path = fmt::format("extra/{}", name);
+  return archive_->contains(path) ? std::optional(archive_->read(path)) : std::nullopt;
+}
+
+void Pt2File::share_weights_of(const Pt2File& other, const std::set<std::string>& own) {
+  for (auto& [name, weight] : weights_) {
+    if (own.contains(name)) {
+      weight.storage.insert(0, "own/");  // The two archives number their storages separately.
+    } else {
+      weight = other.entry(name);
+    }
+  }
 }
 
 Tensors Pt2File::samples() const {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "base/json.h"
 #include "formats/torch/storage.h"
@@ -25,6 +26,10 @@ class Pt2File {
   bool requires_gradient(std::string_view name) const;
   /// The example inputs, flattened. Empty if there are none, or they hold what is not plain data.
   Tensors samples() const;
+  /// A file that was added under `extra/`.
+  std::optional<Bytes> extra(std::string_view name) const;
+  /// Takes all weights but the `own` ones from another archive. Both then give the same tensor for each.
+  void share_weights_of(const Pt2File& other, const std::set<std::string>& own);
 
  private:
   struct Entry {
@@ -33,6 +38,8 @@ class Pt2File {
     std::function<Tensor()> read;
     Layout layout;
     bool requires_gradient = false;
+    /// Once it is read, so that a weight that has to be copied is copied once.
+    std::shared_ptr<std::optional<Tensor>> tensor = std::make_shared<std::optional<Tensor>>();
   };
   const Entry& entry(std::string_view name) const;
   void list_raw_weights(const std::string& folder, const std::string& index);

@@ -59,6 +59,11 @@ bool is_ordered_check(const Json& node) {
   return inputs.size() > 1 && op_name(inputs[1]["arg"]["as_operator"].string()) == "aten._linalg_check_errors";
 }
 
+bool is_decision(std::string_view name, const std::vector<Json>& inputs) {
+  return name == "aten._assert_scalar" && inputs.size() == 2 &&
+         inputs[1]["arg"]["as_string"].string().starts_with(kDecisionPrefix);
+}
+
 void collect_tensor_names(const Json& argument, std::set<std::string_view>& names) {
   const auto [kind, value] = argument.only_member();
   if (kind == "as_tensor") names.insert(value["name"].string());
@@ -185,6 +190,8 @@ void Pt2Graph::run_node(const Json& node) {
   Argument result;
   if (is_ordered_check(node)) {
     result = Argument::List{decode(inputs[0]["arg"]), Argument()};
+  } else if (decisions_ != nullptr && is_decision(name, inputs)) {
+    decisions_->emplace(inputs[1]["arg"]["as_string"].string(), decode(inputs[0]["arg"]).condition());
   } else if (name.starts_with(kHigherOrder)) {
     std::vector<Json> arguments;
     arguments.reserve(inputs.size());
@@ -244,7 +251,7 @@ Argument Pt2Graph::run_higher_order(std::string_view name, const std::vector<Jso
 
 Argument::List Pt2Graph::run_subgraph(const Json& argument, const Argument::List& operands) {
   const LocationPtr outer = b_.location();
-  Argument::List results = Pt2Graph(b_, argument["as_graph"]["graph"], inputs_, example_).run(operands);
+  Argument::List results = Pt2Graph(b_, argument["as_graph"]["graph"], inputs_, example_, decisions_).run(operands);
   b_.set_location(outer);
   return results;
 }

@@ -12,12 +12,19 @@ namespace transom::torch {
 /// Fails with every op of the graph and its subgraphs that cannot be read, each with its count and first place.
 void expect_supported_ops(const Json& graph);
 
+/// The conditions on values at which the capture of a live module took one side, by name. It marks each with an
+/// assertion whose message is that name.
+using Decisions = std::map<std::string, Condition, std::less<>>;
+constexpr std::string_view kDecisionPrefix = "decision_";
+
 /// Builds the nodes of one graph of an exported program.
 class Pt2Graph {
  public:
   /// With `example`, each result's sizes are checked against those that the file recorded for it.
-  Pt2Graph(Builder& b, Json graph, const Pt2Inputs& inputs, const std::optional<Bindings>& example)
-      : b_(b), graph_(std::move(graph)), inputs_(inputs), example_(example) {}
+  /// With `decisions`, the marked assertions are listed there, and not required.
+  Pt2Graph(Builder& b, Json graph, const Pt2Inputs& inputs, const std::optional<Bindings>& example,
+           Decisions* decisions)
+      : b_(b), graph_(std::move(graph)), inputs_(inputs), example_(example), decisions_(decisions) {}
 
   /// Takes a value for each of the graph's inputs, and returns one for each output.
   Argument::List run(const Argument::List& arguments);
@@ -39,6 +46,7 @@ class Pt2Graph {
   Json graph_;
   const Pt2Inputs& inputs_;
   const std::optional<Bindings>& example_;
+  Decisions* decisions_;
   std::map<std::string, Argument, std::less<>> values_;
 };
 

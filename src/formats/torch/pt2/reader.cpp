@@ -7,6 +7,7 @@
 #include "formats/torch/output_names.h"
 #include "formats/torch/pt2/file.h"
 #include "formats/torch/pt2/graph.h"
+#include "formats/torch/pt2/paths.h"
 #include "formats/torch/state.h"
 #include "passes/size_record.h"
 
@@ -82,12 +83,13 @@ std::vector<std::string> buffer_names(const Json& module) {
 class Reader {
  public:
   /// The weights in `probed` become further inputs, which shows whether the outputs depend on them. In training they
-  /// become variables.
-  Reader(Pt2File& file, const InputRequests& requests, Names probed)
+  /// become variables. `route` is null unless the program is one path through a live module.
+  Reader(Pt2File& file, const InputRequests& requests, const ResolvedInputs& resolved, const Route* route, Names probed)
       : file_(file),
         module_(file.program()["graph_module"]),
         inputs_(file.program()),
-        resolved_(resolve_inputs(inputs_.declared(), requests)),
+        resolved_(resolved),
+        route_(route),
         states_(requests.states, buffer_names(module_)),
         probed_(std::move(probed)),
         trained_(b_, requests.training, probed_) {}
@@ -96,7 +98,9 @@ class Reader {
     program_.signature = {resolved_.names, {}, resolved_.default_sizes};
     const Argument::List arguments = build_arguments();
     const std::optional<Bindings> example = example_sizes(inputs_.declared(), resolved_);
-    Values outputs = collect_outputs(Pt2Graph(b_, module_["graph"], inputs_, example).run(arguments));
+    Decisions decisions;
+    Pt2Graph graph(b_, module_["graph"], inputs_, example, route_ != nullptr ? &decisions : nullptr);
+    Values outputs = collect_outputs(graph.run(arguments));
     states_.add_outputs(
         b_, [&](const std::string& name) { return weights_.at(name).read(b_); }, outputs, program_.signature);
     for (const auto& [name, tensor] : weights_) {
@@ -104,10 +108,16 @@ class Reader {
       changed_weights_.insert(name);
       if (b_.training() != nullptr) trained_.update(name, tensor.read(b_));
     }
+    // Another path may change what this one does not, and all have the same outputs.
+    for (const auto& [name, tensor] : weights_) {
+      if (b_.training() != nullptr && probed_.contains(name) && !changed_weights_.contains(name))
+        trained_.update(name, tensor.read(b_));
+    }
     for (size_t i = 0; i < user_inputs_.size(); ++i) {
       if (user_inputs_[i].was_written()) warn_of_changed_input(resolved_.names[i]);
     }
     trained_.training.finish(outputs, program_);
+    if (route_ != nullptr) route_->finish(b_, decisions, outputs);
     program_.graph = std::move(b_).finish(outputs);
     return std::move(program_);
   }
@@ -115,9 +125,27 @@ class Reader {
   const Names& changed_weights() const { return changed_weights_; }
 
  private:
+  void build_user_inputs() {
+    const Values inputs = build_inputs(b_, resolved_, {});
+    if (route_ != nullptr) {
+      route_->require_guards(b_);
+    } else {
+      inputs_.require_guards(b_, resolved_, program_);
+    }
+    const Types& exported = inputs_.declared().types;
+    check(std::ranges::equal(inputs, exported, {}, &Value::rank, &Type::rank), "the captures have different inputs");
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      // A path may be for one value of a flexible size.
+      Shape shape = inputs[i].shape();
+      for (int axis = 0; axis < shape.rank(); ++axis) {
+        if (exported[i].shape[axis].is_constant()) shape[axis] = b_.unify(shape[axis], exported[i].shape[axis]);
+      }
+      user_inputs_.emplace_back(b_.reshape(inputs[i], shape));
+    }
+  }
+
   Argument::List build_arguments() {
-    for (const Value input : build_inputs(b_, resolved_, inputs_.guards(program_.warnings)))
-      user_inputs_.emplace_back(input);
+    build_user_inputs();
     states_.add_inputs(
         b_, [&](const std::string& name) { return file_.weight(name); }, program_);
     Argument::List arguments;
@@ -204,7 +232,8 @@ class Reader {
   Pt2File& file_;
   Json module_;
   Pt2Inputs inputs_;
-  ResolvedInputs resolved_;
+  const ResolvedInputs& resolved_;
+  const Route* route_;
   States states_;
   Names probed_;
   Builder b_;
@@ -220,13 +249,21 @@ class Reader {
 
 Program read_pt2(const Bytes& file, const InputRequests& requests) {
   Pt2File archive(file);
-  expect_supported_ops(archive.program()["graph_module"]["graph"]);
-  Reader reader(archive, requests, {});
-  Program program = reader.read();
-  if (const Names& changed = reader.changed_weights(); !changed.empty() && requests.training) {
-    if (!requests.training->evaluates) program = Reader(archive, requests, changed).read();
+  Paths paths(archive, requests);
+  Names changed;
+  const auto read = [&](const Names& probed) {
+    return paths.read([&](Pt2File& capture, const ResolvedInputs& resolved, const Route& route) {
+      Reader reader(capture, requests, resolved, paths.is_recorded() ? &route : nullptr, probed);
+      Program path = reader.read();
+      changed.insert(reader.changed_weights().begin(), reader.changed_weights().end());
+      return path;
+    });
+  };
+  Program program = read({});
+  if (!changed.empty() && requests.training) {
+    if (!requests.training->evaluates) program = read(Names(changed));
   } else if (!changed.empty()) {
-    const Graph probe = Reader(archive, requests, changed).read().graph;
+    const Graph probe = read(Names(changed)).graph;
     expect_no_state(probe, std::span(probe.inputs()).subspan(program.graph.inputs().size()), changed);
     program.warnings.push_back(dropped_updates_warning(changed));
   }

@@ -64,7 +64,11 @@ Object Interpreter::evaluate(Frame& frame, const Expression& expression, int64_t
     case Kind::attribute: return attribute_of(frame, evaluate(frame, expression.parts[0]), expression.text);
     case Kind::call: return evaluate_call(frame, expression, count);
     case Kind::tuple: return world_.heap.tuple(evaluate_parts(frame, expression));
-    case Kind::list: return world_.heap.list(evaluate_parts(frame, expression));
+    case Kind::list: {
+      Object list = world_.heap.list(evaluate_parts(frame, expression));
+      if (watcher_ != nullptr) watcher_->note_list(list, expression);
+      return list;
+    }
     case Kind::dict: return world_.heap.add({Container::Kind::dict, evaluate_parts(frame, expression)});
     case Kind::keyword:
     case Kind::subscript:
@@ -95,9 +99,14 @@ Object Interpreter::evaluate_call(Frame& frame, const Expression& call, int64_t 
       arguments.positional.push_back(evaluate(frame, argument));
     }
   }
-  if (const Global* global = owner.as_global())
-    return call_global(frame, is_member ? global->name + "." + callee.text : global->name, std::move(arguments),
-                       call.offset, count);
+  if (const Global* global = owner.as_global()) {
+    const std::string name = is_member ? global->name + "." + callee.text : global->name;
+    if (watcher_ == nullptr || !name.starts_with("torch."))
+      return call_global(frame, name, std::move(arguments), call.offset, count);
+    Object result = call_global(frame, name, arguments, call.offset, count);
+    if (result.as_tensor() != nullptr) watcher_->note_call(table_name(name), call, arguments, world_.b);
+    return result;
+  }
   if (owner.as_tensor() == nullptr)
     return call_method(frame, owner, is_member ? callee.text : "forward", std::move(arguments));
   arguments.positional.insert(arguments.positional.begin(), owner);

@@ -145,6 +145,19 @@ bool ScriptInputs::has_shapes() const {
   });
 }
 
+bool ScriptInputs::list_traced_sizes(const Types& types, FrozenSizes& frozen) const {
+  bool found = false;
+  for (size_t i = 0; i < leaves_.size(); ++i) {
+    const std::optional<Type>& traced = leaves_[i].example;
+    for (int axis = 0; traced && axis < std::min(traced->rank(), types[i].rank()); ++axis) {
+      if (types[i].shape[axis].is_constant()) continue;
+      frozen.add_size(traced->shape[axis].value(), types[i].shape[axis]);
+      found = true;
+    }
+  }
+  return found;
+}
+
 DeclaredInputs ScriptInputs::declare(std::optional<DType> usual_float) const {
   check(has_shapes(),
         "this TorchScript file does not record the shapes of its inputs ({}); give them, as in --input {}:1x3x224x224 "

@@ -16,6 +16,8 @@ class ScriptInputs {
   const std::vector<std::string>& names() const { return names_; }
   /// Whether the shape of every input is known.
   bool has_shapes() const;
+  /// Gives `frozen` the traced value of each of these inputs' flexible sizes. False if there is none.
+  bool list_traced_sizes(const Types& types, FrozenSizes& frozen) const;
   /// `usual_float` is what float inputs are cast to, if no example says what the model takes.
   DeclaredInputs declare(std::optional<DType> usual_float) const;
   /// The method's arguments, as far as there are inputs for them.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/torch/script/code.h"
+#include "formats/torch/script/frozen_sizes.h"
 #include "formats/torch/script/operations.h"
 
 namespace transom::torch::script {
@@ -12,6 +13,8 @@ class Interpreter {
 
   /// The tuple that the code calls `CONSTANTS`.
   void set_constants(Container& constants);
+  /// Shows the lists and the calls of ops from now on to `watcher`.
+  void watch(FrozenSizes& watcher) { watcher_ = &watcher; }
   /// Calls a method as the user of the model would. All unsupported ops on the way end in one error.
   Object call_entry(Container& self, std::string_view method, Objects arguments);
   /// A parameter's default.
@@ -54,6 +57,7 @@ class Interpreter {
   Code& code_;
   Operations operations_;
   Container* constants_ = nullptr;
+  FrozenSizes* watcher_ = nullptr;
   int depth_ = 0;
 };
 

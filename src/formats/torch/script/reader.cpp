@@ -103,6 +103,9 @@ class Reader {
     const Snapshot before(b_, heap_, {module_, constants_});
     if (!requests.training && is_training(before)) program.warnings.emplace_back(kTrainingWarning);
     hide_probed(before);
+    // A trace that Transom made itself checks all that it froze.
+    if (!archive_.contains("extra/transom/checked") && described.list_traced_sizes(resolved.types, frozen_))
+      interpreter_.watch(frozen_);
 
     NamedOutputs outputs =
         flatten_result(b_, call_with_hooks(arguments), states.with_output_names(program.signature.inputs));
@@ -111,6 +114,7 @@ class Reader {
         b_, [&](const std::string& name) { return buffers.at(name).get().plain().tensor().read(b_); }, outputs.values,
         program.signature);
     find_changes(before, requests.states);
+    for (const std::string& warning : frozen_.warnings()) program.warnings.push_back(warning);
     if (std::ranges::any_of(given.bases(), &TensorRef::was_written))
       program.warnings.push_back(changed_input_warning("an input"));
 
@@ -265,6 +269,7 @@ class Reader {
   Builder b_;
   TrainedWeights trained_;
   Heap heap_;
+  FrozenSizes frozen_;
   Interpreter interpreter_;
   Loader loader_;
   Container* constants_ = nullptr;

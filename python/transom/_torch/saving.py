@@ -1,0 +1,128 @@
+"""Saves PyTorch models as the files that the core reads."""
+
+from __future__ import annotations
+
+import copy
+import json
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from transom._core import Error
+from transom._inputs import RangeDim
+from transom._torch.guards import Guard
+from transom._torch.observing import Decision
+from transom._torch.paths import Branch, Capture, Paths
+from transom._torch.running import summary
+
+_RECORD_VERSION = 1
+
+
+def save_script(model: Any, folder: Path, *, is_checked: bool = False) -> Path:
+    """`is_checked` says that the model is a trace which checks all that it froze."""
+    path = folder / "model.pt"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.jit.save(model, str(path), {"transom/checked": "1"} if is_checked else {})
+    except Exception as error:
+        raise Error(f"PyTorch cannot serialize this model: {summary(error)}") from error
+    return path
+
+
+def save_program(program: torch.export.ExportedProgram, folder: Path, name: str = "model") -> Path:
+    path = folder / f"{name}.pt2"
+    try:
+        torch.export.save(program, path)
+    except Exception:
+        # PyTorch cannot save the nesting of many container types, and only the names of the outputs depend on it.
+        flat = copy.copy(program)
+        flat._module_call_graph = []
+        flat._example_inputs = None
+        try:
+            torch.export.save(flat, path)
+        except Exception as error:
+            raise Error(f"PyTorch cannot serialize this program: {summary(error)}") from error
+    return path
+
+
+def save_paths(paths: Paths, folder: Path) -> Path:
+    """The first capture, with the others and the record of `src/formats/torch/pt2/paths.h` added to its archive."""
+    captures = [paths.first]
+    names = [size.symbol for size in paths.domain.sizes]
+    record: dict[str, Any] = {
+        "version": _RECORD_VERSION,
+        "sizes": [
+            {
+                "name": size.symbol,
+                "lowest": size.lower_bound,
+                "highest": None if size.upper_bound < 0 else size.upper_bound,
+                "usual": usual,
+            }
+            for size, usual in zip(paths.domain.sizes, paths.first.point, strict=True)
+        ],
+        "inputs": [
+            [f"size_{names.index(size.symbol)}" if isinstance(size, RangeDim) else size for size in shape]
+            for shape in paths.shapes
+        ],
+        "limits": paths.limits,
+        "own_weights": {},
+        "tree": _encode(paths.tree, captures, frozenset()),
+    }
+    first, *others = (capture.program for capture in captures if capture.program is not None)
+    path = save_program(first, folder)
+    with zipfile.ZipFile(path, "a") as archive:
+        extra = f"{archive.namelist()[0].split('/')[0]}/extra/transom"
+        for number, program in enumerate(others, 1):
+            light = copy.copy(program)
+            light._state_dict, own = _without_known(program.state_dict, first.state_dict)
+            light._constants, own_constants = _without_known(program.constants, first.constants)
+            light._example_inputs = None
+            record["own_weights"][number] = own + own_constants
+            archive.write(save_program(light, folder, "path"), f"{extra}/capture_{number}.pt2")
+        archive.writestr(f"{extra}/paths.json", json.dumps(record))
+    return path
+
+
+def _without_known(weights: Mapping[str, Any], known: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The weights with an empty tensor for each that is known, as PyTorch needs one, and the names of the others."""
+
+    def is_known(name: str, tensor: Any) -> bool:
+        other = known.get(name)
+        if not isinstance(other, torch.Tensor) or (other.dtype, other.stride()) != (tensor.dtype, tensor.stride()):
+            return False
+        return other.is_set_to(tensor) or torch.equal(other, tensor)
+
+    def emptied(tensor: Any) -> torch.Tensor:
+        return torch.nn.Parameter(torch.empty(0)) if isinstance(tensor, torch.nn.Parameter) else torch.empty(0)
+
+    own = [name for name, tensor in weights.items() if not is_known(name, tensor)]
+    return {name: tensor if name in own else emptied(tensor) for name, tensor in weights.items()}, own
+
+
+def _text(step: Guard | Decision) -> str:
+    """A decision's mark asserts the side that its capture took."""
+    return step.text if isinstance(step, Guard) else step.name
+
+
+def _encode(tree: Branch | Capture, captures: list[Capture], tested: frozenset[str]) -> dict[str, Any]:
+    if isinstance(tree, Branch):
+        step = tree.step
+        other = step.negated() if isinstance(step, Guard) else step
+        return {
+            "test": _text(step),
+            "line": step.line,
+            "then": _encode(tree.first, captures, tested | {_text(step)}),
+            "else": _encode(tree.second, captures, tested | {_text(other)}),
+        }
+    if tree not in captures:
+        captures.append(tree)
+    return {
+        "capture": captures.index(tree),
+        "guards": [guard.text for guard in tree.guards if guard.text not in tested],
+        "decided": [decision.name for decision in tree.decisions if decision.name not in tested],
+    }

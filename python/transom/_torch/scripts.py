@@ -1,0 +1,101 @@
+"""Maps the flat inputs of a converted model to the arguments of TorchScript, as the core's reader does."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from transom._core import Error
+
+_NUMBERS: dict[str, tuple[Callable[[Any], Any], torch.dtype]] = {
+    "int": (int, torch.int64),
+    "float": (float, torch.float32),
+    "bool": (bool, torch.bool),
+}
+
+
+def _forward(model: Any) -> Any:
+    return model if isinstance(model, torch.jit.ScriptFunction) else model.forward
+
+
+def _parameters(model: Any) -> list[Any]:
+    return list(_forward(model).schema.arguments[0 if isinstance(model, torch.jit.ScriptFunction) else 1 :])
+
+
+def with_numbers_as_tensors(model: Any, examples: Any) -> Any:
+    """The examples in the order of the parameters, with a scalar tensor for each Python number, which is an input."""
+    parameters = _parameters(model)
+    if isinstance(examples, Mapping):
+        names = [parameter.name for parameter in parameters]
+        if unknown := [name for name in examples if name not in names]:
+            raise Error(f"example_inputs names {unknown}, but the arguments are {names}")
+        reached = parameters[: max(map(names.index, examples), default=-1) + 1]
+        if missing := [p.name for p in reached if p.name not in examples and not p.has_default_value()]:
+            raise Error(f"example_inputs lacks {missing}")
+        return {p.name: _as_tensors(examples.get(p.name, p.default_value), p.type) for p in reached}
+    args = examples if isinstance(examples, (tuple, list)) else (examples,)
+    return (*(_as_tensors(value, p.type) for value, p in zip(args, parameters, strict=False)), *args[len(parameters) :])
+
+
+def _as_tensors(value: Any, kind: Any) -> Any:
+    while isinstance(kind, (torch.OptionalType, torch.ListType)):
+        kind = kind.getElementType()
+    dtype = _NUMBERS[str(kind)][1] if str(kind) in _NUMBERS else None
+    return pytree.tree_map(
+        lambda leaf: torch.tensor(leaf, dtype=dtype) if isinstance(leaf, (int, float, np.generic)) else leaf, value
+    )
+
+
+def script_call(model: Any, keys: Callable[[int], str]) -> Callable[..., Any]:
+    """Nests flat tensors as the annotations say. A list or a dict takes all that are left.
+
+    `keys` gives the key of the input at a position. Tensors get the dtypes that the model was traced with, or floats
+    that of its weights.
+    """
+
+    def call(*tensors: torch.Tensor) -> Any:
+        left = list(tensors)
+        traced, usual = _traced_dtypes(model), _usual_float(model)
+
+        def take(kind: Any) -> Any:
+            position = len(tensors) - len(left)
+            if isinstance(kind, torch.OptionalType):
+                return take(kind.getElementType()) if left else None
+            if isinstance(kind, torch.TupleType):
+                return tuple(take(element) for element in kind.elements())
+            if isinstance(kind, torch.ListType):
+                return [take(kind.getElementType()) for _ in iter(lambda: bool(left), False)]
+            if isinstance(kind, torch.DictType):
+                positions = iter(lambda: len(tensors) - len(left), len(tensors))
+                return {keys(first): take(kind.getValueType()) for first in positions}
+            tensor = left.pop(0)
+            if str(kind) in _NUMBERS:
+                return _NUMBERS[str(kind)][0](tensor.item())
+            if position < len(traced):
+                return tensor.to(traced[position])
+            return tensor.to(usual) if usual is not None and tensor.is_floating_point() else tensor
+
+        return model(**{p.name: take(p.type) for p in _parameters(model) if left or not p.has_default_value()})
+
+    return call
+
+
+def _traced_dtypes(model: Any) -> Sequence[torch.dtype]:
+    if isinstance(model, torch.jit.ScriptModule) and "forward" in (recorded := model._c._retrieve_traced_inputs()):
+        return [leaf.dtype for leaf in pytree.tree_leaves(list(recorded["forward"]))]
+    kinds = [value.type() for value in _forward(model).graph.inputs() if not isinstance(value.type(), torch.ClassType)]
+    dtypes = [kind.dtype() if isinstance(kind, torch.TensorType) else None for kind in kinds]
+    return [] if None in dtypes else dtypes  # type: ignore[return-value]
+
+
+def _usual_float(model: Any) -> torch.dtype | None:
+    counts: Counter[torch.dtype] = Counter()
+    for tensor in (*model.parameters(), *model.buffers()) if isinstance(model, torch.nn.Module) else ():
+        if tensor.is_floating_point():
+            counts[tensor.dtype] += tensor.numel()
+    return counts.most_common(1)[0][0] if counts else None

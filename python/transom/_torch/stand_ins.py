@@ -1,0 +1,109 @@
+"""Stands in for parts of Python and PyTorch while a module is exported, where they would lose what a path needs."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import linecache
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import torch
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat)
+
+
+class _StandIn(type):
+    """Makes a class pass for the builtin one that it replaces."""
+
+    real: type
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.real)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(subclass, cls.real)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.real
+
+    def __hash__(cls) -> int:
+        return hash(cls.real)
+
+
+class _Int(metaclass=_StandIn):
+    real = int
+
+    def __new__(cls, *args: Any) -> Any:
+        return torch.sym_int(args[0]) if args and isinstance(args[0], _SYMBOLIC) else int(*args)
+
+
+class _Float(metaclass=_StandIn):
+    real = float
+
+    def __new__(cls, *args: Any) -> Any:
+        return torch.sym_float(args[0]) if args and isinstance(args[0], _SYMBOLIC) else float(*args)
+
+
+class _Range(metaclass=_StandIn):
+    """Fixes the number of iterations, and not the bounds."""
+
+    real = range
+
+    def __new__(cls, *args: Any) -> Any:
+        start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
+        if not any(isinstance(argument, torch.SymInt) for argument in args):
+            return range(*args)
+        count = torch.sym_max(0, (stop - start + step + (-1 if step > 0 else 1)) // step)
+        return [start + index * step for index in range(count)]
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() > 0 else len(value)
+
+
+_BUILTINS = {"int": _Int, "float": _Float, "range": _Range, "len": _length}
+
+
+@contextlib.contextmanager
+def symbolic_builtins(files: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
+    """Python's `len`, `int`, `float` and `range` fix a size. In these files, given with their globals, they do not."""
+    added = []
+    for scope, filename in files:
+        source = "".join(linecache.getlines(filename))
+        for name, stand_in in _BUILTINS.items():
+            # No stand-in passes a test of identity, or is taken for a dtype.
+            is_compared = re.search(rf"(\bis( not)? |dtype ?= ?|\.(to|astype|type)\(){name}\b", source)
+            if not is_compared and name not in scope and scope is not vars(builtins):
+                scope[name] = stand_in
+                added.append((scope, name))
+    try:
+        yield
+    finally:
+        for scope, name in added:
+            del scope[name]
+
+
+@contextlib.contextmanager
+def caches_unrecorded(model: torch.nn.Module, states: Collection[str]) -> Iterator[None]:
+    """A buffer that a call registers anew, and not as persistent, is a cache such as a table of rotary angles.
+
+    PyTorch would export that as a write to the old buffer, which may not even have the same shape.
+    """
+    register = torch.nn.Module.register_buffer
+    paths = {id(module): path for path, module in model.named_modules()}
+
+    def register_buffer(module: torch.nn.Module, name: str, tensor: Any, persistent: bool = True) -> None:
+        is_assigned = sys._getframe(1).f_code.co_name == "__setattr__"
+        is_state = id(module) not in paths or f"{paths[id(module)]}.{name}".lstrip(".") in states
+        if persistent or is_assigned or is_state or name not in module._buffers:
+            return register(module, name, tensor, persistent)
+        module._buffers[name] = tensor
+
+    torch.nn.Module.register_buffer = register_buffer  # type: ignore[assignment, method-assign]
+    try:
+        yield
+    finally:
+        torch.nn.Module.register_buffer = register  # type: ignore[method-assign]
