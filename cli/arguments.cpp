@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -155,6 +156,22 @@ NamedTensors read_tensors(const std::vector<std::string>& assignments) {
     tensors.emplace_back(name, found->second);
   }
   return tensors;
+}
+
+std::vector<NamedTensors> read_samples(const std::string& folder) {
+  if (folder.empty()) return {};
+  check(std::filesystem::is_directory(folder), "{} is not a folder; for one sample, use --sample", folder);
+  std::set<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    // Finder and Explorer leave files of their own in a folder.
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with('.') && name != "Thumbs.db" && name != "desktop.ini") files.insert(entry.path());
+  }
+  check(!files.empty(), "{} holds no samples", folder);
+  std::vector<NamedTensors> samples;
+  samples.reserve(files.size());
+  for (const std::filesystem::path& file : files) samples.push_back(tensors_in(file.string()));
+  return samples;
 }
 
 }  // namespace transom::cli

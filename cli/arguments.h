@@ -31,4 +31,7 @@ void add_image(std::string_view text, ConvertOptions& options);
 /// Each is `NAME=FILE`, or a bare `FILE` whose arrays go by their own names or positions.
 NamedTensors read_tensors(const std::vector<std::string>& assignments);
 
+/// One sample from each array or picture file in a folder, in the order of their names. None for an empty name.
+std::vector<NamedTensors> read_samples(const std::string& folder);
+
 }  // namespace transom::cli

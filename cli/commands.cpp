@@ -70,15 +70,13 @@ ConvertOptions convert_options(const Flags& flags) {
   for (const std::string& image : flags.images) add_image(image, options);
   for (const std::string& buffer : flags.states) options.states.push_back({buffer});
   if (!flags.labels.empty()) options.classifier = ClassifierSpec{read_labels(flags.labels)};
-  if (!flags.keep_fp32.empty()) {
-    options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
-      return std::ranges::count(flags.keep_fp32, type) + std::ranges::count(flags.keep_fp32, name) == 0;
-    };
-  }
+  options.keep_fp32 = flags.keep_fp32;
+  options.tolerance = flags.tolerance;
   options.report_page = flags.report;
   if (!flags.precision.empty()) options.precision = flags.precision == "fp16" ? Precision::fp16 : Precision::fp32;
   if (!flags.target.empty()) options.ios = std::stoi(flags.target.substr(3));
   options.samples = read_tensors(flags.tensors);
+  options.more_samples = read_samples(flags.samples);
   return options;
 }
 
@@ -159,8 +157,10 @@ ExitStatus verify_command(const Flags& flags) {
   Report report;
   {
     const ProgressLine progress(flags);
-    progress.show("Verifying");
-    report = verify(flags.model, flags.converted, read_tensors(flags.tensors));
+    progress.show("Reading");
+    report =
+        verify(flags.model, flags.converted, read_tensors(flags.tensors),
+               {read_samples(flags.samples), flags.tolerance, [&](std::string_view step) { progress.show(step); }});
   }
   if (report.verified() || flags.json) show(flags, report.str(), report.json());
   if (report.verified()) return kDone;

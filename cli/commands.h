@@ -16,6 +16,7 @@ struct Flags {
   std::vector<std::string> inputs;
   std::vector<std::string> sizes;
   std::vector<std::string> tensors;
+  std::string samples;
   std::vector<std::string> outputs;
   std::vector<std::string> images;
   std::vector<std::string> states;
@@ -25,6 +26,7 @@ struct Flags {
   std::string precision;
   std::string target;
   std::optional<int> opset;
+  std::optional<double> tolerance;
   std::string format = "torch";
   std::optional<int> quantize;
   std::optional<int64_t> block;

@@ -32,7 +32,7 @@ class CommandLine {
     CLI::App& verify = add("verify", "Compare two models by running both.", "model.pt2 model.onnx", verify_command);
     add_model(verify);
     verify.add_option("converted", flags_.converted, "The model to check against the first.")->required();
-    add_samples(verify);
+    add_verification(verify);
 
     CLI::App& inspect = add("inspect", "Show a model's inputs, outputs and ops, and what blocks each target.",
                             "model.pt2", inspect_command);
@@ -104,6 +104,13 @@ class CommandLine {
              "An input to verify with, from an .npy, .npz, PNG or JPEG file.");
   }
 
+  void add_verification(CLI::App& command) {
+    add_samples(command);
+    command.add_option("--samples", flags_.samples, "Further inputs to verify with, one file for each.")
+        ->type_name("FOLDER");
+    command.add_option("--tolerance", flags_.tolerance, "The limit on the relative error; 0.001, or 0.03 in fp16.");
+  }
+
   void add_convert() {
     CLI::App& convert =
         add("convert", "Convert a model, and verify the written file.",
@@ -116,10 +123,10 @@ class CommandLine {
              "Makes a named input or output an image.");
     add_list(convert, "--state", flags_.states, "BUFFER", "Keeps a buffer between predictions.");
     convert.add_option("--labels", flags_.labels, "Makes a classifier, from a file with a class on each line.");
-    add_list(convert, "--keep-fp32", flags_.keep_fp32, "OP",
-             "Leaves ops of this ML Program type, or of this name, out of fp16.");
+    add_list(convert, "--keep-fp32", flags_.keep_fp32, "NAME",
+             "Leaves a module, an op, or all ops of an ML Program type out of fp16.");
     convert.add_option("--report", flags_.report, "Also writes the report as a web page.")->type_name("FILE.html");
-    add_samples(convert);
+    add_verification(convert);
     convert.add_option("--precision", flags_.precision, "By default fp16 for Core ML, and the model's own for ONNX.")
         ->check(CLI::IsMember({"fp16", "fp32"}));
     convert.add_option("--target", flags_.target, "By default the oldest that can hold the model.")

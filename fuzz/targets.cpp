@@ -43,8 +43,8 @@ bool is_cheap(const Graph& graph, const Bindings& sizes) {
 void run_if_cheap(const Program& program) {
   const std::optional<Bindings> sizes = choose_sizes(program, SizeChoice::usual);
   if (!sizes || !is_cheap(program.graph, *sizes)) return;
-  const Sampler sampler(program, std::vector<std::optional<Tensor>>(program.graph.inputs().size()));
-  Executor(program.graph).run(sampler.make(*sizes, Sampler::Style::varied));
+  const Sampler sampler(program);
+  Executor(program.graph).run(sampler.make(*sizes));
 }
 
 void read_and_run(const fs::path& model, const NamedTensors& samples = {}) {

@@ -73,18 +73,21 @@ ProgramReader reader_of(nb::handle model) {
 
 std::tuple<std::string, std::string> convert_file(const Path& source, const Path& destination,
                                                   const std::string& request, const std::vector<Array>& samples,
-                                                  nb::handle original, bool is_eager, nb::handle may_use_fp16,
-                                                  nb::handle built) {
+                                                  const std::vector<std::vector<Array>>& more_samples,
+                                                  nb::handle original, nb::handle may_use_fp16, nb::handle built,
+                                                  nb::handle progress) {
   ConvertOptions options = options_in(Json::parse(request));
   options.samples = borrow(samples);
+  for (const std::vector<Array>& sample : more_samples) options.more_samples.push_back(borrow(sample));
   if (!may_use_fp16.is_none()) {
     options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
       return call_python([&] { return nb::cast<bool>(may_use_fp16(std::string(type), printable(name))); });
     };
   }
-  options.progress = [](std::string_view /*step*/) { call_python([] {}); };  // Lets Ctrl-C in between steps.
-  Original live{.is_eager = is_eager};
-  if (!original.is_none()) live.run = [&](const Tensors& tensors) { return call_original(original, tensors); };
+  // This also lets Ctrl-C in between steps.
+  options.progress = [&](std::string_view step) { call_python([&] { progress(printable(step)); }); };
+  Original live;
+  if (!original.is_none()) live = [&](const Tensors& tensors) { return call_original(original, tensors); };
   const ProgramReader reader = reader_of(built);
   const nb::gil_scoped_release unlocked;
   const Report report = convert_live(source, destination, options, live, reader);
@@ -145,7 +148,8 @@ void define(nb::module_& module) {
   nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
   module.def("load", load, Unlocked());
   module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("request"), nb::arg("samples"),
-             nb::arg("original").none(), nb::arg("is_eager"), nb::arg("may_use_fp16").none(), nb::arg("built").none());
+             nb::arg("more_samples"), nb::arg("original").none(), nb::arg("may_use_fp16").none(),
+             nb::arg("built").none(), nb::arg("progress"));
   module.def("to_picture", to_picture);
   module.def("read_labels", read_labels);
   module.def("leaf_names", leaf_names);

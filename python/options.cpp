@@ -85,7 +85,9 @@ ConvertOptions options_in(const Json& json) {
                          .ios = optional_member(json, "ios", &Json::integer),
                          .opset = optional_member(json, "opset", &Json::integer),
                          .verify = json["verify"].boolean(),
-                         .report_page = text_in(json["report_page"])};
+                         .report_page = text_in(json["report_page"]),
+                         .tolerance = optional_member(json, "tolerance", &Json::number),
+                         .keep_fp32 = list_of(json["keep_fp32"], text_in)};
   for (const Json& output : json["outputs"].items())
     options.outputs.push_back({text_in(output["name"]), optional_member(output, "dtype", dtype_in),
                                optional_member(output, "image", layout_in)});

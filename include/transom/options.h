@@ -97,6 +97,20 @@ struct ConvertOptions {
   std::filesystem::path report_page;
   /// Told of each step as it starts.
   std::function<void(std::string_view)> progress;
+  /// Further inputs to verify with, each like `samples`.
+  std::vector<NamedTensors> more_samples;
+  /// The limit on the written file's error. If empty, 0.001, or 0.03 in half precision.
+  std::optional<double> tolerance;
+  /// In fp16, these stay in fp32. Each is an op's type in ML Program, an op's name, or the path of a module such as
+  /// "layers.3.mlp". One that matches nothing is an error.
+  std::vector<std::string> keep_fp32;
+};
+
+/// These mean what they do in `ConvertOptions`.
+struct VerifyOptions {
+  std::vector<NamedTensors> more_samples;
+  std::optional<double> tolerance;
+  std::function<void(std::string_view)> progress;
 };
 
 }  // namespace transom

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,10 @@ namespace transom {
 /// One run of both models on the same inputs.
 struct Check {
   enum class Outcome : uint8_t { passed, failed, not_run };
+  /// The step of a conversion at which the results came to differ.
+  enum class Fault : uint8_t { none, capture, translation, precision };
 
-  /// "default", "smallest", "awkward", or "given" for the sizes of the user's samples.
+  /// What it tries, such as "default", "largest" or "loud". docs/verification.md lists the kinds.
   std::string kind;
   /// "H = 64, W = 96". Empty if the model has only fixed sizes.
   std::string sizes;
@@ -24,14 +27,29 @@ struct Check {
   double tolerance = 0;
   /// Why it failed or did not run, with the first op that diverges.
   std::string detail;
+  /// For a file in fp16, the error of the same graph in fp32, which has to meet fp32's limit.
+  std::optional<double> translation_error;
+  Fault fault = Fault::none;
 };
 
 /// A source op that stays in fp32 in an fp16 model.
 struct KeptOp {
   /// Its name, module path and source line.
   std::string place;
-  /// "overflow", "underflow", "drift" or "selected".
+  /// One word, such as "overflow" or "angle". docs/converting.md lists the reasons.
   std::string reason;
+  /// The parts of `place`. Any may be empty.
+  std::string op;
+  std::string module;
+  std::string line;
+};
+
+/// How much of an fp16 model really is float16, from 0 to 1.
+struct HalfShare {
+  /// Of the elements of its float weights.
+  double weights = 0;
+  /// Of its ops that compute floats.
+  double ops = 0;
 };
 
 struct Report {
@@ -42,7 +60,12 @@ struct Report {
   bool device_rules_checked = false;
   std::vector<Check> checks;
   std::vector<KeptOp> kept_in_fp32;
+  /// What the user may have to act on, in whole sentences.
   std::vector<std::string> warnings;
+  /// What the inputs must meet, such as "length must be a multiple of 8".
+  std::vector<std::string> conditions;
+  /// Empty unless the model was converted to fp16.
+  std::optional<HalfShare> float16;
 
   /// Whether some check passed and none failed.
   bool verified() const;

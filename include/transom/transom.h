@@ -56,7 +56,7 @@ Report convert(const std::filesystem::path& source, const std::filesystem::path&
 
 /// Compares two models, pairing their inputs and outputs by position. A mismatch is not an error: see the report.
 Report verify(const std::filesystem::path& source, const std::filesystem::path& converted,
-              const NamedTensors& samples = {});
+              const NamedTensors& samples = {}, const VerifyOptions& options = {});
 
 const char* version();
 

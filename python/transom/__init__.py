@@ -8,7 +8,7 @@ from transom._inputs import ClassifierConfig, EnumeratedShapes, ImageType, Range
 from transom._model import Model, load
 from transom._objectives import SGD, Adam, AdamW, Loss
 from transom._options import ComputeUnit, colorlayout, precision, target
-from transom._report import Check, Report
+from transom._report import Check, ConversionWarning, Report
 from transom._training import StepResult, TrainingSession
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Check",
     "ClassifierConfig",
     "ComputeUnit",
+    "ConversionWarning",
     "EnumeratedShapes",
     "Error",
     "ImageType",
@@ -46,4 +47,4 @@ __all__ = [
     "utils",
 ]
 
-Error.__module__ = VerificationError.__module__ = __name__
+Error.__module__ = VerificationError.__module__ = ConversionWarning.__module__ = __name__

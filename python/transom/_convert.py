@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import json
+import math
+import numbers
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from transom import _core
-from transom._arrays import pack_samples
+from transom._arrays import Packed, pack, pack_samples
 from transom._core import Error, VerificationError
 from transom._inputs import ClassifierConfig, InputType, StateType
 from transom._mil.program import Program
 from transom._mil.registry import TORCH_OPS
 from transom._model import Model
 from transom._options import ComputeUnit, precision, target
-from transom._report import Report, parse_report
+from transom._progress import ProgressLine
+from transom._report import Report, parse_report, warn_of_notes
 from transom._request import Request
 from transom._scratch import ScratchFolder
 from transom._source import Source
@@ -48,6 +51,9 @@ def convert(
     verify: bool = True,
     opset: int | None = None,
     report: str | os.PathLike[str] | None = None,
+    samples: Iterable[Any] | None = None,
+    tolerance: float | None = None,
+    keep_fp32: str | Sequence[str] = (),
 ) -> Model:
     """Converts a model, reads the result back, and checks it against the source by running both.
 
@@ -71,6 +77,12 @@ def convert(
         verify: Whether to run the written file, and to find the ops that are unsafe in float16.
         opset: For ONNX; 18 by default.
         report: Where to write the report as a web page.
+        samples: Further inputs to verify with. Each is what `example_inputs` takes.
+        tolerance: The limit on the file's relative error. By default 0.001, or 0.03 in float16.
+        keep_fp32: What to leave out of float16: paths of modules, names of ops, or types of ops in ML Program.
+
+    Warns:
+        ConversionWarning: For each note in the report.
 
     Raises:
         VerificationError: The written file does not compute what the source does.
@@ -86,6 +98,14 @@ def convert(
         raise Error(f"convert_to must be one of {list(_SUFFIXES)}, not {convert_to!r}")
     if opset is not None and not (isinstance(opset, int) and 0 < opset < 1000):
         raise Error(f"opset must be a version number, not {opset!r}")
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and math.isfinite(tolerance)):
+        raise Error(f"tolerance must be a number, not {tolerance!r}")
+    kept = [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32
+    if not isinstance(kept, (list, tuple)) or not all(isinstance(name, str) for name in kept):
+        raise Error(f"keep_fp32 must be a list of names, not {keep_fp32!r}")
+    more_samples = _listed(samples)
+    if example_inputs is None and more_samples:
+        example_inputs = more_samples.pop(0)
     request = Request(inputs, outputs, classifier_config, states)
     settings = {
         "half": half,
@@ -93,25 +113,29 @@ def convert(
         "opset": opset,
         "verify": bool(verify),
         "report_page": os.fspath(report or ""),
+        "tolerance": tolerance and float(tolerance),
+        "keep_fp32": kept,
     }
     selector = compute_precision.selects if isinstance(compute_precision, FP16ComputePrecision) else None
     folder = ScratchFolder()
     written = folder.path / f"model{suffix}"
 
-    def convert_source(saved: Source) -> Report:
+    def convert_source(saved: Source, progress: ProgressLine) -> Report:
         options = json.dumps(request.options(saved.input_names, saved.output_names, saved.buffer_prefix) | settings)
-        samples = saved.samples if verify or saved.capture is None else []
+        first = saved.samples if verify or saved.capture is None else []
+        others = [_packed(sample, model, saved) for sample in more_samples]
         outcome = _core.convert(
-            saved.path, written, options, samples, saved.original, bool(saved.capture), selector, saved.built
+            saved.path, written, options, first, others, saved.original, selector, saved.built, progress.show
         )
         return parse_report(*outcome, saved.capture, saved.notes)
 
     failures: list[Error] = []
     cause: BaseException | None = None
-    with tempfile.TemporaryDirectory(prefix="transom-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="transom-") as scratch, ProgressLine() as progress:
+        progress.show("Capturing the model")
         for saved in _sources(model, request, example_inputs, Path(scratch), failures):
             try:
-                found = convert_source(saved)
+                found = convert_source(saved, progress)
                 break
             except Error as error:
                 message = str(error) if saved.original is None else str(error).removeprefix(f"{saved.path}: ")
@@ -127,7 +151,32 @@ def convert(
     converted.report, converted._folder = found, folder
     if package_dir is not None:
         converted.save(package_dir)
+    warn_of_notes(found)
     return converted
+
+
+def _listed(samples: Any) -> list[Any]:
+    # An array or a dict can be iterated too, but is one sample.
+    if samples is not None and (isinstance(samples, (str, Mapping)) or hasattr(samples, "shape")):
+        raise Error("samples must be a list, of which each entry is what example_inputs takes")
+    try:
+        return [] if samples is None else list(samples)
+    except TypeError:
+        raise Error(f"samples must be a list, not {type(samples).__name__}") from None
+
+
+def _packed(sample: Any, model: Any, saved: Source) -> list[Packed]:
+    if saved.original is None:
+        return pack_samples(sample)
+    from transom._torch.nesting import Arguments
+
+    arguments = Arguments(sample, model.forward if saved.capture else None)
+    tensors = dict(zip(arguments.names, arguments.tensors, strict=True))
+    if not saved.capture:
+        return [pack(name if arguments.by_keyword else "", tensor) for name, tensor in tensors.items()]
+    if tensors.keys() != set(saved.input_names):
+        raise Error(f"a sample has the inputs {list(tensors)}, and the example has {list(saved.input_names)}")
+    return [pack("", tensors[name]) for name in saved.input_names]
 
 
 def _combined(failures: Sequence[Error]) -> Error:

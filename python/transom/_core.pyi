@@ -28,10 +28,11 @@ def convert(
     destination: str | PathLike[str],
     request: str,
     samples: Sequence[Packed],
+    more_samples: Sequence[Sequence[Packed]],
     original: Callable[[list[Unpacked]], list[Packed] | str] | None,
-    is_eager: bool,
     may_use_fp16: Callable[[str, str], bool] | None,
     built: BuiltProgram | TrainingSession | None,
+    progress: Callable[[str], None],
 ) -> tuple[str, str]: ...
 def to_picture(image: Sequence[Packed], layout: int, /) -> list[Unpacked]: ...
 def leaf_names(paths: Sequence[Sequence[str]], taken: Sequence[str], /) -> list[str]: ...

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+
+class ConversionWarning(UserWarning):
+    """A note in a conversion's report."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,9 @@ class Check:
     error: float | None
     tolerance: float
     detail: str
+    translation_error: float | None
+    """For a file in float16, the error of the same graph before it was narrowed."""
+    fault: Literal["none", "capture", "translation", "precision"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,18 @@ class KeptOp:
     """A source op that stays in float32 in a float16 model."""
 
     place: str
-    reason: Literal["overflow", "underflow", "drift", "selected"]
+    reason: str
+    op: str
+    module: str
+    line: str
+
+
+@dataclass(frozen=True)
+class HalfShare:
+    """How much of a float16 model really is float16, from 0 to 1."""
+
+    weights: float
+    ops: float
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,8 @@ class Report:
     checks: tuple[Check, ...]
     kept_in_fp32: tuple[KeptOp, ...]
     warnings: tuple[str, ...]
+    conditions: tuple[str, ...]
+    float16: HalfShare | None
     capture: Literal["export", "trace"] | None
     """How an `nn.Module` was turned into a graph."""
     _text: str = field(repr=False)
@@ -53,6 +75,17 @@ def parse_report(encoded: str, text: str, capture: Literal["export", "trace"] | 
     fields = json.loads(encoded)
     fields["checks"] = tuple(Check(**check) for check in fields["checks"])
     fields["kept_in_fp32"] = tuple(KeptOp(**op) for op in fields["kept_in_fp32"])
-    fields["warnings"] = (*fields["warnings"], *notes)
-    heading = {None: "", "export": "Captured with torch.export\n", "trace": "Captured with torch.jit.trace\n"}[capture]
-    return Report(**fields, capture=capture, _text=heading + text + "".join(f"Note: {note}\n" for note in notes))
+    fields["warnings"] = (*notes, *fields["warnings"])
+    fields["conditions"] = tuple(fields["conditions"])
+    fields["float16"] = fields["float16"] and HalfShare(**fields["float16"])
+    ending = {None: "", "export": "Captured with torch.export\n", "trace": "Captured with torch.jit.trace\n"}[capture]
+    return Report(**fields, capture=capture, _text="".join(f"Note: {note}\n" for note in notes) + text + ending)
+
+
+def warn_of_notes(report: Report) -> None:
+    """Each warning points at the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "transom":
+        frame, level = frame.f_back, level + 1
+    for note in report.warnings:
+        warnings.warn(note, ConversionWarning, stacklevel=level)

@@ -29,7 +29,7 @@ Tensors inputs_for(const Program& program, const NamedTensors& samples) {
   const std::vector<std::optional<Tensor>> given = arrange(program, samples);
   const std::optional<Bindings> sizes = choose_sizes(program, SizeChoice::usual, {}, sizes_of_samples(program, given));
   check(sizes.has_value(), "found no sizes that the model takes; give its inputs with -i");
-  return Sampler(program, given).make(*sizes, Sampler::Style::varied);
+  return Sampler(program, given).make(*sizes, {.keeps_given = true});
 }
 
 std::vector<Kernel> profile_of(const Executor& executor, const Tensors& inputs, size_t runs) {

@@ -15,10 +15,10 @@
 #include "formats/coreml/writer.h"
 #include "formats/onnx/writer.h"
 #include "passes/size_record.h"
+#include "shape/condition_words.h"
 #include "transom/transom.h"
-#include "verify/compare.h"
-#include "verify/relax.h"
 #include "verify/sizes.h"
+#include "verify/verifier.h"
 
 namespace transom {
 namespace {
@@ -33,10 +33,13 @@ void check_options(const ConvertOptions& options, Format format) {
   check(!options.ios || is_coreml(format), "a deployment target only applies to Core ML");
   check(options.precision != Precision::fp16 || format != Format::neural_network,
         "a NeuralNetwork has no choice of precision; for fp16, use ML Program: write an .mlpackage");
-  check(
-      !options.may_use_fp16 || options.precision == Precision::fp16 || (!options.precision && format == Format::coreml),
-      "ops can only be selected for fp16 precision");
+  check((!options.may_use_fp16 && options.keep_fp32.empty()) || options.precision == Precision::fp16 ||
+            (!options.precision && format == Format::coreml),
+        "ops can only be selected for fp16 precision");
   check(!options.opset || format == Format::onnx, "an opset only applies to ONNX");
+  check(options.verify || (!options.tolerance && options.more_samples.empty()),
+        "a tolerance and samples are only used by verification, which is turned off");
+  expect_valid_tolerance(options.tolerance);
 
   for (const InputSpec& input : options.inputs) {
     for (const AxisSpec& axis : input.shape.value_or(std::vector<AxisSpec>())) {
@@ -65,10 +68,7 @@ void settle_default_sizes(Program& program, Report& report) {
 }
 
 void note_interface(const Graph& graph, Report& report) {
-  if (const std::vector<Condition> guards = input_guards(graph); !guards.empty()) {
-    report.warnings.push_back(
-        fmt::format("The model needs {}. Transom checks this; other runtimes do not.", join(guards, " and ")));
-  }
+  for (const Condition& guard : input_guards(graph)) report.conditions.push_back(in_words(guard));
   if (std::ranges::any_of(graph.inputs(), is_complex, &Value::dtype) ||
       std::ranges::any_of(graph.outputs(), is_complex, &Value::dtype)) {
     report.warnings.emplace_back(
@@ -78,8 +78,8 @@ void note_interface(const Graph& graph, Report& report) {
 
 std::string_view precision_name(Precision precision) { return precision == Precision::fp16 ? "fp16" : "fp32"; }
 
-void write_coreml(const Program& program, const fs::path& path, const ConvertOptions& options, const Narrowing& narrow,
-                  Report& report) {
+void write_coreml(const Program& program, const fs::path& path, const ConvertOptions& options,
+                  const half::Narrowing& narrow, Report& report) {
   const Precision precision = options.precision.value_or(Precision::fp16);
   const coreml::Translation translation = coreml::translate(program, {options.ios, precision, narrow});
   coreml::write_package(translation.model, path);
@@ -96,8 +96,8 @@ void write_neural_network(const Program& program, const fs::path& path, const Co
   append(report.warnings, written.warnings);
 }
 
-void write_onnx(const Program& program, const fs::path& path, const ConvertOptions& options, const Narrowing& narrow,
-                Report& report) {
+void write_onnx(const Program& program, const fs::path& path, const ConvertOptions& options,
+                const half::Narrowing& narrow, Report& report) {
   onnx::WriteOptions settings{.precision = options.precision, .narrow = narrow};
   settings.opset = options.opset.value_or(settings.opset);
   append(report.warnings, onnx::write(program, path, settings));
@@ -105,11 +105,11 @@ void write_onnx(const Program& program, const fs::path& path, const ConvertOptio
                               options.precision ? fmt::format(", {}", precision_name(*options.precision)) : "");
 }
 
-void write(const Adapted& model, const fs::path& path, Format format, const ConvertOptions& options, Report& report) {
-  if (format == Format::neural_network) return write_neural_network(model.program, path, options, report);
-  SafeNarrowing narrowing(model.program, model.samples, options);
-  (format == Format::onnx ? write_onnx : write_coreml)(model.program, path, options, std::ref(narrowing), report);
-  report.kept_in_fp32 = narrowing.kept();
+void write(const Program& program, const fs::path& path, Format format, const ConvertOptions& options,
+           SafeNarrowing& narrowing, Report& report) {
+  if (format == Format::neural_network) return write_neural_network(program, path, options, report);
+  (format == Format::onnx ? write_onnx : write_coreml)(program, path, options, std::ref(narrowing), report);
+  narrowing.describe(report);
 }
 
 ModelFile read_back(const fs::path& path) {
@@ -137,13 +137,12 @@ void expect_device_rules(const ModelFile& written, Report& report) {
 
 void expect_verified(const fs::path& source, const Report& report) {
   if (report.verified()) return;
-  const bool ran = std::ranges::count(report.checks, Check::Outcome::failed, &Check::outcome) > 0;
-  std::string_view advice =
-      "Give inputs that the model accepts with --sample or example_inputs, or turn verification off.";
-  if (ran)
-    advice = report.target.ends_with("fp16") && report.str().find(kCaptureFault) == std::string::npos
-                 ? "If half precision is not enough for this model, convert with fp32 precision."
-                 : "";
+  std::string_view advice;
+  if (std::ranges::count(report.checks, Check::Outcome::failed, &Check::outcome) == 0) {
+    advice = "Give a sample on which the model gives real results, with --sample or example_inputs.";
+  } else if (std::ranges::count(report.checks, Check::Fault::precision, &Check::fault) > 0) {
+    advice = "If half precision is not enough for this model, convert with fp32 precision.";
+  }
   throw VerificationError(trim(
       fmt::format("{}: verification failed, so nothing was written.\n{}{}", source.string(), report.str(), advice)));
 }
@@ -157,12 +156,45 @@ void expect_own_path(const fs::path& page, const fs::path& source, const fs::pat
         "the report needs a name of its own, and {} is a model's", page.string());
 }
 
+VerifierOptions verifier_options(const Adapted& model, Format source, Format target, const ConvertOptions& options) {
+  return {.trials = {.samples = model.samples, .progress = options.progress},
+          .original = model.original,
+          .tolerance = options.tolerance,
+          .may_have_frozen_sizes = source == Format::torchscript,
+          .warn_of_empty_tensors = is_coreml(target),
+          .is_translation = true};
+}
+
+/// Writes the model, and with a verifier again for as long as calibration improves it. Returns the file as it is read
+/// back, if anything needs that.
+std::optional<ModelFile> write_and_check(const Program& program, const StagedOutput& output, Format format,
+                                         const ConvertOptions& options, Verifier* verifier, Report& report) {
+  const fs::path path = output.path();
+  SafeNarrowing narrowing(verifier, options);
+  const Report before = report;
+  while (true) {
+    if (options.progress) options.progress("Writing");
+    write(program, path, format, options, narrowing, report);
+    if (verifier == nullptr && !is_coreml(format) && options.report_page.empty()) return std::nullopt;
+    std::optional<ModelFile> written = read_back(path);
+    if (is_coreml(format)) expect_device_rules(*written, report);
+    if (verifier == nullptr) return written;
+
+    Findings findings = verifier->check(written->program);
+    if (!narrowing.mend(findings)) {
+      report.checks = std::move(findings.checks);
+      append(report.warnings, findings.warnings);
+      return written;
+    }
+    written.reset();
+    report = before;
+    output.start_over();
+  }
+}
+
 /// `source` names the model in messages. With `reader`, that gives the model.
 Report convert_found(const fs::path& source, const ModelSource& model_source, const fs::path& destination,
                      const ConvertOptions& options, const Original& original, const ProgramReader& reader) {
-  const auto announce = [&](std::string_view step) {
-    if (options.progress) options.progress(step);
-  };
   const Format format = format_to_write(destination);
   check_options(options, format);
   StagedOutput output(destination);
@@ -173,34 +205,28 @@ Report convert_found(const fs::path& source, const ModelSource& model_source, co
   }
   Report report;
   in_file(source, [&] {
-    announce("Reading");
-    ModelFile file = reader ? ModelFile{Format::coreml, reader(input_requests(options), options.samples)}
-                            : read_model(model_source, input_requests(options), options.samples);
+    if (options.progress) options.progress("Reading");
+    // A file without shapes takes them from the first sample.
+    const NamedTensors& first_sample =
+        options.samples.empty() && !options.more_samples.empty() ? options.more_samples[0] : options.samples;
+    ModelFile file = reader ? ModelFile{Format::coreml, reader(input_requests(options), first_sample)}
+                            : read_model(model_source, input_requests(options), first_sample);
     check(options.verify || options.samples.empty() || file.format == Format::torchscript,
           "samples are only used by verification, which is turned off");
     Adapted model = adapt(std::move(file.program), options, format, original);
     Program& program = model.program;
     report.warnings = program.warnings;
-    if (original.is_eager && options.verify) drop_needless_guards(program, model.original, model.samples);
     settle_default_sizes(program, report);
     note_interface(program.graph, report);
 
-    announce("Writing");
-    write(model, output.path(), format, options, report);
-    if (!options.verify && !is_coreml(format) && !page) return;
-
-    const ModelFile written = read_back(output.path());
-    if (is_coreml(format)) expect_device_rules(written, report);
-    std::vector<LayerError> layers;
-    const CompareOptions comparison{.samples = model.samples,
-                                    .progress = options.progress,
-                                    .warn_of_empty_tensors = is_coreml(format),
-                                    .original = model.original,
-                                    .may_have_frozen_sizes = file.format == Format::torchscript,
-                                    .layers = page ? &layers : nullptr};
-    if (options.verify) compare_programs(program, written.program, comparison, report);
+    std::optional<Verifier> verifier;
+    if (options.verify) verifier.emplace(program, verifier_options(model, file.format, format, options));
+    const std::optional<ModelFile> written =
+        write_and_check(program, output, format, options, verifier ? &*verifier : nullptr, report);
     if (page) {
-      write_file(page->path(), report_page(output.path(), report, written, layers));
+      const std::vector<LayerError> layers =
+          verifier ? verifier->layer_errors(written->program) : std::vector<LayerError>();
+      write_file(page->path(), report_page(output.path(), report, *written, layers));
       page->commit();
     }
     if (options.verify) expect_verified(source, report);

@@ -3,7 +3,7 @@
 #include "api/model_source.h"
 #include "ir/inputs.h"
 #include "transom/transom.h"
-#include "verify/compare.h"
+#include "verify/verifier.h"
 
 namespace transom {
 

@@ -74,9 +74,11 @@ void adapt_inputs(Adapted& model, const ConvertOptions& options) {
     expect_image(program.graph.inputs()[i].shape(), image->layout, "input", name);
     program.signature.input_images[i] = image->layout;
     if (!program.samples.empty()) program.samples[i] = as_pixels(program.samples[i], *image);
-    for (size_t position = 0; position < model.samples.size(); ++position) {
-      auto& [given_name, sample] = model.samples[position];
-      if (given_name.empty() ? position == i : given_name == name) sample = as_pixels(sample, *image);
+    for (NamedTensors& sample : model.samples) {
+      for (size_t position = 0; position < sample.size(); ++position) {
+        auto& [given_name, tensor] = sample[position];
+        if (given_name.empty() ? position == i : given_name == name) tensor = as_pixels(tensor, *image);
+      }
     }
   }
 }
@@ -171,6 +173,43 @@ Step adapt_outputs(Program& program, const ConvertOptions& options, Format forma
   };
 }
 
+/// Whether the value is `state` plus something, so that it gathers the rounding of every call.
+bool adds_to(Value value, Value state) {
+  while (value.produced_by<Cast>() != nullptr) value = value.node().inputs[0];
+  const auto is_state = [&](Value x) {
+    return x == state || (x.produced_by<Cast>() != nullptr && x.node().inputs[0] == state);
+  };
+  const bool is_sum = value.node().op == Binary{BinaryFn::add} || value.node().op == Binary{BinaryFn::sub};
+  return is_sum && std::ranges::any_of(value.node().inputs, is_state);
+}
+
+/// Core ML's states are float16, whatever the buffers are.
+void narrow_states(Adapted& model) {
+  Program& program = model.program;
+  const size_t count = program.signature.state_count;
+  const size_t first_input = program.graph.inputs().size() - count;
+  const size_t first_output = program.graph.outputs().size() - count;
+  if (std::ranges::count(std::span(program.graph.inputs()).last(count), DType::f16, &Value::dtype) ==
+      static_cast<ptrdiff_t>(count))
+    return;
+  Builder b;
+  Values inputs;
+  for (const Value input : program.graph.inputs())
+    inputs.push_back(
+        b.cast(b.input({inputs.size() < first_input ? input.dtype() : DType::f16, input.shape()}), input.dtype()));
+  Values outputs = inline_graph(b, program.graph, inputs);
+  for (size_t i = 0; i < count; ++i) {
+    if (adds_to(program.graph.outputs()[first_output + i], program.graph.inputs()[first_input + i])) {
+      program.warnings.push_back(fmt::format(
+          "The state \"{}\" is a running sum, and Core ML's states are float16: it stops growing at 2048 times what a "
+          "call adds. For longer runs, pass it in and return it, or convert to ONNX.",
+          printable(program.signature.inputs[first_input + i])));
+    }
+    outputs[first_output + i] = b.cast(outputs[first_output + i], DType::f16);
+  }
+  program.graph = std::move(b).finish(std::move(outputs));
+}
+
 void expect_distinct_names(const Signature& signature) {
   std::set<std::string> taken(signature.inputs.begin(), signature.inputs.end());
   for (const std::string& name : signature.outputs)
@@ -212,10 +251,12 @@ InputRequests input_requests(const ConvertOptions& options) {
 }
 
 Adapted adapt(Program source, const ConvertOptions& options, Format format, const Original& original) {
-  Adapted model{std::move(source), options.samples, original};
+  Adapted model{std::move(source), options.more_samples, original};
+  if (!options.samples.empty()) model.samples.insert(model.samples.begin(), options.samples);
   Program& program = model.program;
   check(options.states.empty() || program.signature.state_count > 0,
         "only a PyTorch model has buffers to make states of");
+  if (is_coreml(format)) narrow_states(model);
   adapt_inputs(model, options);
   enumerate_sizes(program, options);
   if (is_coreml(format)) narrow_ranges(program);
@@ -232,9 +273,9 @@ Adapted adapt(Program source, const ConvertOptions& options, Format format, cons
   b.set_location(std::make_shared<const Location>(Location{.op = "the image's scale and bias"}));
   Values outputs = after(b, inline_graph(b, program.graph, before(b, std::move(inputs))));
   program.graph = std::move(b).finish(std::move(outputs));
-  if (original.run) {
-    model.original.run = [&original, before, after](const Tensors& tensors) {
-      return run_step(after, original.run(run_step(before, tensors)));
+  if (original) {
+    model.original = [&original, before, after](const Tensors& tensors) {
+      return run_step(after, original(run_step(before, tensors)));
     };
   }
   return model;

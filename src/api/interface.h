@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/model_file.h"
-#include "verify/compare.h"
+#include "verify/verifier.h"
 
 namespace transom {
 
@@ -12,7 +12,7 @@ InputRequests input_requests(const ConvertOptions& options);
 /// A model as it is to be written, with its samples and its live form adapted in the same way.
 struct Adapted {
   Program program;
-  NamedTensors samples;
+  std::vector<NamedTensors> samples;
   Original original;
 };
 

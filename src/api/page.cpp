@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/module_groups.h"
+#include "api/report.h"
 #include "api/stored_form.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -28,7 +30,10 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto
 h2 { margin: 2rem 0 .5rem; font-size: 1.2rem; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid var(--line); }
-th { white-space: nowrap; }
+th, td:first-child { white-space: nowrap; }
+details { border-bottom: 1px solid var(--line); padding: .3rem 0; } details table { margin: .3rem 0 .5rem; font-size: .9em; }
+summary { cursor: pointer; } summary span { opacity: .7; }
+.note { border-left: 3px solid #d4a72c; padding-left: .7rem; }
 .passed { color: var(--good); } .failed { color: var(--bad); }
 svg { width: 100%; font-size: 11px; fill: currentColor; }
 line { stroke: var(--line); } line.limit { stroke: var(--bad); stroke-dasharray: 4; }
@@ -59,6 +64,43 @@ std::string table(const Row& headings, const Rows& rows, std::string_view if_emp
   std::string html = "<table>\n" + line(headings, "th");
   for (const Row& row : rows) html += line(row, "td");
   return html + "</table>\n";
+}
+
+std::string note(std::string_view text) { return fmt::format("<p class=\"note\">{}</p>\n", escaped(text)); }
+
+/// Closed until the reader opens it.
+std::string folded(std::string_view title, std::string_view remark, std::string_view html) {
+  return fmt::format("<details><summary>{} <span>{}</span></summary>\n{}</details>\n", escaped(title), escaped(remark),
+                     html);
+}
+
+/// "model.py:41", without the folders.
+std::string file_and_line(std::string_view line) { return std::string(line.substr(line.rfind('/') + 1)); }
+
+/// The module and the op, which is enough to find it.
+std::string short_place(const LayerError& layer) {
+  if (!layer.location || layer.location->module.empty()) return layer.place;
+  return fmt::format("{} in {}", layer.location->op, layer.location->module);
+}
+
+std::string kept_ops(const Report& report) {
+  std::string html =
+      paragraph(in_words(*report.float16) + ". Arithmetic on sizes and positions is float32 too, and is not listed.");
+  for (const ModuleGroup& group : group_by_module(report.kept_in_fp32)) {
+    // The same op in every layer is one row.
+    std::vector<std::pair<Row, int>> counted;
+    for (const KeptOp* op : group.ops) {
+      const Row row{op->reason, op->op, file_and_line(op->line)};
+      const auto known = std::ranges::find(counted, row, &std::pair<Row, int>::first);
+      ++(known != counted.end() ? *known : counted.emplace_back(row, 0)).second;
+    }
+    Rows rows;
+    for (const auto& [row, count] : counted) rows.emplace_back(row).push_back(std::to_string(count));
+    html += folded(group.name,
+                   fmt::format("{} op{}: {}", group.ops.size(), group.ops.size() == 1 ? "" : "s", group.reasons()),
+                   table({"Reason", "Op", "Source", "Count"}, rows));
+  }
+  return html;
 }
 
 std::string interface_table(const Program& program) {
@@ -95,6 +137,8 @@ std::string checks_table(const Report& report) {
                     check.samples, check.reference});
     if (!check.detail.empty()) details += paragraph(check.kind + ": " + check.detail);
   }
+  if (const std::optional<double> error = translation_error(report))
+    details += paragraph(fmt::format("Before narrowing to fp16, the translation's error is at most {:.2g}.", *error));
   return table({"Outcome", "Check", "Sizes", "Error", "Limit", "Inputs", "Against"}, rows,
                "Verification was turned off.") +
          details;
@@ -128,7 +172,7 @@ std::string error_plot(const std::vector<LayerError>& layers, double limit) {
         "<rect class=\"{}\" x=\"{:.1f}\" y=\"{:.1f}\" width=\"{:.1f}\" height=\"{:.1f}\"><title>{}: "
         "{:.2g}</title></rect>\n",
         worst.error > limit ? "over" : "within", x, y, std::min(step * 0.8, 40.0), kTop + kHeight - y,
-        escaped(worst.place), worst.error);
+        escaped(short_place(worst)), worst.error);
   }
   rule(limit, "limit");
   svg += fmt::format(
@@ -138,7 +182,7 @@ std::string error_plot(const std::vector<LayerError>& layers, double limit) {
   const LayerError& worst = *std::ranges::max_element(layers, {}, &LayerError::error);
   return svg + paragraph(fmt::format("Each layer's result against the source's, in the first check; the dashed line is "
                                      "the limit for outputs. The largest error is {:.2g}, at {}.",
-                                     worst.error, worst.place));
+                                     worst.error, short_place(worst)));
 }
 
 std::string in_units(uint64_t bytes) {
@@ -203,13 +247,13 @@ std::string report_page(const std::filesystem::path& path, const Report& report,
   std::string html = fmt::format("{}<title>{}</title>\n<h1>{}</h1>\n<p><strong class=\"{}\">{}.</strong> {}.</p>\n",
                                  kHead, escaped(title), escaped(title), report.verified() ? "passed" : "failed",
                                  verdict, escaped(report.target));
-  for (const std::string& warning : report.warnings) html += paragraph("Note: " + warning);
-  Rows kept;
-  for (const auto& [place, reason] : report.kept_in_fp32) kept.push_back({reason, place});
+  for (const std::string& warning : report.warnings) html += note(warning);
+  for (const std::string& condition : report.conditions)
+    html += note(fmt::format("Condition: {}, or the model fails.", condition));
 
   html += section("Interface", interface_table(written.program)) + section("Checks", checks_table(report));
   if (!report.checks.empty()) html += section("Error by layer", error_plot(layers, report.checks[0].tolerance));
-  if (report.target.ends_with("fp16")) html += section("Ops kept in fp32", table({"Reason", "Op"}, kept));
+  if (report.float16) html += section("Precision", kept_ops(report));
   html += section("Weights", weights_tables(stored.weights));
   if (is_coreml(written.format))
     html += section("What will probably leave the Neural Engine", neural_engine_table(written, stored));

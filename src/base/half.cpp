@@ -74,16 +74,4 @@ void widen_halves(const Half* from, float* to, size_t count) {
     to[i] = static_cast<float>(from[i]);
 }
 
-float largest_magnitude(const float* values, size_t count, float limit) {
-  // The bits of a magnitude order as it does, and compilers only vectorize the maximum of integers.
-  const auto bound = std::bit_cast<int32_t>(limit);
-  int32_t largest = 0;
-  for (size_t i = 0; i < count; ++i) {
-    const int32_t bits = std::bit_cast<int32_t>(values[i]) & 0x7fffffff;
-    const int32_t counted = bits < bound ? bits : 0;
-    largest = counted > largest ? counted : largest;
-  }
-  return std::bit_cast<float>(largest);
-}
-
 }  // namespace transom

@@ -11,6 +11,10 @@ class Half {
  public:
   static constexpr double kMax = 65504;
   static constexpr double kSmallest = 0x1p-24;
+  /// Below this there are fewer digits.
+  static constexpr double kSmallestNormal = 0x1p-14;
+  /// Up to here every whole number is exact.
+  static constexpr double kLargestWhole = 2048;
 
   Half() = default;
   explicit Half(float value) {
@@ -42,9 +46,6 @@ class Half {
 // The same conversions for arrays, with the processor's own instructions where it has them.
 void narrow_to_halves(const float* from, Half* to, size_t count);
 void widen_halves(const Half* from, float* to, size_t count);
-
-/// The largest magnitude below `limit`, or 0. It tells whether values fit in a `Half`.
-float largest_magnitude(const float* values, size_t count, float limit);
 
 /// The upper half of a float, for storage only.
 class BFloat16 {

@@ -160,6 +160,10 @@ StagedOutput::~StagedOutput() {
 
 fs::path StagedOutput::path() const { return folder_ / kNew / destination_.filename(); }
 
+void StagedOutput::start_over() const {
+  for (const fs::path& entry : entries_starting_with(folder_ / kNew, "")) fs::remove_all(entry);
+}
+
 void StagedOutput::commit() {
   expect_replaceable(destination_);
   inherit_permissions(path(), destination_);

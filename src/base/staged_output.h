@@ -23,6 +23,8 @@ class StagedOutput {
   std::filesystem::path path() const;
   const std::filesystem::path& destination() const { return destination_; }
 
+  /// Removes what was written, for another attempt.
+  void start_over() const;
   void commit();
   /// For a model that may have written one more file beside `path()`. At every moment, the model at the destination
   /// finds the companion that belongs to it.

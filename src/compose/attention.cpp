@@ -1,5 +1,6 @@
 #include "compose/attention.h"
 
+#include <cmath>
 #include <limits>
 
 #include "compose/training.h"
@@ -10,7 +11,7 @@ namespace {
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 /// What is added to the scores, or an absent value.
-Value bias_of(Builder& b, Value scores, const Attention& how) {
+Value bias_of(Builder& b, Value scores, const AttentionOptions& how) {
   const Value zero = b.scalar(scores.dtype(), 0);
   Value bias = how.mask;
   if (bias) {
@@ -22,9 +23,15 @@ Value bias_of(Builder& b, Value scores, const Attention& how) {
   return b.select(b.less_equal(b.iota(scores.dim(-1)), last_seen), bias ? bias : zero, kHidden);
 }
 
+std::optional<double> fixed_scale(Value query, const AttentionOptions& how) {
+  if (how.scale) return scalar_of(how.scale);
+  const std::optional<int64_t> width = query.dim(-1).constant();
+  return width > 0 ? std::optional(1 / std::sqrt(static_cast<double>(*width))) : std::nullopt;
+}
+
 }  // namespace
 
-Attended attend(Builder& b, Value query, Value key, Value value, const Attention& how) {
+Attended attend(Builder& b, Value query, Value key, Value value, const AttentionOptions& how) {
   check(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2, "attention needs positions and a width, got {}",
         query.type());
   const Value scale = how.scale ? how.scale : b.div(1, b.sqrt(b.scalar(DType::f64, query.dim(-1))));
@@ -32,19 +39,29 @@ Attended attend(Builder& b, Value query, Value key, Value value, const Attention
   out.products = b.matmul(b.mul(query, b.cast(scale, query.dtype())), b.swap_axes(key, -2, -1));
   out.capped = out.products;
   if (how.softcap != 0) out.capped = b.mul(b.unary(UnaryFn::tanh, b.div(out.products, how.softcap)), how.softcap);
-  const Value bias = bias_of(b, out.capped, how);
+  Value bias = bias_of(b, out.capped, how);
   out.masked = bias ? b.add(out.capped, bias) : out.capped;
-  const Softmax over_keys{out.masked.rank() - 1};
-  if (!how.spares_blind || (!how.mask && b.proves(less_equal(0, how.causal_offset.value_or(0))))) {
-    out.weights = dropout(b, b.build(over_keys, {out.masked}), how.dropout);
-    out.result = b.matmul(out.weights, value);
-    return out;
+
+  // The mask and the result are smaller than the scores, so fully masked queries are dealt with there.
+  Value fully_masked;
+  if (how.spares_blind && (how.mask || !b.proves(less_equal(0, how.causal_offset.value_or(0))))) {
+    fully_masked = b.equal(b.reduce(ReduceFn::max, bias, {bias.rank() - 1}), kHidden);
+    bias = b.select(fully_masked, 0, bias);
   }
-  // The mask and the result are smaller than the scores, so blind queries are dealt with there.
-  const Value blind = b.equal(b.reduce(ReduceFn::max, bias, {bias.rank() - 1}), kHidden);
-  const Value weights = dropout(b, b.build(over_keys, {b.add(out.capped, b.select(blind, 0, bias))}), how.dropout);
-  out.weights = b.select(blind, 0, weights);
-  out.result = b.select(blind, 0, b.matmul(weights, value));
+  const Value scores = bias ? b.add(out.capped, bias) : out.capped;
+  out.weights = dropout(b, b.build(Softmax{scores.rank() - 1}, {scores}), how.dropout);
+  const std::optional<double> number = fixed_scale(query, how);
+  if (number && how.softcap == 0 && how.dropout == 0) {
+    Values operands{query, key, value};
+    if (bias) operands.push_back(bias);
+    out.result = b.build(Attention{*number}, operands);
+  } else {
+    out.result = b.matmul(out.weights, value);
+  }
+  if (fully_masked) {
+    out.weights = b.select(fully_masked, 0, out.weights);
+    out.result = b.select(fully_masked, 0, out.result);
+  }
   return out;
 }
 

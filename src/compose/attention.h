@@ -6,7 +6,7 @@
 
 namespace transom::compose {
 
-struct Attention {
+struct AttentionOptions {
   /// Broadcasts to [..., queries, keys]. Bools say which keys a query may see, and floats are added to the scores.
   Value mask;
   /// A scalar. If it is absent, one over the root of the queries' width.
@@ -31,7 +31,7 @@ struct Attended {
 };
 
 /// The operands are [..., positions, width].
-Attended attend(Builder& b, Value query, Value key, Value value, const Attention& how);
+Attended attend(Builder& b, Value query, Value key, Value value, const AttentionOptions& how);
 
 /// Repeats each head of [..., heads, positions, width] until there are `heads`, for grouped queries.
 Value repeat_heads(Builder& b, Value x, const Dim& heads);

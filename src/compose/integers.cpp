@@ -1,6 +1,7 @@
 #include "compose/integers.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/cast.h"
 
@@ -28,6 +29,20 @@ Value scaled_by_power_of_two(Builder& b, BinaryFn fn, Value x, Value count) {
 Value shift_left(Builder& b, Value x, Value count) { return scaled_by_power_of_two(b, BinaryFn::mul, x, count); }
 
 Value shift_right(Builder& b, Value x, Value count) { return scaled_by_power_of_two(b, BinaryFn::floor_div, x, count); }
+
+Value multiply_modulo(Builder& b, Value x, Value y, const Dim& modulus, int64_t largest) {
+  const int64_t most = modulus.range().highest;
+  if (largest == Range::kUnbounded || most <= largest / most) return b.mod(b.mul(x, y), modulus);
+  // Horner's rule over the digits of y.
+  const auto base = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(largest / 2 / most)));
+  if (base < 2) return {};
+  int64_t place = 1;
+  while (place * base < most) place *= base;
+  Value rest = b.scalar(x.dtype(), 0);
+  for (; place > 0; place /= base)
+    rest = b.mod(b.add(b.mul(rest, base), b.mul(x, b.mod(b.floor_div(y, place), base))), modulus);
+  return rest;
+}
 
 Value gcd(Builder& b, Value x, Value y) {
   check(is_integer(x.dtype()), "needs integers, got {}", x.dtype());

@@ -1,7 +1,9 @@
 #include "ops/normalize.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "base/half.h"
 #include "ops/builder.h"
 #include "ops/type_rule.h"
 
@@ -46,6 +48,46 @@ std::optional<Values> LayerNorm::decompose(Builder& b, const Values& in) const {
   if (in.size() == 3) return Values{b.add(b.mul(b.build(*this, {in[0]}), in[1]), in[2])};
   const auto [mean, variance] = moments(b, in[0], axis_range(axis, in[0].rank()));
   return Values{b.div(b.sub(in[0], mean), b.sqrt(b.add(variance, epsilon)))};
+}
+
+Types RmsNorm::types(TypeRule& rule) const {
+  const Type& x = rule.only_input();
+  TypeRule::expect_kind(x.dtype, DKind::floating, DKind::floating);
+  TypeRule::expect_axes(axes, x);
+  return {x};
+}
+
+std::optional<Values> RmsNorm::decompose(Builder& b, const Values& in) const {
+  const Value x = in[0];
+  if (x.dtype() == DType::f16) return Values{b.div(x, b.build(VectorNorm{axes, true, epsilon}, {x}))};
+  const Value power = b.reduce(ReduceFn::mean, b.mul(x, x), axes);
+  return Values{b.mul(x, b.unary(UnaryFn::rsqrt, b.add(power, epsilon)))};
+}
+
+Types VectorNorm::types(TypeRule& rule) const {
+  Type x = rule.only_input();
+  TypeRule::expect_kind(x.dtype, DKind::floating, DKind::floating);
+  TypeRule::expect_axes(axes, x);
+  for (const int64_t axis : axes) x.shape[axis] = 1;
+  return {x};
+}
+
+std::optional<Values> VectorNorm::decompose(Builder& b, const Values& in) const {
+  const Value x = in[0];
+  const ReduceFn total = averages ? ReduceFn::mean : ReduceFn::sum;
+  if (x.dtype() != DType::f16 || epsilon < 0) return Values{b.sqrt(b.add(b.reduce(total, b.mul(x, x), axes), epsilon))};
+
+  // Divided by their largest magnitude, the elements have squares of at most 1. The root of epsilon counts as one more
+  // element. The divisor stays a normal number, since some devices flush the others to zero.
+  const double root = std::sqrt(epsilon);
+  const Value largest = b.max(b.reduce(ReduceFn::max, b.abs(x), axes), std::max(root, Half::kSmallestNormal));
+  const Value unit = b.div(x, largest);
+  Value power = b.reduce(total, b.mul(unit, unit), axes);
+  if (epsilon > 0) {
+    const Value rest = b.div(std::max(root, Half::kSmallest), largest);
+    power = b.add(power, b.mul(rest, rest));
+  }
+  return Values{b.mul(largest, b.sqrt(power))};
 }
 
 Types InstanceNorm::types(TypeRule& rule) const {

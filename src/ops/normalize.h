@@ -19,6 +19,25 @@ struct LayerNorm {
   std::optional<Values> decompose(Builder& b, const Values& in) const;
 };
 
+/// x / sqrt(mean(x²) + epsilon), with the mean over `axes`, which ascend.
+struct RmsNorm {
+  Ints axes;
+  double epsilon = 0;
+  TRANSOM_OP("rms_norm", axes, epsilon);
+  /// In float16 it takes a form in which nothing overflows.
+  std::optional<Values> decompose(Builder& b, const Values& in) const;
+};
+
+/// sqrt(sum(x²) + epsilon), or the same of the mean if it `averages`. `axes` ascend, and are kept.
+struct VectorNorm {
+  Ints axes;
+  bool averages = false;
+  double epsilon = 0;
+  TRANSOM_OP("vector_norm", axes, averages, epsilon);
+  /// In float16 it takes a form in which nothing overflows unless the result does.
+  std::optional<Values> decompose(Builder& b, const Values& in) const;
+};
+
 /// (x, scale, shift): standardizes over the spatial axes. Scale and shift have one entry for each channel.
 struct InstanceNorm {
   double epsilon = 0;

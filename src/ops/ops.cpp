@@ -18,9 +18,10 @@ bool is_any_of(const Op& op) {
 std::span<const OpDefinition* const> all_ops() {
   return kDefinitions<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape, Transpose, Expand,
                       Slice, SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong, ScatterAlong, NonZero, Reduce,
-                      ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, Upsample, ResizeLinear,
-                      GridSample, BatchNorm, LayerNorm, InstanceNorm, Softmax, Recurrent, Fft, If, While, Detach, Watch,
-                      Uniform, BatchMoments, ConvWeightGradient, PoolGradient>;
+                      ArgExtreme, CumSum, ArgSort, MatMul, Linear, Attention, Conv, ConvTranspose, Pool, Upsample,
+                      ResizeLinear, GridSample, BatchNorm, LayerNorm, RmsNorm, VectorNorm, InstanceNorm, Softmax,
+                      Recurrent, Fft, If, While, Detach, Watch, Uniform, BatchMoments, ConvWeightGradient,
+                      PoolGradient>;
 }
 
 std::vector<Op> all_named_ops() {

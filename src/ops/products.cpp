@@ -43,4 +43,30 @@ std::optional<Values> Linear::decompose(Builder& b, const Values& in) const {
   return Values{in.size() == 3 ? b.add(product, in[2]) : product};
 }
 
+Types Attention::types(TypeRule& rule) const {
+  rule.expect_inputs(3, 4);
+  const DType dtype = rule.common_dtype();
+  TypeRule::expect_kind(dtype, DKind::floating, DKind::floating);
+  const Shape& query = rule.input(0).shape;
+  const Shape& key = rule.input(1).shape;
+  const Shape& value = rule.input(2).shape;
+  check(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2, "needs positions and a width, got {}, {} and {}",
+        query, key, value);
+  const auto leading = [](const Shape& shape) { return shape.first(shape.rank() - 2); };
+  const auto positions = [](const Shape& shape) { return shape[shape.rank() - 2]; };
+  rule.unify(query.back(), key.back());
+  Shape scores = rule.broadcast(leading(query), leading(key)).followed_by({positions(query), positions(key)});
+  if (rule.input_count() == 4) scores = rule.broadcast(scores, rule.input(3).shape);
+  rule.unify(scores.back(), positions(value));
+  return {{dtype, rule.broadcast(leading(scores), leading(value)).followed_by({positions(scores), value.back()})}};
+}
+
+std::optional<Values> Attention::decompose(Builder& b, const Values& in) const {
+  // The query is scaled before the product, which keeps the scores small in half precision.
+  const Value query = scale == 1 ? in[0] : b.mul(in[0], scale);
+  Value scores = b.build(MatMul{.transpose_b = true}, {query, in[1]});
+  if (in.size() == 4) scores = b.add(scores, in[3]);
+  return Values{b.matmul(b.build(Softmax{scores.rank() - 1}, {scores}), in[2])};
+}
+
 }  // namespace transom

@@ -18,4 +18,12 @@ struct Linear {
   std::optional<Values> decompose(Builder& b, const Values& in) const;
 };
 
+/// (query, key, value[, bias]): softmax(scale query keyᵀ + bias) value. The first three are [..., positions, width],
+/// and their leading axes broadcast. A query whose bias is all -inf gives NaN.
+struct Attention {
+  double scale = 1;
+  TRANSOM_OP("attention", scale);
+  std::optional<Values> decompose(Builder& b, const Values& in) const;
+};
+
 }  // namespace transom

@@ -130,7 +130,12 @@ Graph fuse(const Graph& graph) {
         fused = fold_channel_constants(b, binary->fn, in);
     }
     if (const auto* conv = old.op.as<Conv>()) fused = absorb_padding(b, *conv, in);
-    if (const auto* product = old.op.as<MatMul>()) fused = absorb_transposes(b, *product, in);
+    if (const auto* product = old.op.as<MatMul>()) {
+      const bool is_plain = !product->transpose_a && !product->transpose_b;
+      if (is_plain && sole_user && std::ranges::all_of(old.inputs[0].node().inputs, is_used_once))
+        fused = recognize_attention(b, in[0], in[1]);
+      if (!fused) fused = absorb_transposes(b, *product, in);
+    }
     if (!fused) fused = skip_transpose(b, old.op, in);
     if (!fused) fused = recognize_composite(b, old.op, in);
     return fused ? std::optional(Values{fused}) : std::nullopt;

@@ -66,7 +66,10 @@ Graph legalize(const Graph& graph, const Target& target) {
     const bool simplifies = target.simplifies && !ends_cast_expansion(b, node, target);
     if (auto simpler = simplifies ? simplify_node(b, node) : std::nullopt) return simpler;
     if (auto unbounded = drop_idle_bound(b, node, target)) return unbounded;
-    if (exceeds_rank(node, target)) return reduce_rank(b, node, target.most_rank);
+    if (exceeds_rank(node, target)) {
+      if (auto reduced = reduce_rank(b, node, target.most_rank)) return reduced;
+      return node.op.decompose(b, node.inputs);
+    }
     const Support support = target.supports(node);
     if (support.native) return std::nullopt;
     if (support.dtype) return compute_in(b, node, *support.dtype);

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "base/cast.h"
+#include "compose/integers.h"
 
 namespace transom {
 namespace {
@@ -103,21 +104,6 @@ Value FftLowering::factored(Builder& b, const Fft& fft, Value x, const Dim& firs
   return b.reshape(b.transpose(grid, {0, 2, 1}), x.shape());
 }
 
-/// x² mod modulus, for x below the modulus, in steps that stay within the target's integers.
-Value FftLowering::square_modulo(Builder& b, Value x, const Dim& modulus) const {
-  const int64_t most = modulus.range().highest;
-  if (largest_integer_ == Range::kUnbounded || most <= largest_integer_ / most) return b.mod(b.mul(x, x), modulus);
-  const auto base = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(largest_integer_ / 2 / most)));
-  check(base >= 2, "a transform of up to {} points is too long for this target's integers", most / 2);
-  int64_t place = 1;
-  while (place * base < most) place *= base;
-  Value rest = b.scalar(x.dtype(), 0);
-  for (; place > 0; place /= base) {
-    rest = b.mod(b.add(b.mul(rest, base), b.mul(x, b.mod(b.floor_div(x, place), base))), modulus);
-  }
-  return rest;
-}
-
 /// Bluestein's method, on x of [lines, length]: since 2jk = j² + k² - (k - j)², the transform is a convolution.
 Value FftLowering::convolved(Builder& b, const Fft& fft, Value x) {
   const Dim& n = fft.length;
@@ -133,8 +119,10 @@ Value FftLowering::convolved(Builder& b, const Fft& fft, Value x) {
     return padded.is_constant() ? b.build(whole, {signal}) : factored(b, whole, signal, first, second);
   };
   const auto chirp = [&](Value at, bool inverse, Value size) {
-    const Value steps = b.cast(square_modulo(b, at, 2 * n), dtype);
-    return rotation(b, b.mul(steps, b.div(inverse ? pi : -pi, b.scalar(dtype, n))), size);
+    const Value steps = compose::multiply_modulo(b, at, at, 2 * n, largest_integer_);
+    check(static_cast<bool>(steps), "a transform of up to {} points is too long for this target's integers",
+          n.range().highest);
+    return rotation(b, b.mul(b.cast(steps, dtype), b.div(inverse ? pi : -pi, b.scalar(dtype, n))), size);
   };
   const Value one = b.scalar(dtype, 1);
   const Value distance = b.min(b.min(b.iota(padded), b.sub(padded, b.iota(padded))), n);

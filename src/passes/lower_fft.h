@@ -35,7 +35,6 @@ class FftLowering {
   Value direct(Builder& b, const Fft& fft, Value x);
   Value factored(Builder& b, const Fft& fft, Value x, const Dim& first, const Dim& second);
   Value convolved(Builder& b, const Fft& fft, Value x);
-  Value square_modulo(Builder& b, Value x, const Dim& modulus) const;
 
   int64_t largest_integer_;
   /// Equal tables share their tensors, so that a file holds them once.

@@ -4,12 +4,12 @@
 #include <cmath>
 #include <numbers>
 
+#include "passes/patterns.h"
+
 namespace transom {
 namespace {
 
-Value operand(Value x, size_t index = 0) { return x.node().inputs[index]; }
-
-bool is_binary(Value x, BinaryFn fn) { return x && x.node().op == Binary{fn}; }
+using namespace patterns;
 
 /// Whether `x` is a constant that is this number to the precision of float32, and that adds no axes to `beside`.
 bool is_number(Value x, double number, Value beside) {
@@ -67,6 +67,60 @@ Value standardized(Builder& b, const Values& in) {
   return b.build(LayerNorm{reduce->axes[0], *epsilon}, {x});
 }
 
+/// The p of `rsqrt(p)`, `1 / sqrt(p)` or `p ** -0.5`, or an absent value.
+Value under_inverse_root(Value x) {
+  if (is_unary(x, UnaryFn::rsqrt) || (is_binary(x, BinaryFn::pow) && scalar_of(operand(x, 1)) == -0.5))
+    return operand(x);
+  const bool is_inverse = is_binary(x, BinaryFn::div) && scalar_of(operand(x)) == 1;
+  return is_inverse && is_unary(operand(x, 1), UnaryFn::sqrt) ? operand(operand(x, 1)) : Value();
+}
+
+/// `x` over the root of `power`, if that is mean(x * x) + epsilon.
+Value rms_norm(Builder& b, Value x, Value power) {
+  const std::optional<SumOfSquares> squares = power ? as_sum_of_squares(power) : std::nullopt;
+  if (!squares || squares->x != x || squares->reduce.fn != ReduceFn::mean || squares->factor != 1) return {};
+  Shape kept = x.shape();
+  for (const int64_t axis : squares->reduce.axes) kept[axis] = 1;
+  return power.shape() == kept ? b.build(RmsNorm{squares->reduce.axes, squares->epsilon}, {x}) : Value();
+}
+
+Value product(Builder& b, const Values& in) {
+  for (size_t i = 0; i < 2; ++i) {
+    if (in[i].rank() < in[1 - i].rank()) continue;
+    if (const Value norm = rms_norm(b, in[i], under_inverse_root(in[1 - i]))) return norm;
+  }
+  return gelu(b, in);
+}
+
+Value quotient(Builder& b, const Values& in) {
+  if (const Value norm = standardized(b, in)) return norm;
+  return is_unary(in[1], UnaryFn::sqrt) ? rms_norm(b, in[0], operand(in[1])) : Value();
+}
+
+bool is_scaled_product(Value x) {
+  const auto* product = as_multiple(x).value.produced_by<MatMul>();
+  return product != nullptr && !product->transpose_a && std::isfinite(as_multiple(x).number);
+}
+
+/// Takes a sum with a bias, or a fill with -inf, off the scores of an attention, and returns it as a bias.
+Value strip_bias(Builder& b, Value& scores) {
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  const Values in = scores.node().inputs;
+  for (size_t i = 0; i < 2; ++i) {
+    if (is_binary(scores, BinaryFn::add) && is_scaled_product(in[i])) {
+      scores = in[i];
+      return in[1 - i];
+    }
+    if (scores.produced_by<Select>() != nullptr && scalar_of(in[2 - i]) == kHidden && is_scaled_product(in[1 + i]) &&
+        in[1 + i].shape() == scores.shape()) {
+      scores = in[1 + i];
+      const Value zero = b.scalar(scores.dtype(), 0);
+      return i == 0 ? b.select(in[0], zero, kHidden) : b.select(in[0], kHidden, zero);
+    }
+  }
+  return {};
+}
+
 /// layer_norm(x) * scale + shift
 Value with_scale_and_shift(Builder& b, const Values& in) {
   for (size_t i = 0; is_binary(in[0], BinaryFn::mul) && i < 2; ++i) {
@@ -83,9 +137,23 @@ Value with_scale_and_shift(Builder& b, const Values& in) {
 }  // namespace
 
 Value recognize_composite(Builder& b, const Op& op, const Values& inputs) {
-  if (op == Binary{BinaryFn::mul}) return gelu(b, inputs);
-  if (op == Binary{BinaryFn::div}) return standardized(b, inputs);
+  if (op == Binary{BinaryFn::mul}) return product(b, inputs);
+  if (op == Binary{BinaryFn::div}) return quotient(b, inputs);
   return op == Binary{BinaryFn::add} ? with_scale_and_shift(b, inputs) : Value();
+}
+
+Value recognize_attention(Builder& b, Value weights, Value value) {
+  const auto* softmax = weights.produced_by<Softmax>();
+  if (softmax == nullptr || softmax->axis != weights.rank() - 1) return {};
+  Value scores = operand(weights);
+  const Value bias = strip_bias(b, scores);
+  if (!is_scaled_product(scores)) return {};
+  const auto [products, scale] = as_multiple(scores);
+  const Value key = operand(products, 1);
+  Values operands{operand(products), products.produced_by<MatMul>()->transpose_b ? key : b.swap_axes(key, -2, -1),
+                  value};
+  if (bias) operands.push_back(bias);
+  return b.build(Attention{scale}, operands);
 }
 
 }  // namespace transom

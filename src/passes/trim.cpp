@@ -28,6 +28,8 @@ bool can_compute_part(const Node& node, const Slice& part) {
   };
   if (node.op.as<Linear>() != nullptr) return keeps_from(shape.rank() - 1);
   if (const auto* norm = node.op.as<LayerNorm>()) return keeps_from(norm->axis);
+  if (const auto* norm = node.op.as<RmsNorm>(); norm != nullptr && !norm->axes.empty())
+    return keeps_from(norm->axes[0]);
   if (node.op.as<Reshape>() != nullptr) return without_unit_axes(shape) == without_unit_axes(node.inputs[0].shape());
   return is_elementwise(node.op);
 }

@@ -57,6 +57,7 @@ using PlansByStage = std::unordered_map<const Stage*, RecentPlans>;
 struct Executor::State {
   Constants constants;
   std::unordered_map<const Region*, std::vector<Stage>> stages;
+  std::optional<int64_t> most_iterations;
   // These three are for `Use::repeatedly`.
   std::optional<WeightCache> weights;
   PlansByStage plans;
@@ -123,6 +124,8 @@ class Executor::Run {
     if (node.op.as<If>() != nullptr)
       return matched(node, run(*node.regions[to_ints(tensors[0])[0] != 0 ? 0 : 1], {}, sizes), sizes);
     while (to_ints(run(*node.regions[0], tensors, sizes)[0])[0] != 0) {
+      if (state_.most_iterations && ++iterations_ > *state_.most_iterations)
+        fail("it has not ended after {} iterations", *state_.most_iterations);
       tensors = matched(node, run(*node.regions[1], tensors, sizes), sizes);
     }
     return tensors;
@@ -158,6 +161,7 @@ class Executor::Run {
   std::vector<std::optional<Tensor>> values_;
   std::unique_ptr<Workspace> workspace_;
   PlansByStage own_plans_;
+  int64_t iterations_ = 0;
 };
 
 Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use use)
@@ -178,6 +182,8 @@ Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use
 Executor::Executor(Executor&&) noexcept = default;
 Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
+
+void Executor::limit_iterations(int64_t most) { state_->most_iterations = most; }
 
 Tensors Executor::run(const Tensors& inputs) const { return Run(*this, nullptr, nullptr).run(inputs); }
 

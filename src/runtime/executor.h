@@ -28,6 +28,9 @@ class Executor {
   Executor& operator=(Executor&&) noexcept;
   ~Executor();
 
+  /// From now on it is an error for the loops of one run to take more iterations together.
+  void limit_iterations(int64_t most);
+
   /// Inputs have the graph's dtypes. Their sizes are checked against its ranges and guards.
   Tensors run(const Tensors& inputs) const;
   Tensors run(const Tensors& inputs, Observer observe) const;

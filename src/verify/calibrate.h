@@ -2,18 +2,29 @@
 
 #include <map>
 
-#include "ir/graph.h"
+#include "passes/half/rules.h"
 
 namespace transom {
 
-/// The source ops that have to stay in float32, each with the reason: "overflow", "underflow" or "drift".
-using Exemptions = std::map<const Location*, std::string_view>;
+/// The source ops that have to stay in float32, beyond those that the rules keep.
+using Exemptions = std::map<const Location*, half::Reason>;
 
-/// Finds them by running `graph`, which is in float32, on `inputs`, and simulating half precision.
+/// The errors above which it is worth paying each price.
+struct CalibrationGoals {
+  /// Ops before the first layer or after the last cost next to nothing.
+  double free_ops = 0;
+  /// Those between layers cut the model in two on the Neural Engine.
+  double inner_ops = 0;
+  /// Those with weights make the file larger too.
+  double weights = 0;
+};
+
+/// Adds to `exempt` until the error meets the goals, or nothing more helps. `error` is what it is now, and
+/// `error_with` narrows and runs the model.
 ///
-/// An op that overflows is always exempt. Beyond those, ops are only exempted while the outputs are too far off: first
-/// those that lose the most by themselves, then what feeds them, and those with weights last.
-/// `narrow` makes the half-precision graph that leaves out the ops given to it.
-Exemptions calibrate(const Graph& graph, const Tensors& inputs, FunctionRef<Graph(const Exemptions&)> narrow);
+/// `graph`, which is in float32, is run on `inputs` to see how much each op loses in float16 by itself. Those that lose
+/// the most are exempted first, then what feeds them, and those with weights last.
+void calibrate(const Graph& graph, const half::Roles& roles, const Tensors& inputs, const CalibrationGoals& goals,
+               double error, FunctionRef<double(const Exemptions&)> error_with, Exemptions& exempt);
 
 }  // namespace transom

@@ -14,28 +14,15 @@
 namespace transom {
 namespace {
 
-double error_of(const Tensor& original, const Tensor& changed) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (original.shape() != changed.shape()) return kInfinity;
-  const std::vector<double> expected = numbers_of(original);
-  const std::vector<double> actual = numbers_of(changed);
-  double signal = 0;
-  double noise = 0;
-  double differing = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::isfinite(expected[i])) signal += expected[i] * expected[i];
-    if (expected[i] == actual[i] || (std::isnan(expected[i]) && std::isnan(actual[i]))) continue;
-    noise += (expected[i] - actual[i]) * (expected[i] - actual[i]);
-    ++differing;
-  }
-  if (differing == 0) return 0;
-  if (!is_inexact(original.dtype())) return differing / static_cast<double>(expected.size());
-  return std::isfinite(noise) && signal > 0 ? std::sqrt(noise / signal) : kInfinity;
+double error_of(const Tensor& original, const Tensor& changed, Value output) {
+  if (original.shape() != changed.shape()) return std::numeric_limits<double>::infinity();
+  return measure(original, changed, {.is_half = true, .is_joined = is_joined_from_parts(output)}).overall;
 }
 
 bool has_nan(const Tensors& outputs) {
   return std::ranges::any_of(outputs, [](const Tensor& output) {
-    return std::ranges::any_of(numbers_of(output), [](double x) { return std::isnan(x); });
+    const Tensor numbers = numbers_of(output);
+    return std::ranges::any_of(span_of(numbers), [](float x) { return std::isnan(x); });
   });
 }
 
@@ -54,16 +41,17 @@ Deviation measure_deviation(const Program& original, const Program& changed, con
 
   const Sampler sampler(original, given);
   const Executor executor(original.graph, names);
-  Tensors inputs = sampler.make(*sizes, Sampler::Style::varied);
+  Tensors inputs = sampler.make(*sizes, {.keeps_given = true});
   Tensors expected = executor.run(inputs);
-  if (sampler.seeds_any() && has_nan(expected)) {
-    inputs = sampler.make(*sizes, Sampler::Style::positive);
+  if (sampler.invents_any() && has_nan(expected)) {
+    inputs = sampler.make(*sizes, {.domain = Draw::Domain::unit, .keeps_given = true});
     expected = executor.run(inputs);
   }
   const Tensors actual = Executor(changed.graph, names).run(inputs);
-  Deviation deviation{sizes->describe(input_symbols(original.graph)), sampler.origin()};
+  Deviation deviation{sizes->describe(input_symbols(original.graph)), sampler.origin({.keeps_given = true})};
   for (size_t i = 0; i < expected.size(); ++i)
-    deviation.outputs.push_back({original.signature.outputs[i], error_of(expected[i], actual.at(i))});
+    deviation.outputs.push_back(
+        {original.signature.outputs[i], error_of(expected[i], actual.at(i), original.graph.outputs()[i])});
   return deviation;
 }
 

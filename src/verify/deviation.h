@@ -8,8 +8,7 @@ namespace transom {
 struct Deviation {
   struct Output {
     std::string name;
-    /// The root mean square of the difference, over that of the original. For integers, the share that differ.
-    /// Infinite if the shape changes, or a NaN or an infinity is not matched.
+    /// `Distance::overall`. Infinite if the shape changes.
     double error;
   };
 

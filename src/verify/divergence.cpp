@@ -1,27 +1,27 @@
 #include "verify/divergence.h"
 
-#include <cmath>
 #include <unordered_map>
 
 #include "base/cast.h"
 #include "base/error.h"
-#include "base/half.h"
+#include "base/strided.h"
 #include "base/text.h"
-#include "passes/precision.h"
 
 namespace transom {
 namespace {
 
-constexpr size_t kMostKept = 1 << 14;
+constexpr int64_t kMostKept = 1 << 14;
 
 /// Evenly spread elements of a value, so that those of a whole model fit in memory.
 struct Excerpt {
-  size_t count = 0;
-  std::vector<double> numbers;
+  int64_t count = 0;
+  Tensor numbers;
 
   Excerpt() = default;
-  Excerpt(const std::vector<double>& all, size_t first, size_t stride) : count(all.size() / stride) {
-    for (size_t i = 0; i < count; i += count / kMostKept + 1) numbers.push_back(all[first + i * stride]);
+  Excerpt(const Tensor& all, int64_t first, int64_t stride) : count(all.size() / stride) {
+    const int64_t step = count / kMostKept + 1;
+    const Tensor picked = gather_strided(all, {(count + step - 1) / step}, {first, {step * stride}});
+    numbers = is_inexact(all.dtype()) ? numbers_of(picked) : picked;
   }
 };
 
@@ -30,8 +30,8 @@ template <class Visitor>
 void for_each_plane(Value value, const Tensor& tensor, const Visitor& visit) {
   if (value.label().empty()) return;
   const std::string key = to_identifier(value.label());
-  const std::vector<double> all = numbers_of(tensor);
-  if (!is_complex(tensor.dtype())) return visit(key, Excerpt(all, 0, 1));
+  if (!is_complex(tensor.dtype())) return visit(key, Excerpt(tensor, 0, 1));
+  const Tensor all = as_real_pairs(tensor);
   visit(key + "_real", Excerpt(all, 0, 2));
   visit(key + "_imag", Excerpt(all, 1, 2));
 }
@@ -39,7 +39,7 @@ void for_each_plane(Value value, const Tensor& tensor, const Visitor& visit) {
 }  // namespace
 
 std::vector<LayerError> layer_errors(const Executor& source, const Tensors& source_inputs, const Executor& converted,
-                                     const Tensors& converted_inputs, const Measure& measure) {
+                                     const Tensors& converted_inputs, const Standard& standard) {
   std::unordered_map<std::string, Excerpt> seen;
   converted.run(converted_inputs, [&](Value value, const Tensor& tensor) {
     for_each_plane(value, tensor, [&](const std::string& key, Excerpt excerpt) { seen[key] = std::move(excerpt); });
@@ -47,16 +47,14 @@ std::vector<LayerError> layer_errors(const Executor& source, const Tensors& sour
 
   std::vector<LayerError> found;
   source.run(source_inputs, [&](Value value, const Tensor& tensor) {
-    for_each_plane(value, tensor, [&](const std::string& key, Excerpt expected) {
+    for_each_plane(value, tensor, [&](const std::string& key, const Excerpt& expected) {
       const auto twin = seen.find(key);
       if (twin == seen.end() || twin->second.count != expected.count) return;
-      const std::vector<double>& actual = twin->second.numbers;
-      // Masks are meant to shrink to what half precision can hold.
-      for (size_t i = 0; measure.is_half() && i < actual.size(); ++i) {
-        if (std::abs(expected.numbers[i]) >= kMaskMagnitude && std::abs(actual[i]) >= Half::kMax / 2)
-          expected.numbers[i] = actual[i];
-      }
-      found.push_back({value.node().describe(), measure.error(expected.numbers, actual, !is_inexact(tensor.dtype()))});
+      const Distance distance = measure(expected.numbers, twin->second.numbers, {.is_half = standard.is_half});
+      // A few decisions may tip in half precision.
+      const double error =
+          standard.is_half && !is_inexact(tensor.dtype()) ? distance.overall : standard.error(distance);
+      found.push_back({value.node().describe(), value.node().location, error});
     });
   });
   return found;

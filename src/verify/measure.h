@@ -1,33 +1,58 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "ir/graph.h"
 
 namespace transom {
 
-/// How the distance between two results is measured, and how much of it is allowed.
-class Measure {
- public:
-  /// Half precision in either graph chooses the looser measure.
-  Measure(const Graph& source, const Graph& converted);
-  static Measure for_half() { return Measure(true); }
-
-  bool is_half() const { return half_; }
-  double tolerance() const;
-
-  /// The size of a result, against which errors count.
-  double scale(std::span<const double> expected) const;
-  /// Infinite if a NaN or an infinity is not matched. `exact` is for integers and bools.
-  double error(std::span<const double> expected, std::span<const double> actual, bool exact,
-               double least_scale = 0) const;
-
- private:
-  explicit Measure(bool half) : half_(half) {}
-  bool half_;
+/// How far a result is from the expected one. docs/verification.md defines the two figures.
+struct Distance {
+  /// The root mean square of the differences, over that of the expected values. For integers, the share that differ.
+  double overall = 0;
+  /// The largest difference of one element, over its scale. Infinite for an integer that differs.
+  double worst = 0;
 };
 
-/// A tensor's elements, with those of a complex one in pairs.
-std::vector<double> numbers_of(const Tensor& tensor);
+/// What a result is held to.
+struct Standard {
+  static Standard single_precision(std::optional<double> tolerance = {}) { return {false, tolerance.value_or(1e-3)}; }
+  static Standard half_precision(std::optional<double> tolerance = {}) { return {true, tolerance.value_or(3e-2)}; }
+
+  /// The one figure that is compared with the tolerance.
+  double error(const Distance& distance) const;
+
+  bool is_half = false;
+  double tolerance = 0;
+};
+
+/// What is known of an output beyond its values.
+struct MeasureOptions {
+  bool is_half = false;
+  /// Whether the model joins it from parts, which may be different quantities.
+  bool is_joined = false;
+  /// The scale to use if the expected values are all zero.
+  double scale_of_zeros = 0;
+  /// For each element, a difference that does not count. It may be empty.
+  std::span<const float> allowance;
+};
+
+/// The tensors have the same number of elements. A NaN or an infinity that is not matched is infinitely far off.
+Distance measure(const Tensor& expected, const Tensor& actual, const MeasureOptions& options = {});
+
+/// The size of a typical element, masks and outliers aside. 0 if there are only zeros.
+double typical_size(const Tensor& tensor);
+
+/// The largest finite magnitude in a float32 tensor, or 0.
+float peak_of(const Tensor& numbers);
+
+bool is_joined_from_parts(Value output);
+
+/// A tensor's elements as float32, with those of a complex one in pairs.
+Tensor numbers_of(const Tensor& tensor);
+inline std::span<const float> span_of(const Tensor& numbers) {
+  return {numbers.data<float>(), static_cast<size_t>(numbers.size())};
+}
 
 }  // namespace transom

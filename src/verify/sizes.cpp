@@ -21,8 +21,9 @@ constexpr int kMostSteps = 1'000'000;
 
 class Search {
  public:
-  Search(const Program& program, SizeChoice choice, std::vector<Condition> guards)
-      : program_(program), choice_(choice), symbols_(input_symbols(program.graph)), guards_(std::move(guards)) {}
+  /// The search for each symbol starts from its value in `aim`.
+  Search(const Graph& graph, const Bindings& aim, SizeChoice choice, std::vector<Condition> guards)
+      : aim_(aim), choice_(choice), symbols_(input_symbols(graph)), guards_(std::move(guards)) {}
 
   std::optional<Bindings> extend(const Bindings& bound, size_t next) {
     if (--steps_left_ < 0 || !may_hold(bound)) return std::nullopt;
@@ -62,8 +63,7 @@ class Search {
   Ints candidates(const Bindings& bound, const Dim& symbol) const {
     const Range range = range_of(symbol);
     if (range.lowest > range.highest) return {};
-    const int64_t usual = std::clamp(program_.signature.default_sizes.find(symbol).value_or(kArbitraryDefault),
-                                     range.lowest, range.highest);
+    const int64_t usual = std::clamp(aim_.find(symbol).value_or(kArbitraryDefault), range.lowest, range.highest);
     const int64_t start = choice_ == SizeChoice::smallest ? range.lowest : usual;
     Ints values{start};
     for (int64_t distance = 1; distance <= kReach; ++distance) {
@@ -79,7 +79,7 @@ class Search {
     return values;
   }
 
-  const Program& program_;
+  const Bindings& aim_;
   SizeChoice choice_;
   Shape symbols_;
   std::vector<Condition> guards_;
@@ -114,7 +114,12 @@ std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice, 
   std::vector<Condition> guards = further;
   guards.insert(guards.end(), program.graph.body().guards.begin(), program.graph.body().guards.end());
   if (!program.signature.enumerated_sizes.empty()) return choose_enumerated(program, choice, guards, given);
-  return Search(program, choice, std::move(guards)).extend(given, 0);
+  return Search(program.graph, program.signature.default_sizes, choice, std::move(guards)).extend(given, 0);
+}
+
+std::optional<Bindings> choose_sizes_near(const Graph& graph, const Bindings& aim, std::vector<Condition> further) {
+  further.insert(further.end(), graph.body().guards.begin(), graph.body().guards.end());
+  return Search(graph, aim, SizeChoice::usual, std::move(further)).extend({}, 0);
 }
 
 Bindings sizes_of_samples(const Program& program, const std::vector<std::optional<Tensor>>& samples) {
@@ -128,7 +133,7 @@ Bindings sizes_of_samples(const Program& program, const std::vector<std::optiona
 
 std::optional<Bindings> choose_unguarded_sizes(const Program& program, SizeChoice choice) {
   if (!program.signature.enumerated_sizes.empty()) return std::nullopt;
-  return Search(program, choice, {}).extend({}, 0);
+  return Search(program.graph, program.signature.default_sizes, choice, {}).extend({}, 0);
 }
 
 std::vector<Condition> conditions_to_fit(const Graph& source, const Graph& other) {

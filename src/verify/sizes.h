@@ -17,6 +17,9 @@ enum class SizeChoice : uint8_t {
 std::optional<Bindings> choose_sizes(const Program& program, SizeChoice choice,
                                      const std::vector<Condition>& further = {}, const Bindings& given = {});
 
+/// The same, as near to `aim` as the guards allow, whether or not a program has enumerated sizes.
+std::optional<Bindings> choose_sizes_near(const Graph& graph, const Bindings& aim, std::vector<Condition> further = {});
+
 /// The sizes that some of the inputs fix. It is an error if the program does not take them.
 Bindings sizes_of_samples(const Program& program, const std::vector<std::optional<Tensor>>& samples);
 

@@ -78,6 +78,11 @@ constexpr Row kRows[] = {
      "p = constant(value=f32[2]{0.5, 2}); q = constant(value=f32[2]{-1, 3}); y = batch_norm(x, q, p, p, q, "
      "epsilon=0.25)"},
     {"x: f32[n, 3], g: f32[3], b: f32[3]", "y = layer_norm(x, g, b, axis=1, epsilon=0.25)"},
+    {"x: f32[n, 3, m]", "y: f32[n, 3, m] = rms_norm(x, axes=[1], epsilon=0.25)"},
+    {"x: f32[n, 3, m]", "y: f32[1, 3, 1] = vector_norm(x, axes=[0, 2], epsilon=0.25)"},
+    {"x: f32[n, 3]", "y: f32[n, 1] = vector_norm(x, axes=[1], averages=true, epsilon=0.25)"},
+    {"q: f32[2, n, 3], k: f32[m, 3], v: f32[1, m, 4], b: f32[n, m]",
+     "y: f32[2, n, 4] = attention(q, k, v, b, scale=0.5)"},
     {kImage, "p = constant(value=f32[2]{0.5, 2}); y = instance_norm(x, p, p, epsilon=0.25)"},
     {kImage, "y = softmax(x, axis=2)"},
     {kImage, "z: c64[n, 2, m//2 + 1, 5] = fft_from_real(x, axis=2, length=m); y = imag(z)"},

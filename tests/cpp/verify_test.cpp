@@ -1,17 +1,17 @@
 #include "base/cast.h"
 #include "ops/parse.h"
 #include "support.h"
-#include "verify/compare.h"
 #include "verify/samples.h"
+#include "verify/size_plan.h"
 #include "verify/sizes.h"
+#include "verify/verifier.h"
 
 namespace transom::testing {
 namespace {
 
 Report compared(std::string_view source, std::string_view converted) {
-  Report report;
-  compare_programs(program_of(parse_graph(source)), program_of(parse_graph(converted)), {}, report);
-  return report;
+  const Program program = program_of(parse_graph(source));
+  return {.checks = Verifier(program, {}).check(program_of(parse_graph(converted))).checks};
 }
 
 std::string chosen(std::string_view text, SizeChoice choice) {
@@ -33,10 +33,43 @@ TEST(Sizes, AreOddAndDistinctWhereTheGuardsAllow) {
   EXPECT_EQ(chosen(kGuarded, SizeChoice::awkward), "h = 56, w = 63");
 }
 
+std::vector<std::string> planned(std::string_view text, std::string_view kind) {
+  const Program program = program_of(parse_graph(text));
+  std::vector<std::string> found;
+  for (const PlannedSizes& sizes : plan_sizes(program, {})) {
+    if (sizes.kind == kind) found.push_back(sizes.choices.at(0).describe(input_symbols(program.graph)));
+  }
+  return found;
+}
+
+using Texts = std::vector<std::string>;
+
+TEST(Sizes, ReachTheTopOfEachRangeThatTheGuardsAllow) {
+  EXPECT_EQ(planned("sizes h: 4..500, w: 4..300 (x: f32[h, w]) { require h % 8 == 0; return x }", "largest"),
+            (Texts{"h = 496, w = 300", "h = 496, w = 4", "h = 8, w = 300"}));
+}
+
+TEST(Sizes, StayWithinTheBudget) {
+  const Program program = program_of(parse_graph("sizes n: 1..1000000 (x: f32[n, n]) { y = matmul(x, x); return y }"));
+  const std::vector<PlannedSizes> plan = plan_sizes(program, {});
+  const auto largest = std::ranges::find(plan, "largest", &PlannedSizes::kind);
+  const int64_t size = largest->choices.at(0).evaluate(program.graph.inputs()[0].dim(0));
+  EXPECT_GT(size, 2000);
+  EXPECT_LT(size, 5000);
+}
+
+TEST(Sizes, LieOnBothSidesOfAComparison) {
+  EXPECT_EQ(planned(R"(sizes n: 1..900 (x: f32[n]) {
+    size = sizes(values=[n], scalar=true); limit = constant(value=i64[]{300}); is_long = less(limit, size);
+    other = neg(x); y = select(is_long, other, x); return y })",
+                    "boundary"),
+            (Texts{"n = 300", "n = 301"}));
+}
+
 TEST(Samples, TokenIdsAreInRangeAndSpreadOverIt) {
   const Program program = program_of(
       parse_graph("(ids: i32[500], table: f32[90, 2]) { i = cast(ids, dtype=i64); y = gather(table, i); return y }"));
-  const Ints ids = to_ints(Sampler(program, {std::nullopt, std::nullopt}).make({}, Sampler::Style::varied)[0]);
+  const Ints ids = to_ints(Sampler(program).make({})[0]);
   EXPECT_EQ(*std::min_element(ids.begin(), ids.end()), 0);
   EXPECT_EQ(*std::max_element(ids.begin(), ids.end()), 89);
 }
@@ -54,7 +87,7 @@ TEST(Compare, CatchesAMistakeThatOnlyShowsAtOddSizes) {
                        length);
   };
   const Report report = compared(text("n"), text("2*(n//2)"));
-  ASSERT_EQ(report.checks.size(), 3U);
+  ASSERT_GE(report.checks.size(), 3U);
   EXPECT_EQ(report.checks[1].outcome, Check::Outcome::passed);
   EXPECT_EQ(report.checks[2].outcome, Check::Outcome::failed);
 }
@@ -66,6 +99,44 @@ TEST(Compare, RetriesWithPositiveValuesAndNeverPassesWithoutRunning) {
   const Report report = compared(kAlwaysNaN, kAlwaysNaN);
   EXPECT_EQ(report.checks[0].outcome, Check::Outcome::not_run);
   EXPECT_FALSE(report.verified());
+}
+
+TEST(Compare, CatchesAMistakeThatOnlyShowsOnOtherMagnitudes) {
+  constexpr std::string_view kPlain = "(x: f32[99]) { y = neg(x); return y }";
+  EXPECT_FALSE(compared(kPlain, "(x: f32[99]) { a = clamp(x, alpha=-50, beta=50); y = neg(a); return y }").verified());
+}
+
+TEST(Compare, ConstantOutputsProveNothing) {
+  const auto above = [](double limit) {
+    return fmt::format("(x: f32[9]) {{ a = tanh(x); c = constant(value=f32[]{{{}}}); y = less(c, a); return y }}",
+                       limit);
+  };
+  const Report report = compared(above(2), above(3));
+  EXPECT_FALSE(report.verified());
+  EXPECT_NE(report.checks[0].detail.find("nothing was compared"), std::string::npos) << report.str();
+}
+
+TEST(Compare, RoundingNoiseIsNoErrorButASmallSignalIs) {
+  constexpr std::string_view kNoise = R"((x: f32[50]) {
+    s = sin(x); c = cos(x); a = mul(s, s); b = mul(c, c); one = constant(value=f32[]{1});
+    t = add(a, b); y = sub(t, one); return y, x })";
+  EXPECT_TRUE(compared(kNoise, "(x: f32[50]) { y = sub(x, x); return y, x }").verified());
+  const auto times = [](double factor) {
+    return fmt::format("(x: f32[50]) {{ c = constant(value=f32[]{{{}}}); y = mul(x, c); return y }}", factor);
+  };
+  EXPECT_FALSE(compared(times(1e-12), times(1.01e-12)).verified());
+}
+
+TEST(Compare, OnlyTiedPositionsMayDiffer) {
+  const auto order = [](std::string_view scores) {
+    return fmt::format(
+        "(x: f32[40, 6]) {{ r = relu(x); {} y = arg_sort(s, axis=1, descending=true, count=6); return y }}", scores);
+  };
+  const std::string source = order("s = add(r, r);");
+  EXPECT_TRUE(
+      compared(source, order("t = constant(value=f32[6]{0, 1e-33, 2e-33, 3e-33, 4e-33, 5e-33}); s = add(r, t);"))
+          .verified());
+  EXPECT_FALSE(compared(source, order("t = constant(value=f32[6]{1.1, 1, 1, 1, 1, 1}); s = mul(r, t);")).verified());
 }
 
 TEST(Compare, AShapeOrAnIntegerMustMatchExactly) {

@@ -10,6 +10,7 @@
 #include "formats/coreml/write_ops.h"
 #include "ops/recurrent.h"
 #include "passes/fuse.h"
+#include "passes/integer_range.h"
 #include "passes/interface.h"
 #include "passes/precision.h"
 
@@ -23,13 +24,16 @@ Target target(int version) {
           .largest_integer = integer_limits(DType::i32).highest};
 }
 
-Graph lower(const Program& source, int version, const WriteOptions& options) {
-  const Precision precision = options.precision;
-  Graph graph =
-      adapt_interface(source, SizeLimits::declared, [&](const Type& type) { return boundary_type(type, version); });
-  if (precision == Precision::fp32) graph = to_single_precision(graph);
-  graph = legalize(fuse(graph), target(version));
-  return precision == Precision::fp16 ? legalize(options.narrow(graph), target(version)) : std::move(graph);
+/// The graph with Core ML's types at its interface, and with checks where those could give wrong values.
+Graph adapted(const Program& source, int version) {
+  const auto external = [&](const Type& type) { return boundary_type(type, version); };
+  std::optional<Graph> in_range = keep_integers_in_range(source.graph, target(version).largest_integer);
+  if (!in_range) return adapt_interface(source, SizeLimits::declared, external);
+  return adapt_interface({std::move(*in_range), source.signature}, SizeLimits::declared, external);
+}
+
+Graph lower_in_single_precision(const Program& source, int version) {
+  return legalize(fuse(to_single_precision(adapted(source, version))), target(version));
 }
 
 std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
@@ -62,8 +66,16 @@ Translation translate(const Program& source, const WriteOptions& options) {
   std::vector<std::string> warnings;
   const Signature signature = adapted_signature(source, warnings);
   for (int version = oldest;; ++version) {
-    const Program program{lower(source, version, options), signature};
-    const std::vector<std::string> found = all_blockers(program.graph, signature, version);
+    std::optional<half::Prepared> prepared;
+    if (options.precision == Precision::fp16) prepared = half::prepare(adapted(source, version), target(version));
+    Program program{prepared ? legalize(prepared->graph, target(version)) : lower_in_single_precision(source, version),
+                    signature};
+    std::vector<std::string> found = all_blockers(program.graph, signature, version);
+    // Narrowing runs the model, so it waits until the version is settled.
+    if (found.empty() && prepared) {
+      program.graph = legalize(options.narrow(std::move(*prepared)), target(version));
+      found = all_blockers(program.graph, signature, version);
+    }
     if (found.empty()) return {assemble(program, source.graph, version), warnings};
     const bool hopeless = version == newest || !all_blockers(program.graph, signature, newest).empty();
     check(!hopeless, "{} cannot hold this model exactly:\n  {}", options.ios ? target(version).name : "Core ML",
@@ -72,7 +84,7 @@ Translation translate(const Program& source, const WriteOptions& options) {
 }
 
 std::vector<std::string> blockers(const Program& source) {
-  return all_blockers(lower(source, kIos26, {.precision = Precision::fp32}), source.signature, kIos26);
+  return all_blockers(lower_in_single_precision(source, kIos26), source.signature, kIos26);
 }
 
 }  // namespace transom::coreml

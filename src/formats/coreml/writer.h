@@ -4,7 +4,7 @@
 
 #include "formats/coreml/mil.h"
 #include "ir/program.h"
-#include "passes/precision.h"
+#include "passes/half/prepare.h"
 #include "transom/options.h"
 
 namespace transom::coreml {
@@ -13,7 +13,7 @@ struct WriteOptions {
   /// If empty, the oldest that can hold the model.
   std::optional<int> ios;
   Precision precision = Precision::fp16;
-  Narrowing narrow = narrow_all;
+  half::Narrowing narrow = half::narrow_unmeasured;
 };
 
 struct Translation {

@@ -38,10 +38,10 @@ Target target(int opset) {
 
 Program lower(const Program& source, const WriteOptions& options) {
   Graph graph = adapt_interface(source, SizeLimits::none, [](const Type& type) { return type; });
+  const Target opset = target(options.opset);
   if (options.precision == Precision::fp32) graph = to_single_precision(graph);
-  graph = legalize(fuse(graph), target(options.opset));
-  if (options.precision == Precision::fp16) graph = legalize(options.narrow(graph), target(options.opset));
-  return {std::move(graph), source.signature};
+  graph = options.precision == Precision::fp16 ? options.narrow(half::prepare(graph, opset)) : fuse(graph);
+  return {legalize(graph, opset), source.signature};
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ void States::add_inputs(Builder& b, FunctionRef<Tensor(const std::string&)> save
           "before the first prediction.",
           printable(state.buffer)));
     }
-    initial_[state.buffer] = b.cast(b.input({DType::f16, Shape::of(shape)}), tensor.dtype());
+    initial_[state.buffer] = b.input({tensor.dtype(), Shape::of(shape)});
     names.push_back(state.name);
   }
   const std::vector<std::string> taken = with_output_names(names);
@@ -73,7 +73,7 @@ void States::add_outputs(Builder& b, FunctionRef<Value(const std::string&)> upda
     const Value after = updated(state.buffer);
     check(after.type() == before.type(), "the buffer \"{}\" changes from {} to {}, and a state cannot", state.buffer,
           before.type(), after.type());
-    outputs.push_back(b.cast(after, DType::f16));
+    outputs.push_back(after);
     signature.outputs.push_back(output_name(state));
   }
 }

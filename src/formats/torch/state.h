@@ -12,7 +12,7 @@
 
 namespace transom::torch {
 
-/// The buffers that the user asked to keep between calls. Each is a float16 input and output after the model's own.
+/// The buffers that the user asked to keep between calls. Each is an input and an output after the model's own.
 class States {
  public:
   /// Fails if a request names none of the model's `buffers`.

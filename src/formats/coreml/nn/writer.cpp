@@ -7,6 +7,7 @@
 #include "formats/coreml/traits.h"
 #include "ops/sources.h"
 #include "passes/fuse.h"
+#include "passes/integer_range.h"
 #include "passes/interface.h"
 #include "passes/precision.h"
 
@@ -23,8 +24,11 @@ Target target(int version) {
 }
 
 Graph lower(const Program& source, int version) {
-  const Graph graph =
-      adapt_interface(source, SizeLimits::declared, [&](const Type& type) { return boundary_type(type, version); });
+  const auto external = [&](const Type& type) { return boundary_type(type, version); };
+  std::optional<Graph> in_range = keep_integers_in_range(source.graph, kLargestInteger);
+  const Graph graph = in_range
+                          ? adapt_interface({std::move(*in_range), source.signature}, SizeLimits::declared, external)
+                          : adapt_interface(source, SizeLimits::declared, external);
   return legalize(fuse(to_single_precision(graph)), target(version));
 }
 

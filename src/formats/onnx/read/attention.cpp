@@ -49,7 +49,7 @@ Results attention(OnnxNode& n) {
   const DType dtype = asked == query.dtype() || query.dtype() == DType::f64 ? query.dtype()
                       : asked == DType::f64                                 ? asked
                                                                             : DType::f32;
-  compose::Attention how{.mask = mask_of(n, key.dim(2)), .softcap = std::max(n.real("softcap", 0), 0.0)};
+  compose::AttentionOptions how{.mask = mask_of(n, key.dim(2)), .softcap = std::max(n.real("softcap", 0), 0.0)};
   if (n.has("scale")) how.scale = b.scalar(dtype, n.real("scale", 1));
   if (n.flag("is_causal")) how.causal_offset = n.optional_input(4) ? n.input(4).dim(2) : 0;
   const auto for_each_query = [&](Value x) { return compose::repeat_heads(b, b.cast(x, dtype), query.dim(1)); };

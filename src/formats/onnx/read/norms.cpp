@@ -211,9 +211,7 @@ void expect_parameter_shape(Builder& b, Value parameter, std::string_view name, 
 }
 
 Value with_unit_power(Builder& b, Value x, int64_t axis, double epsilon) {
-  const Value wide = precise(b, x);
-  const Value power = b.reduce(ReduceFn::mean, b.mul(wide, wide), axis_range(axis, x.rank()));
-  return b.cast(b.div(wide, b.sqrt(b.add(power, epsilon))), x.dtype());
+  return b.cast(b.build(RmsNorm{axis_range(axis, x.rank()), epsilon}, {precise(b, x)}), x.dtype());
 }
 
 Family norm_ops() { return kOps; }

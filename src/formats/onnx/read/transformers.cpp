@@ -68,7 +68,7 @@ Value score_bias(OnnxNode& n, Value mask, Value bias, Value key) {
 }
 
 /// On [batch, heads, positions, width]. Gives [batch, positions, heads * width].
-Value attend(OnnxNode& n, Value query, Value key, Value value, compose::Attention how) {
+Value attend(OnnxNode& n, Value query, Value key, Value value, compose::AttentionOptions how) {
   Builder& b = n.b;
   if (const double scale = n.real("scale", 0); scale != 0) how.scale = b.scalar(query.dtype(), scale);
   const auto repeated = [&](Value x) { return compose::repeat_heads(b, x, query.dim(1)); };
@@ -77,7 +77,7 @@ Value attend(OnnxNode& n, Value query, Value key, Value value, compose::Attentio
 
 /// The same for the ops that take a padding mask and a bias at these inputs.
 Value attend_masked(OnnxNode& n, const Values& heads, size_t mask, size_t bias) {
-  compose::Attention how{score_bias(n, n.optional_input(mask), n.optional_input(bias), heads[1])};
+  compose::AttentionOptions how{score_bias(n, n.optional_input(mask), n.optional_input(bias), heads[1])};
   if (n.flag("unidirectional")) how.causal_offset = heads[1].dim(2) - heads[0].dim(2);
   return attend(n, heads[0], heads[1], heads[2], how);
 }

@@ -18,8 +18,8 @@ compose::Attended scaled_dot_product(Call& c) {
   const auto for_each_head = [&](std::string_view name) {
     return grouped ? compose::repeat_heads(b, c.tensor(name), query.dim(-3)) : c.tensor(name);
   };
-  compose::Attention how{.mask = c.optional_tensor("attn_mask"),
-                         .dropout = dropped_share(b, c.number("dropout_p"), true)};
+  compose::AttentionOptions how{.mask = c.optional_tensor("attn_mask"),
+                                .dropout = dropped_share(b, c.number("dropout_p"), true)};
   if (c.has("scale")) how.scale = c.operand("scale", query.dtype());
   if (c.flag("is_causal")) how.causal_offset = 0;
   return compose::attend(b, query, for_each_head("key"), for_each_head("value"), how);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "compose/batch_norm.h"
@@ -130,12 +131,16 @@ Argument group_norm(Call& c) {
   const Value x = c.self();
   check(x.rank() >= 2, "needs a batch and channels, got {}", x.type());
   const Dim groups = c.size(kNative ? "group" : "num_groups");
-  const Value grouped = c.b.reshape(x, {x.dim(0), groups, floor_div(x.dim(1), groups) * x.shape().from(2).product()});
+  // An image's axes stay apart, since one long axis would not fit the Neural Engine.
+  const int64_t first_apart = std::max(x.rank() - 2, 2);
+  const Shape group{x.dim(0) * groups, floor_div(x.dim(1), groups) * x.shape().between(2, first_apart).product()};
+  c.b.require(divides(groups, x.dim(1)), "the groups divide the channels");
+  const Value grouped = c.b.reshape(x, group.followed_by(x.shape().from(first_apart)));
   const Value result =
-      per_channel_affine(c, c.b.reshape(c.b.build(LayerNorm{2, c.number("eps")}, {grouped}), x.shape()));
+      per_channel_affine(c, c.b.reshape(c.b.build(LayerNorm{1, c.number("eps")}, {grouped}), x.shape()));
   if (!kNative) return result;
-  const Values all = with_statistics(c, result, grouped, 2);
-  return Values{result, c.b.squeeze(all[1], {2}), c.b.squeeze(all[2], {2})};
+  const Values all = with_statistics(c, result, grouped, 1);
+  return Values{result, c.b.reshape(all[1], {x.dim(0), groups}), c.b.reshape(all[2], {x.dim(0), groups})};
 }
 
 /// The result, and the reciprocal of the root mean square.
@@ -144,9 +149,9 @@ Values rms_norm(Call& c) {
   const Value x = widened(b, c.self());
   const double usual =
       x.dtype() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
-  const Value power = b.reduce(ReduceFn::mean, b.mul(x, x), axis_range(first_normalized_axis(c), x.rank()));
-  const Value gain = b.unary(UnaryFn::rsqrt, b.add(power, c.has("eps") ? c.number("eps") : usual));
-  const Value unit = b.mul(x, gain);
+  const RmsNorm norm{axis_range(first_normalized_axis(c), x.rank()), c.has("eps") ? c.number("eps") : usual};
+  const Value gain = b.unary(UnaryFn::rsqrt, b.add(b.reduce(ReduceFn::mean, b.mul(x, x), norm.axes), norm.epsilon));
+  const Value unit = b.build(norm, {x});
   return {b.cast(c.has("weight") ? b.mul(unit, c.operand("weight", x.dtype())) : unit, c.self().dtype()), gain};
 }
 

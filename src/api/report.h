@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "transom/report.h"
+
+// Sentences that the text of a report and its page share.
+namespace transom {
+
+/// "99.9% of the weights and 97% of the ops are float16"
+std::string in_words(const HalfShare& share);
+
+/// The largest error of the translation, if that was checked apart from the precision.
+std::optional<double> translation_error(const Report& report);
+
+}  // namespace transom

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "passes/half/roles.h"
+
+namespace transom::half {
+
+/// What runs of a float32 graph have shown of one value.
+struct Measurement {
+  /// Of its finite elements, in all runs.
+  Interval range;
+  /// The least root mean square that it had in a run, not counting runs in which it was all zeros.
+  double faintest = Interval::kInfinity;
+};
+
+/// What is known of a graph's values before they are narrowed.
+struct Evidence {
+  /// For each input, the values that the model is to be safe for.
+  std::vector<Interval> inputs;
+  /// By the ids of the values. Empty if the graph was not run.
+  std::vector<std::optional<Measurement>> measured;
+  /// The greatest value that each size had in the runs.
+  Bindings measured_sizes;
+};
+
+/// How large and how small each value can be expected to get.
+///
+/// Before the first product with weights, interval analysis gives a bound that holds for all inputs within the
+/// evidence's ranges. After it such a bound is far too wide to act on, so the analysis starts afresh at each op from
+/// what was measured there, with a margin, and grown to the largest sizes.
+class Magnitudes {
+ public:
+  Magnitudes(const Graph& graph, const Roles& roles, const Evidence& evidence, ConstantRanges& constants);
+
+  /// The range that `user` has to expect of one of its operands or results.
+  const Interval& range(Value value, const Node& user) const;
+  /// Nothing if the value was not measured.
+  std::optional<double> faintest(Value value) const;
+
+ private:
+  Interval anchored(Value value, const Interval& propagated) const;
+
+  const Roles& roles_;
+  const Evidence& evidence_;
+  Bounds proven_;
+  Bounds proven_at_measured_sizes_;
+  Bounds likely_;
+};
+
+}  // namespace transom::half

@@ -1,0 +1,189 @@
+// Some ops turn a small error in their operand into a large one: the sine of a large angle, a floor, the logarithm of a
+// tiny number. Such an op demands a precise operand, and a backward sweep hands the demand on to the ops that compute
+// it. The demand ends at weights. In the middle of a model it also ends at a value that has other uses, or it would
+// take in the whole residual stream.
+//
+// A forward sweep then follows the values that must not be rounded: large whole numbers, and what the source casts up.
+
+#include "passes/half/rules.h"
+
+#include <algorithm>
+
+#include "base/half.h"
+#include "ops/ops.h"
+
+namespace transom::half {
+namespace {
+
+/// Beyond this, float16 is off by more than 0.4% of a radian.
+constexpr double kLargestAngle = 16;
+/// Beyond this, float16 is off by more than a sixteenth of a step.
+constexpr double kLargestCoordinate = 256;
+/// Values that are typically smaller have many elements without all of float16's digits.
+constexpr double kFaint = 4 * Half::kSmallestNormal;
+
+bool is_norm(const Op& op) {
+  return op.as<LayerNorm>() || op.as<InstanceNorm>() || op.as<RmsNorm>() || op.as<VectorNorm>() || op.as<Softmax>();
+}
+
+bool rounds(const Node& node) {
+  const Op& op = node.op;
+  return op == Unary{UnaryFn::floor} || op == Unary{UnaryFn::ceil} || op == Unary{UnaryFn::round} ||
+         op == Binary{BinaryFn::mod} || op == Binary{BinaryFn::fmod} ||
+         (op.as<Cast>() != nullptr && is_integer(node.types[0].dtype));
+}
+
+bool decides(const Node& node) {
+  const auto* binary = node.op.as<Binary>();
+  return (binary != nullptr && kernels::is_comparison(binary->fn)) || node.op == Unary{UnaryFn::sign} ||
+         node.op.as<ArgSort>() != nullptr || node.op.as<ArgExtreme>() != nullptr;
+}
+
+bool is_sum(const Op& op) {
+  return op == Binary{BinaryFn::add} || op == Binary{BinaryFn::sub} || op == Binary{BinaryFn::min} ||
+         op == Binary{BinaryFn::max};
+}
+
+class Rules {
+ public:
+  Rules(const Graph& graph, const Marks& marks, const Roles& roles, const Magnitudes& magnitudes)
+      : marks_(marks),
+        roles_(roles),
+        magnitudes_(magnitudes),
+        uses_(count_uses(graph)),
+        reasons_(graph.value_count(), Reason::none) {}
+
+  std::vector<Reason> apply() && {
+    follow_demands();
+    follow_whole_numbers();
+    follow_upcasts();
+    for (const Node* node : roles_.nodes()) {
+      if (is_faint(*node)) keep(*node, Reason::underflow);
+    }
+    return std::move(reasons_);
+  }
+
+ private:
+  void keep(const Node& node, Reason reason) {
+    if (reasons_[node.first_value_id] == Reason::none) reasons_[node.first_value_id] = reason;
+  }
+
+  /// What an op demands of one of its operands, for its own sake.
+  Reason own_demand(const Node& node, size_t index) const {
+    const Op& op = node.op;
+    const Value x = node.inputs[index];
+    if (!is_float(x.dtype())) return Reason::none;
+    const Interval& range = magnitudes_.range(x, node);
+    const Zone zone = roles_.zone(node);
+    const bool is_free = zone != Zone::middle;
+    if (marks_.mask_preparations.contains(node.location)) return Reason::mask;
+    if (roles_.is_in_loop(node) && zone != Zone::middle) return Reason::decision;
+    if (op == Unary{UnaryFn::sin} || op == Unary{UnaryFn::cos} || op == Unary{UnaryFn::tan})
+      return range.magnitude() > kLargestAngle ? Reason::angle : Reason::none;
+    if (op.as<GridSample>() != nullptr && index == 1) return Reason::coordinate;
+    if (rounds(node)) return is_free || range.magnitude() > kLargestCoordinate ? Reason::coordinate : Reason::none;
+    // The best class of a model's scores is as well found in float16.
+    if (decides(node))
+      return zone == Zone::front || (is_free && !op.as<ArgExtreme>()) ? Reason::decision : Reason::none;
+    if (op == Unary{UnaryFn::log}) return range.lowest < kFaint ? Reason::logarithm : Reason::none;
+    const bool is_divisor = op == Unary{UnaryFn::rsqrt} || (op == Binary{BinaryFn::div} && index == 1);
+    return is_divisor && is_free && range.least_magnitude() < kFaint && !divides_by_own_norm(node) ? Reason::underflow
+                                                                                                   : Reason::none;
+  }
+
+  bool takes_on_demand(const Node& node) const {
+    if (roles_.weights(node) > 0) return false;
+    return roles_.zone(node) != Zone::middle ||
+           (uses_[node.first_value_id] == 1 && !is_product(node.op) && !is_norm(node.op));
+  }
+
+  void follow_demands() {
+    std::vector<Reason> demands(reasons_.size(), Reason::none);
+    for (auto next = roles_.nodes().rbegin(); next != roles_.nodes().rend(); ++next) {
+      const Node& node = **next;
+      const Reason passed = takes_on_demand(node) ? demands[node.first_value_id] : Reason::none;
+      const Values reads = reads_of(node);
+      for (size_t i = 0; i < reads.size(); ++i) {
+        const Reason own = i < node.inputs.size() ? own_demand(node, i) : Reason::none;
+        const Reason demand = own != Reason::none ? own : passed;
+        if (demand == Reason::none || !is_float(reads[i].dtype())) continue;
+        keep(node, demand);
+        demands[reads[i].node().first_value_id] = demand;
+      }
+    }
+  }
+
+  void follow_whole_numbers() {
+    std::vector<bool> is_counted(reasons_.size());   // all its elements are whole numbers that come from integers
+    std::vector<bool> holds_large(reasons_.size());  // some are large ones, or were added to such
+    for (const Node* node : roles_.nodes()) {
+      const Op& op = node->op;
+      const size_t id = node->first_value_id;
+      if (!is_float(node->types[0].dtype) || marks_.mask_preparations.contains(node->location)) continue;
+      const auto any_operand = [&](const std::vector<bool>& flags) {
+        return std::ranges::any_of(node->inputs, [&](Value x) { return flags[x.id()]; });
+      };
+      const bool moves = only_moves_data(op) || op.as<Cast>() != nullptr;
+      const bool has_other_signal =
+          std::ranges::any_of(node->inputs, [&](Value x) { return roles_.is_signal(x) && !is_counted[x.id()]; });
+      is_counted[id] =
+          (op.as<Cast>() != nullptr && is_integer(node->inputs[0].dtype())) ||
+          ((moves || is_sum(op) || op == Binary{BinaryFn::mul}) && any_operand(is_counted) && !has_other_signal);
+      const bool passes_on = moves || (is_sum(op) && roles_.zone(*node) != Zone::middle);
+      holds_large[id] =
+          (is_counted[id] && magnitudes_.range(node->result(), *node).magnitude() > Half::kLargestWhole) ||
+          (passes_on && any_operand(holds_large));
+      if (holds_large[id] && roles_.weights(*node) == 0) keep(*node, Reason::whole);
+    }
+  }
+
+  /// Norms and softmax have forms that need no float32, whatever the source thought.
+  void follow_upcasts() {
+    std::vector<const Node*> casts(reasons_.size());
+    for (const Node* node : roles_.nodes()) {
+      if (node->types[0].dtype != DType::f32 || is_norm(node->op)) continue;
+      const Node*& cast = casts[node->first_value_id];
+      for (const Value input : node->inputs) {
+        const bool is_computed = !input.node().inputs.empty();
+        if (node->op.as<Cast>() != nullptr && input.dtype() == DType::f16 && is_computed) cast = node;
+        if (cast == nullptr) cast = casts[input.id()];
+      }
+      // A reader casts up inside one source op for its own reasons.
+      if (cast != nullptr && cast->location != node->location) keep(*node, Reason::source);
+    }
+  }
+
+  /// Tiny values in the middle are often of no consequence, as in a branch that is scaled down, so calibration decides.
+  bool is_faint(const Node& node) const {
+    if (roles_.zone(node) == Zone::middle || roles_.weights(node) > 0) return false;
+    const auto is_tiny = [&](Value x) {
+      if (!roles_.is_signal(x) || constant_of(x) != nullptr) return false;
+      const double largest = magnitudes_.range(x, node).magnitude();
+      return magnitudes_.faintest(x).value_or(1) < kFaint || (largest > 0 && largest < kFaint);
+    };
+    const bool absorbs_tiny_operands = is_sum(node.op) || node.op.as<Softmax>() != nullptr;
+    return is_tiny(node.result()) || (!absorbs_tiny_operands && std::ranges::any_of(node.inputs, is_tiny));
+  }
+
+  const Marks& marks_;
+  const Roles& roles_;
+  const Magnitudes& magnitudes_;
+  std::vector<int> uses_;
+  std::vector<Reason> reasons_;
+};
+
+}  // namespace
+
+std::string_view name_of(Reason reason) {
+  constexpr std::string_view kNames[] = {"",           "overflow", "underflow", "drift", "selected", "angle",
+                                         "coordinate", "decision", "logarithm", "whole", "mask",     "source"};
+  static_assert(std::size(kNames) == static_cast<size_t>(Reason::source) + 1);
+  return kNames[static_cast<size_t>(reason)];
+}
+
+std::vector<Reason> find_precise_ops(const Graph& graph, const Marks& marks, const Roles& roles,
+                                     const Magnitudes& magnitudes) {
+  return Rules(graph, marks, roles, magnitudes).apply();
+}
+
+}  // namespace transom::half

@@ -1,0 +1,169 @@
+#include "verify/judge.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/cast.h"
+#include "base/error.h"
+#include "verify/jitter.h"
+
+namespace transom {
+namespace {
+
+using Excuses = Judge::Excuses;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+/// Some units in the last place, since a long sum gathers that many.
+constexpr double kSingleRounding = 0x1p-20;
+constexpr double kHalfRounding = 0x1p-11;
+/// A few draws do not show the farthest that an element can move.
+constexpr float kAllowedMoves = 4;
+/// A draw moves every element a little, but only tips some of the ties.
+constexpr int kMostDraws = 3;
+constexpr int kMostDrawsForTies = 24;
+/// At a degenerate size an output can be all zeros. It is then judged by this share of its size in the first trial.
+constexpr double kInheritedScale = 0.01;
+/// So few elements may all be small by chance.
+constexpr int64_t kFewElements = 8;
+
+Jitter jitter_for(Excuses excuses) {
+  if (excuses == Excuses::own_rounding) return {kSingleRounding, 0};
+  return {excuses == Excuses::near_ties ? kSingleRounding : kHalfRounding, Standard::half_precision().tolerance};
+}
+
+float lower_quartile_of(std::vector<float> values) {
+  const auto quartile = values.begin() + std::ssize(values) / 4;
+  std::ranges::nth_element(values, quartile);
+  return std::isfinite(*quartile) ? *quartile : 0;
+}
+
+}  // namespace
+
+Ints shape_in_file(const Tensor& tensor) {
+  if (is_complex(tensor.dtype())) return as_real_pairs(tensor).shape();
+  return tensor.rank() == 0 ? Ints{1} : tensor.shape();
+}
+
+Judge::Judge(const Program& source, const std::vector<Trial>& trials)
+    : source_(source), has_decisions_(has_decisions(source.graph)), first_scales_(source.graph.outputs().size()) {
+  const auto first = std::ranges::find_if(trials, &Trial::has_results);
+  if (first != trials.end()) std::ranges::transform(first->expected, first_scales_.begin(), typical_size);
+}
+
+Verdict Judge::judge(const Trial& trial, const Tensors& actual, const Standard& standard, Excuses excuses) {
+  Verdict verdict = measure_outputs(trial, actual, standard, excuses);
+  for (const Excuses kind : {Excuses::own_rounding, Excuses::near_ties, Excuses::half_rounding}) {
+    if (kind > excuses || (kind == Excuses::near_ties && !has_decisions_)) continue;
+    const bool tips_ties = has_decisions_ && kind == std::min(excuses, Excuses::near_ties);
+    while (
+        verdict.error > standard.tolerance &&
+        (kind != Excuses::half_rounding || trial.is_extreme || trial.expected[verdict.output].size() < kFewElements) &&
+        noises_[{&trial, kind}].draws < (tips_ties ? kMostDrawsForTies : kMostDraws)) {
+      draw_noise(trial, kind);
+      verdict = measure_outputs(trial, actual, standard, excuses);
+    }
+  }
+  return verdict;
+}
+
+Verdict Judge::measure_outputs(const Trial& trial, const Tensors& actual, const Standard& standard,
+                               Excuses most) const {
+  Verdict verdict;
+  for (size_t i = 0; i < trial.expected.size(); ++i) {
+    // A class follows from the scores, and a tie between them may fall either way.
+    if (source_.signature.classes && source_.signature.classes->label_output == i) continue;
+    double error = kInfinity;
+    if (shape_in_file(trial.expected[i]) == shape_in_file(actual[i])) {
+      const std::vector<float> allowed = allowance(trial, i, standard, most);
+      error = standard.error(measure(trial.expected[i], actual[i],
+                                     {.is_half = standard.is_half,
+                                      .is_joined = is_joined_from_parts(source_.graph.outputs()[i]),
+                                      .scale_of_zeros = kInheritedScale * first_scales_[i],
+                                      .allowance = allowed}));
+    }
+    if (error > standard.tolerance && has_changed_shape(trial, i, most)) {
+      verdict.is_undecided = true;
+    } else if (error > verdict.error) {
+      std::tie(verdict.error, verdict.output) = std::pair(error, i);
+    }
+  }
+  return verdict;
+}
+
+bool Judge::has_changed_shape(const Trial& trial, size_t output, Excuses most) const {
+  return std::ranges::any_of(noises_, [&](const auto& entry) {
+    const auto& [key, noise] = entry;
+    return key.first == &trial && key.second <= most && noise.draws > 0 && noise.has_changed_shape[output];
+  });
+}
+
+std::vector<float> Judge::allowance(const Trial& trial, size_t output, const Standard& standard, Excuses most) const {
+  const Tensor& expected = trial.expected[output];
+  std::vector<float> allowed;
+  for (const auto& [key, noise] : noises_) {
+    const Excuses kind = key.second;
+    if (key.first != &trial || kind > most || noise.draws == 0 || expected.size() == 0) continue;
+    if (kind == Excuses::half_rounding && !trial.is_extreme && expected.size() >= kFewElements) continue;
+    const std::vector<float>& moves = noise.moves[output];
+    // An element may have stayed in place by chance, so none is taken to be steadier than most. The lower quartile
+    // is still rounding where many ties have tipped, or where most columns are far larger than one.
+    const float least = is_inexact(expected.dtype()) ? lower_quartile_of(moves) : 0;
+    const Tensor numbers = numbers_of(expected);
+    allowed.resize(moves.size());
+    for (size_t i = 0; i < moves.size(); ++i) {
+      const float size = std::abs(numbers.data<float>()[i]);
+      float move = kAllowedMoves * std::max(moves[i], least);
+      // What is nothing but noise in single precision is larger noise in half precision.
+      if (standard.is_half && kind == Excuses::own_rounding && size <= move) move *= kHalfRounding / kSingleRounding;
+      allowed[i] = std::max(allowed[i], move);
+    }
+  }
+  return allowed;
+}
+
+void Judge::draw_noise(const Trial& trial, Excuses excuses) {
+  if (!jittered_.contains(excuses)) {
+    Executor executor(jittered(source_.graph, jitter_for(excuses)));
+    executor.limit_iterations(kMostTrialIterations);
+    jittered_.emplace(excuses, std::move(executor));
+  }
+  Noise& noise = noises_[{&trial, excuses}];
+  if (noise.draws++ == 0) {
+    for (const Tensor& expected : trial.expected) noise.moves.emplace_back(numbers_of(expected).size());
+    noise.has_changed_shape.resize(trial.expected.size());
+  }
+
+  // The source's graph is compared with itself, so that a difference between it and PyTorch is never an excuse.
+  const auto run = [&](const Executor& executor, std::optional<int64_t> key) {
+    const auto call = [&](Tensors inputs) {
+      if (key) inputs.push_back(integer_tensor(DType::i64, {}, {*key}));
+      return executor.run(inputs);
+    };
+    return trial.run(call, source_.signature.state_count);
+  };
+  Tensors moved;
+  try {
+    if (!steady_.contains(&trial)) steady_[&trial] = run(Executor(source_.graph), std::nullopt);
+    moved = run(jittered_.at(excuses), noise.draws);
+  } catch (const Error&) {
+    return;  // The jitter has broken a guard, or moved an index out of range.
+  }
+  const Tensors& steady = steady_.at(&trial);
+  for (size_t output = 0; output < moved.size(); ++output) {
+    if (moved[output].shape() != steady[output].shape()) noise.has_changed_shape[output] = true;
+    const Tensor before = numbers_of(steady[output]);
+    const Tensor after = numbers_of(moved[output]);
+    std::vector<float>& moves = noise.moves[output];
+    if (before.shape() != after.shape() || before.size() != std::ssize(moves)) continue;
+    for (size_t i = 0; i < moves.size(); ++i) {
+      const float from = before.data<float>()[i];
+      const float to = after.data<float>()[i];
+      if (from == to || (std::isnan(from) && std::isnan(to))) continue;
+      // At the edge of its domain the source has no steady value. Half precision must not take it there.
+      const float beyond_domain = excuses == Excuses::own_rounding || !std::isfinite(from) ? kInfinity : 0;
+      moves[i] = std::max(moves[i], std::isfinite(from - to) ? std::abs(from - to) : beyond_domain);
+    }
+  }
+}
+
+}  // namespace transom

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "verify/divergence.h"
+#include "verify/judge.h"
+#include "verify/trial_plan.h"
+
+namespace transom {
+
+/// The live model that a source file was saved from. Empty if there is none.
+using Original = Call;
+
+struct VerifierOptions {
+  TrialOptions trials;
+  /// Gives the expected results, in place of the source.
+  Original original;
+  std::optional<double> tolerance;
+  /// Whether to see that the original does not take sizes which the source's guards rule out.
+  bool may_have_frozen_sizes = false;
+  /// Whether a tensor without elements in the converted model deserves a warning.
+  bool warn_of_empty_tensors = false;
+  /// Whether the other model is known to be made from the source op by op. Outputs that never vary then only keep it
+  /// from passing if they could hide something.
+  bool is_translation = false;
+};
+
+/// What running one model on all trials has shown.
+struct Findings {
+  /// One for each trial, and then any that are not of a trial.
+  std::vector<Check> checks;
+  /// For each trial, the error before float16's own rounding is excused. 0 if it did not run.
+  std::vector<double> plain_errors;
+  std::vector<std::string> warnings;
+};
+
+/// Runs the source on a set of trials once, and then holds other forms of it to the results.
+class Verifier {
+ public:
+  /// `source` has to outlive this.
+  Verifier(const Program& source, VerifierOptions options);
+  Verifier(const Verifier&) = delete;
+  Verifier& operator=(const Verifier&) = delete;
+
+  const Program& source() const { return source_; }
+  /// The first call runs the source. That is put off, so that what a writer refuses is refused at once.
+  const std::vector<Trial>& trials();
+  Judge& judge();
+
+  /// Checks the graph that is about to be narrowed, which `run` runs, at the limit of the source's own precision.
+  /// `lowered` is only run to find where it diverges. Returns the results, or none if there are none to compare.
+  Tensors check_translation(size_t trial, const Graph& lowered, const Call& run);
+  bool has_failed_translation() const;
+
+  Findings check(const Program& converted);
+  /// The error of each layer, in the first trial that ran.
+  std::vector<LayerError> layer_errors(const Program& converted);
+
+ private:
+  const Executor& source_executor();
+  Reference reference();
+  Standard standard_for(const Program& converted) const;
+  /// Runs `call` and fills in the check, apart from why it fails. Returns the results if there are any.
+  Tensors run_and_judge(const Trial& trial, const Call& call, const Standard& standard, Check& check);
+  void explain(const Trial& trial, const Tensors& actual, const Graph& graph, const Standard& standard, Check& check);
+  std::optional<std::string> capture_fault(const Trial& trial);
+  std::optional<Check> check_guards_are_the_originals();
+
+  const Program& source_;
+  VerifierOptions options_;
+  std::optional<Executor> source_executor_;
+  std::optional<TrialPlan> plan_;
+  std::optional<Judge> judge_;
+  /// The checks of the translation, by trial.
+  std::map<size_t, Check> translations_;
+};
+
+void expect_valid_tolerance(std::optional<double> tolerance);
+void expect_comparable(const Graph& a, const Graph& b);
+
+/// Inputs of the source's types in those of `graph`, which a writer may have changed.
+Tensors conformed(const Tensors& inputs, const Graph& graph);
+
+}  // namespace transom
