@@ -8,6 +8,7 @@
 #include <set>
 
 #include "api/selection.h"
+#include "base/cast.h"
 #include "base/deferred.h"
 #include "base/error.h"
 #include "ops/ops.h"
@@ -46,6 +47,15 @@ HalfShare half_share_of(const Graph& graph) {
   return {weights.share(), ops.share()};
 }
 
+/// A target gives bools as floats, which would no longer be judged as exact.
+Tensors like_outputs_of(const Graph& source, Tensors outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const DType dtype = source.outputs()[i].dtype();
+    if (!is_inexact(dtype)) outputs[i] = cast(outputs[i], dtype);
+  }
+  return outputs;
+}
+
 /// One for each source op.
 std::vector<KeptOp> kept_ops_of(const half::Narrowed& narrowed) {
   std::vector<KeptOp> kept;
@@ -79,14 +89,28 @@ half::Evidence SafeNarrowing::survey() {
   if (verifier_ == nullptr) return half::assumed_evidence(graph);
   Survey survey(graph, verifier_->source().signature);
   const bool is_coarse = has_half_precision(verifier_->source().graph);
-  const std::vector<Trial>& trials = verifier_->trials();
+  // Not every run that is made while trials are chosen becomes one, so they are only added below.
+  std::vector<std::pair<Tensors, Survey::Run>> early_runs;
+  const std::vector<Trial>& trials = verifier_->trials([&](const Tensors& inputs) {
+    const Tensors& outputs = early_runs.emplace_back(inputs, survey.run(conformed(inputs, graph))).second.outputs;
+    return like_outputs_of(verifier_->source().graph, outputs);
+  });
+  const auto run_and_add = [&](const Tensors& inputs) {
+    const auto has_inputs = [&](const auto& early) {
+      return std::ranges::equal(early.first, inputs, {}, identity_of, identity_of);
+    };
+    const auto early = std::ranges::find_if(early_runs, has_inputs);
+    const Survey::Run run = early != early_runs.end() ? early->second : survey.run(conformed(inputs, graph));
+    survey.add(run);
+    return run.outputs;
+  };
   for (size_t i = 0; i < trials.size(); ++i) {
     if (options_.progress) options_.progress(fmt::format("Checking the translation, {} of {}", i + 1, trials.size()));
-    Tensors results = verifier_->check_translation(
-        i, graph, [&](const Tensors& inputs) { return survey.run(conformed(inputs, graph)); });
+    const Tensors results = verifier_->check_translation(i, graph, run_and_add);
     if (!is_coarse || results.empty()) continue;
     Trial& finer = finer_trials_[&trials[i]] = trials[i];
-    finer.expected = std::move(results);
+    finer.expected = like_outputs_of(verifier_->source().graph, results);
+    finer.is_from_graph = false;
   }
   return survey.evidence();
 }
@@ -105,30 +129,28 @@ bool SafeNarrowing::is_small() const {
                                [&](const Node* node) { return roles.weights(*node); }) <= kFewWeights;
 }
 
-/// The goals lie well within the limit, which leaves room for other inputs. A large model is only cut or enlarged for
-/// an extreme trial if it would otherwise come near to failing.
+/// The goals lie well within the limit, which leaves room for other inputs. A large model is only changed for an
+/// extreme trial if it would otherwise fail.
 CalibrationGoals SafeNarrowing::goals_for(const Trial& trial) const {
   const double limit = Standard::half_precision(options_.tolerance).tolerance;
   const double near_limit = 0.7 * limit;
-  if (is_small())
-    return {limit / 15, trial.is_extreme ? limit / 3 : limit / 6, trial.is_extreme ? limit / 3 : limit / 6};
-  return trial.is_extreme ? CalibrationGoals{near_limit, near_limit, near_limit}
-                          : CalibrationGoals{limit / 6, limit / 6, near_limit};
+  if (trial.is_extreme)
+    return is_small() ? CalibrationGoals{limit / 6, near_limit, near_limit} : CalibrationGoals{limit, limit, limit};
+  return is_small() ? CalibrationGoals{limit / 15, limit / 6, limit / 6}
+                    : CalibrationGoals{limit / 6, limit / 6, near_limit};
 }
 
 void SafeNarrowing::mend(const Trial& trial, std::optional<double> known_error) {
   const CalibrationGoals goals = goals_for(trial);
-  // Excuses are looked for down to the error at which weights would be given up.
-  const Standard standard =
-      Standard::half_precision(std::max(goals.weights, 0.7 * Standard::half_precision(options_.tolerance).tolerance));
+  const Standard standard = Standard::half_precision(options_.tolerance);
   const Excuses excuses = is_small() ? Excuses::near_ties : Excuses::half_rounding;
   const auto error_with = [&](const Exemptions& exempt) {
     const Executor executor(narrow(exempt).graph);
     try {
       const auto call = [&](const Tensors& inputs) { return executor.run(conformed(inputs, executor.graph())); };
-      return verifier_->judge()
-          .judge(trial, trial.run(call, verifier_->source().signature.state_count), standard, excuses)
-          .error;
+      const Tensors results = trial.run(call, verifier_->source().signature.state_count);
+      const Verdict verdict = verifier_->judge().judge(trial, results, standard, excuses);
+      return is_small() || verdict.error > standard.tolerance ? verdict.error : verdict.overall;
     } catch (const Error&) {
       return std::numeric_limits<double>::infinity();
     }
@@ -146,14 +168,22 @@ bool SafeNarrowing::mend(const Findings& findings) {
   const size_t before = exempt_.size();
   for (size_t i = 0; i < trials.size(); ++i) {
     const Check& check = findings.checks[i];
-    const double error = is_small() ? findings.plain_errors[i] : check.error;
+    const Verdict& plain = findings.plain_verdicts[i];
+    // In a large model, single elements only count once they fail.
+    const double error = is_small()                                ? plain.error
+                         : check.outcome == Check::Outcome::failed ? check.error
+                                                                   : std::min(plain.overall, check.error);
     // The goals are aimed at once. After that only a failure is worth another round.
     const bool falls_short =
         check.outcome == Check::Outcome::failed || (mendings_ == 0 && error > goals_for(trials[i]).free_ops);
     if (!falls_short || check.outcome == Check::Outcome::not_run) continue;
     const auto finer = finer_trials_.find(&trials[i]);
-    const bool is_current = exempt_.size() == before && finer == finer_trials_.end() && !trials[i].is_extreme;
+    const bool is_current = exempt_.size() == before && finer == finer_trials_.end();
     mend(finer == finer_trials_.end() ? trials[i] : finer->second, is_current ? std::optional(error) : std::nullopt);
+  }
+  // What the simulation does not show can only be mended wholesale.
+  if (exempt_.size() == before && std::ranges::count(findings.checks, Check::Fault::precision, &Check::fault) > 0) {
+    for (const Node* node : narrower_->roles().nodes()) exempt_.emplace(node->location.get(), Reason::drift);
   }
   if (exempt_.size() == before) return false;
   ++mendings_;

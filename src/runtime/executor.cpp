@@ -66,11 +66,12 @@ struct Executor::State {
 
 class Executor::Run {
  public:
-  Run(const Executor& executor, const Observer* observer, Profile* profile)
+  Run(const Executor& executor, const Observer* observer, Profile* profile, bool skims = false)
       : executor_(executor),
         state_(*executor.state_),
         observer_(observer),
         profile_(profile),
+        skims_(skims),
         values_(executor.graph_.value_count()) {}
 
   Tensors run(const Tensors& inputs) {
@@ -112,8 +113,8 @@ class Executor::Run {
     std::shared_ptr<const Plan> plan = recent.find(key);
     if (plan != nullptr) return plan;
     const auto constant = [&](Value value) { return state_.constants.find(value); };
-    plan = std::make_shared<const Plan>(
-        make_plan(stage.stretch, inputs, sizes, {constant, state_.weights ? &*state_.weights : nullptr, observer_}));
+    plan = std::make_shared<const Plan>(make_plan(
+        stage.stretch, inputs, sizes, {constant, state_.weights ? &*state_.weights : nullptr, observer_, skims_}));
     recent.add(std::move(key), plan);
     return plan;
   }
@@ -158,6 +159,7 @@ class Executor::Run {
   State& state_;
   const Observer* observer_;
   Profile* profile_;
+  bool skims_;
   std::vector<std::optional<Tensor>> values_;
   std::unique_ptr<Workspace> workspace_;
   PlansByStage own_plans_;
@@ -189,6 +191,10 @@ Tensors Executor::run(const Tensors& inputs) const { return Run(*this, nullptr, 
 
 Tensors Executor::run(const Tensors& inputs, Observer observe) const {
   return Run(*this, &observe, nullptr).run(inputs);
+}
+
+Tensors Executor::skim(const Tensors& inputs, Observer observe) const {
+  return Run(*this, &observe, nullptr, true).run(inputs);
 }
 
 Profile Executor::profile(const Tensors& inputs) const {

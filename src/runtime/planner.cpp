@@ -6,6 +6,7 @@
 #include "base/cast.h"
 #include "base/error.h"
 #include "eval/evaluate.h"
+#include "ops/ops.h"
 #include "ops/training.h"
 #include "runtime/lowering.h"
 
@@ -63,6 +64,22 @@ class Observation final : public fast::Kernel {
   FunctionRef<void(Value, const Tensor&)> observer_;
 };
 
+/// Shows the elements of a value to an observer where they lie.
+class Glance final : public fast::Kernel {
+ public:
+  Glance(Value value, View view, FunctionRef<void(Value, const Tensor&)> observer)
+      : value_(value), view_(std::move(view)), observer_(observer) {}
+
+  void run(const fast::Memory& memory) const override {
+    observer_(value_, Tensor(view_.dtype, {view_.size()}, memory.bytes(view_), nullptr));
+  }
+
+ private:
+  Value value_;
+  View view_;
+  FunctionRef<void(Value, const Tensor&)> observer_;
+};
+
 class Planner {
  public:
   Planner(const Bindings& sizes, const PlanOptions& options) : sizes_(sizes), options_(options) {}
@@ -103,12 +120,23 @@ class Planner {
         held_[result.id()].assign(std::exchange(plane, end), end);
       }
     }
-    for (const Value result : options_.observer != nullptr ? node.results() : Values()) {
-      const View view = arrays_.joined(planes_of(result), false);
-      arrays_.run("observation",
-                  std::make_unique<Observation>(result, view, options_.constant(result), *options_.observer), {view},
-                  {});
-    }
+    if (options_.observer == nullptr) return;
+    for (const Value result : node.results()) options_.skims ? add_glance(result) : add_observation(result);
+  }
+
+  void add_observation(Value value) {
+    const View view = arrays_.joined(planes_of(value), false);
+    arrays_.run("observation", std::make_unique<Observation>(value, view, options_.constant(value), *options_.observer),
+                {view}, {});
+  }
+
+  void add_glance(Value value) {
+    if (options_.constant(value) != nullptr || only_moves_data(value.node().op)) return;
+    Planes planes = planes_of(value);
+    const Ints order = planes[0].order();
+    for (View& plane : planes) plane = plane.transposed(order);
+    const View view = arrays_.joined(planes, false);
+    arrays_.run("observation", std::make_unique<Glance>(value, view, *options_.observer), {view}, {});
   }
 
   Lowered lower(const Node& node, const std::vector<Planes>& operands) {

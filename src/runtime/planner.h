@@ -21,6 +21,8 @@ struct PlanOptions {
   WeightCache* weights;
   /// If not null, the plan shows it every value, and must not outlive it.
   const FunctionRef<void(Value, const Tensor&)>* observer;
+  /// As for `Executor::skim`.
+  bool skims = false;
 };
 
 /// Whether a plan can run the node, although `evaluate` cannot.

@@ -20,6 +20,7 @@ constexpr double kHalfRounding = 0x1p-11;
 constexpr float kAllowedMoves = 4;
 /// A draw moves every element a little, but only tips some of the ties.
 constexpr int kMostDraws = 3;
+constexpr int kMostDrawsInHalf = 6;
 constexpr int kMostDrawsForTies = 24;
 /// At a degenerate size an output can be all zeros. It is then judged by this share of its size in the first trial.
 constexpr double kInheritedScale = 0.01;
@@ -29,6 +30,10 @@ constexpr int64_t kFewElements = 8;
 Jitter jitter_for(Excuses excuses) {
   if (excuses == Excuses::own_rounding) return {kSingleRounding, 0};
   return {excuses == Excuses::near_ties ? kSingleRounding : kHalfRounding, Standard::half_precision().tolerance};
+}
+
+bool is_in_doubt(const Trial& trial, size_t output) {
+  return trial.is_extreme || trial.expected[output].size() < kFewElements;
 }
 
 float lower_quartile_of(std::vector<float> values) {
@@ -52,17 +57,19 @@ Judge::Judge(const Program& source, const std::vector<Trial>& trials)
 
 Verdict Judge::judge(const Trial& trial, const Tensors& actual, const Standard& standard, Excuses excuses) {
   Verdict verdict = measure_outputs(trial, actual, standard, excuses);
-  for (const Excuses kind : {Excuses::own_rounding, Excuses::near_ties, Excuses::half_rounding}) {
-    if (kind > excuses || (kind == Excuses::near_ties && !has_decisions_)) continue;
-    const bool tips_ties = has_decisions_ && kind == std::min(excuses, Excuses::near_ties);
-    while (
-        verdict.error > standard.tolerance &&
-        (kind != Excuses::half_rounding || trial.is_extreme || trial.expected[verdict.output].size() < kFewElements) &&
-        noises_[{&trial, kind}].draws < (tips_ties ? kMostDrawsForTies : kMostDraws)) {
+  const auto draw_while_failing = [&](Excuses kind, int most) {
+    while (kind <= excuses && verdict.error > standard.tolerance && noises_[{&trial, kind}].draws < most) {
       draw_noise(trial, kind);
       verdict = measure_outputs(trial, actual, standard, excuses);
     }
-  }
+  };
+  // The likeliest excuse is tried first.
+  if (std::isfinite(verdict.error) && (verdict.overall <= standard.tolerance || is_in_doubt(trial, verdict.output)))
+    draw_while_failing(Excuses::half_rounding, kMostDrawsInHalf);
+  draw_while_failing(Excuses::own_rounding, kMostDraws);
+  if (has_decisions_) draw_while_failing(std::min(excuses, Excuses::near_ties), kMostDrawsForTies);
+  if (verdict.overall <= standard.tolerance || is_in_doubt(trial, verdict.output))
+    draw_while_failing(Excuses::half_rounding, kMostDrawsInHalf);
   return verdict;
 }
 
@@ -72,22 +79,34 @@ Verdict Judge::measure_outputs(const Trial& trial, const Tensors& actual, const 
   for (size_t i = 0; i < trial.expected.size(); ++i) {
     // A class follows from the scores, and a tie between them may fall either way.
     if (source_.signature.classes && source_.signature.classes->label_output == i) continue;
-    double error = kInfinity;
-    if (shape_in_file(trial.expected[i]) == shape_in_file(actual[i])) {
-      const std::vector<float> allowed = allowance(trial, i, standard, most);
-      error = standard.error(measure(trial.expected[i], actual[i],
-                                     {.is_half = standard.is_half,
-                                      .is_joined = is_joined_from_parts(source_.graph.outputs()[i]),
-                                      .scale_of_zeros = kInheritedScale * first_scales_[i],
-                                      .allowance = allowed}));
-    }
+    const Distance found = distance(trial, i, actual[i], standard, most);
+    const double error = standard.error(found);
     if (error > standard.tolerance && has_changed_shape(trial, i, most)) {
       verdict.is_undecided = true;
-    } else if (error > verdict.error) {
-      std::tie(verdict.error, verdict.output) = std::pair(error, i);
+      continue;
     }
+    verdict.overall = std::max(verdict.overall, found.overall);
+    if (error > verdict.error) std::tie(verdict.error, verdict.output) = std::pair(error, i);
   }
   return verdict;
+}
+
+Distance Judge::distance(const Trial& trial, size_t output, const Tensor& actual, const Standard& standard,
+                         Excuses most) const {
+  const Tensor& expected = trial.expected[output];
+  if (shape_in_file(expected) != shape_in_file(actual)) return {kInfinity, kInfinity};
+  const auto measure_with = [&](Excuses excuses) {
+    const std::vector<float> allowed = allowance(trial, output, standard, excuses);
+    return measure(expected, actual,
+                   {.is_half = standard.is_half,
+                    .is_joined = is_joined_from_parts(source_.graph.outputs()[output]),
+                    .scale_of_zeros = kInheritedScale * first_scales_[output],
+                    .allowance = allowed});
+  };
+  Distance found = measure_with(most);
+  if (most == Excuses::half_rounding && has_excused_rounding(trial) && !is_in_doubt(trial, output))
+    found.overall = measure_with(Excuses::near_ties).overall;
+  return found;
 }
 
 bool Judge::has_changed_shape(const Trial& trial, size_t output, Excuses most) const {
@@ -103,7 +122,6 @@ std::vector<float> Judge::allowance(const Trial& trial, size_t output, const Sta
   for (const auto& [key, noise] : noises_) {
     const Excuses kind = key.second;
     if (key.first != &trial || kind > most || noise.draws == 0 || expected.size() == 0) continue;
-    if (kind == Excuses::half_rounding && !trial.is_extreme && expected.size() >= kFewElements) continue;
     const std::vector<float>& moves = noise.moves[output];
     // An element may have stayed in place by chance, so none is taken to be steadier than most. The lower quartile
     // is still rounding where many ties have tipped, or where most columns are far larger than one.
@@ -143,18 +161,19 @@ void Judge::draw_noise(const Trial& trial, Excuses excuses) {
   };
   Tensors moved;
   try {
-    if (!steady_.contains(&trial)) steady_[&trial] = run(Executor(source_.graph), std::nullopt);
+    if (!steady_.contains(&trial))
+      steady_[&trial] = trial.is_from_graph ? trial.expected : run(Executor(source_.graph), std::nullopt);
     moved = run(jittered_.at(excuses), noise.draws);
   } catch (const Error&) {
     return;  // The jitter has broken a guard, or moved an index out of range.
   }
   const Tensors& steady = steady_.at(&trial);
   for (size_t output = 0; output < moved.size(); ++output) {
-    if (moved[output].shape() != steady[output].shape()) noise.has_changed_shape[output] = true;
+    if (shape_in_file(moved[output]) != shape_in_file(steady[output])) noise.has_changed_shape[output] = true;
     const Tensor before = numbers_of(steady[output]);
     const Tensor after = numbers_of(moved[output]);
     std::vector<float>& moves = noise.moves[output];
-    if (before.shape() != after.shape() || before.size() != std::ssize(moves)) continue;
+    if (shape_in_file(before) != shape_in_file(after) || before.size() != std::ssize(moves)) continue;
     for (size_t i = 0; i < moves.size(); ++i) {
       const float from = before.data<float>()[i];
       const float to = after.data<float>()[i];

@@ -13,6 +13,8 @@ struct Verdict {
   /// Of the worst output.
   double error = 0;
   size_t output = 0;
+  /// The largest `Distance::overall` among the outputs.
+  double overall = 0;
   /// Whether the size of an output differs only because a decision was nearly tied, so that it could not be compared.
   bool is_undecided = false;
 };
@@ -27,8 +29,10 @@ class Judge {
     own_rounding,
     /// Decisions that are tied within half precision's limit, and all that follows from them.
     near_ties,
-    /// What rounding each op to float16 could cause, if nothing overflowed or vanished. This only applies where the
-    /// scale of a result is in doubt: in an extreme trial, or to an output of a few elements.
+    /// What rounding each op to float16 could cause, if nothing overflowed or vanished. Trained models magnify that in
+    /// a
+    /// few places, so it excuses single elements. It only excuses a whole result whose scale is in doubt: in an extreme
+    /// trial, or if it has but a few elements.
     half_rounding,
   };
 
@@ -51,6 +55,8 @@ class Judge {
   };
 
   Verdict measure_outputs(const Trial& trial, const Tensors& actual, const Standard& standard, Excuses most) const;
+  Distance distance(const Trial& trial, size_t output, const Tensor& actual, const Standard& standard,
+                    Excuses most) const;
   std::vector<float> allowance(const Trial& trial, size_t output, const Standard& standard, Excuses most) const;
   bool has_changed_shape(const Trial& trial, size_t output, Excuses most) const;
   void draw_noise(const Trial& trial, Excuses excuses);

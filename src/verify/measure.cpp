@@ -23,8 +23,6 @@ namespace transom {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-/// In half precision one element may be this many times as far off as the whole.
-constexpr double kWorstOverOverall = 5;
 /// An element that is this many times the scale adds no more to the overall figure than that.
 constexpr float kMostWeight = 8;
 

@@ -20,6 +20,9 @@ struct Standard {
   static Standard single_precision(std::optional<double> tolerance = {}) { return {false, tolerance.value_or(1e-3)}; }
   static Standard half_precision(std::optional<double> tolerance = {}) { return {true, tolerance.value_or(3e-2)}; }
 
+  /// In half precision one element may be this many times as far off as the whole.
+  static constexpr double kWorstOverOverall = 5;
+
   /// The one figure that is compared with the tolerance.
   double error(const Distance& distance) const;
 

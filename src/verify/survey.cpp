@@ -45,6 +45,13 @@ std::optional<half::Measurement> measurement_of(std::span<const float> numbers) 
   return half::Measurement{{range.lowest, range.highest}, count > 0 ? std::sqrt(squares / count) : Interval::kInfinity};
 }
 
+void merge(const std::optional<half::Measurement>& found, std::optional<half::Measurement>& known) {
+  if (!found) return;
+  if (!known) known = found;
+  known->range = hull(known->range, found->range);
+  known->faintest = std::min(known->faintest, found->faintest);
+}
+
 }  // namespace
 
 Survey::Survey(const Graph& graph, const Signature& signature)
@@ -57,44 +64,51 @@ Survey::Survey(const Graph& graph, const Signature& signature)
   }
 }
 
-Tensors Survey::run(const Tensors& inputs) {
-  evidence_.measured.resize(graph_.value_count());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    record(graph_.inputs()[i].id(), inputs[i]);
-    const std::optional<half::Measurement>& seen = evidence_.measured[graph_.inputs()[i].id()];
-    if (!seen) continue;
-    const bool is_image = signature_.input_images.contains(i);
-    Interval& range = evidence_.inputs[i];
-    range = hull(range, is_image ? seen->range : Interval::within(kInputMargin * seen->range.magnitude()));
-  }
-  const Tensors outputs = executor_.run(inputs, [&](Value value, const Tensor& tensor) {
+Survey::Run Survey::run(const Tensors& inputs) const {
+  Run run{.measured = decltype(Run::measured)(graph_.value_count())};
+  const auto record = [&](size_t id, const Tensor& tensor) {
+    const Tensor numbers = numbers_of(tensor);
+    merge(measurement_of(span_of(numbers)), run.measured[id]);
+  };
+  run.outputs = executor_.skim(inputs, [&](Value value, const Tensor& tensor) {
     if (value.label().starts_with(kMark)) record(*parse_integer(value.label().substr(1)), tensor);
   });
-  record_sizes(inputs);
-  return outputs;
-}
-
-void Survey::record(size_t id, const Tensor& tensor) {
-  const Tensor numbers = numbers_of(tensor);
-  const std::optional<half::Measurement> found = measurement_of(span_of(numbers));
-  std::optional<half::Measurement>& known = evidence_.measured[id];
-  if (found && known) {
-    known = {hull(known->range, found->range), std::min(known->faintest, found->faintest)};
-  } else if (found) {
-    known = found;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    match_input({}, graph_.inputs()[i].type(), inputs[i], run.sizes);
+    record(graph_.inputs()[i].id(), inputs[i]);
   }
+  return run;
 }
 
-/// Sizes that never came together would overstate what was run, so those of the largest inputs are kept.
-void Survey::record_sizes(const Tensors& inputs) {
-  Bindings sizes;
-  for (size_t i = 0; i < inputs.size(); ++i) match_input({}, graph_.inputs()[i].type(), inputs[i], sizes);
-  const auto volume = [&](const Bindings& bound) {
-    double product = 1;
-    for (const Dim& symbol : input_symbols(graph_)) product *= static_cast<double>(bound.find(symbol).value_or(0));
-    return product;
-  };
-  if (volume(sizes) > volume(evidence_.measured_sizes)) evidence_.measured_sizes = sizes;
+void Survey::add(const Run& run) {
+  evidence_.measured.resize(run.measured.size());
+  for (size_t id = 0; id < run.measured.size(); ++id) merge(run.measured[id], evidence_.measured[id]);
+  for (size_t i = 0; i < evidence_.inputs.size(); ++i) {
+    const std::optional<half::Measurement>& seen = run.measured[graph_.inputs()[i].id()];
+    if (!seen) continue;
+    const bool is_image = signature_.input_images.contains(i);
+    evidence_.inputs[i] =
+        hull(evidence_.inputs[i], is_image ? seen->range : Interval::within(kInputMargin * seen->range.magnitude()));
+  }
+  if (!first_) first_ = Run{.sizes = evidence_.measured_sizes = run.sizes, .measured = run.measured};
+  if (volume_of(run.sizes) > volume_of(evidence_.measured_sizes)) note_growth(run);
+}
+
+double Survey::volume_of(const Bindings& sizes) const {
+  double volume = 1;
+  for (const Dim& symbol : input_symbols(graph_)) volume *= static_cast<double>(sizes.find(symbol).value_or(1));
+  return volume;
+}
+
+/// A sum grows at least with the root of its length. The peak of more and more elements grows far more slowly.
+void Survey::note_growth(const Run& run) {
+  evidence_.measured_sizes = run.sizes;
+  const double ratio = volume_of(run.sizes) / volume_of(first_->sizes);
+  for (size_t id = 0; id < run.measured.size(); ++id) {
+    if (!run.measured[id] || !first_->measured[id]) continue;
+    const double growth = run.measured[id]->range.magnitude() / first_->measured[id]->range.magnitude();
+    evidence_.measured[id]->may_grow = ratio < 4 || growth > std::pow(ratio, 0.2);
+  }
 }
 
 }  // namespace transom

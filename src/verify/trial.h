@@ -22,6 +22,8 @@ struct Trial {
   std::vector<Tensors> calls;
   /// Of the last call.
   Tensors expected;
+  /// Whether they come from the source's graph, and not from a live model.
+  bool is_from_graph = false;
   /// Whether its values were made far larger or smaller than any that the model is known to get.
   bool is_extreme = false;
 

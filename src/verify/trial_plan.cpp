@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -28,6 +29,8 @@ using Kind = Sampler::Kind;
 
 /// A run with less work than this takes no time worth saving, so such a model gets further trials.
 constexpr double kCheapWork = 3e8;
+/// With less than this, the ends of the ranges get other values too.
+constexpr double kModestWork = 2.5e9;
 constexpr int kStateSteps = 6;
 
 /// How much of some outputs is a number. An infinity is as the source means it, unless a draw has made it appear.
@@ -91,19 +94,21 @@ class Planner {
   TrialPlan plan() && {
     for (const NamedTensors& sample : options_.samples) add_given(arrange(source_, sample));
     std::optional<Bindings> usual;
-    std::optional<Bindings> largest;
+    std::map<std::string_view, Bindings> ends;
     for (const PlannedSizes& planned : plan_sizes(source_, options_.further_conditions)) {
       const std::optional<Bindings> taken = add_sizes(planned);
       if (!usual) usual = taken;
-      if (!largest && planned.kind == "largest") largest = taken;
+      if (taken && (planned.kind == "smallest" || planned.kind == "largest")) ends.try_emplace(planned.kind, *taken);
     }
     if (!usual) return std::move(plan_);
     // The default sizes may be the smallest, where too little is computed for values to matter.
     const bool prefers_sample = !options_.samples.empty() && is_cheap(plan_.trials[0].sizes);
     const Bindings sizes = prefers_sample ? plan_.trials[0].sizes : *usual;
-    add_values(sizes);
-    if (largest && describe(*largest) != describe(sizes) && cost_at(source_.graph, *largest).work < 8 * kCheapWork)
-      add_levels(*largest);
+    add_levels(sizes);
+    add_further_values(sizes);
+    for (const auto& [kind, end] : ends) {
+      if (describe(end) != describe(sizes) && cost_at(source_.graph, end).work < kModestWork) add_levels(end);
+    }
     if (source_.signature.state_count > 0) add_steps(sizes);
     look_for_variety(sizes);
     return std::move(plan_);
@@ -116,15 +121,20 @@ class Planner {
   bool is_cheap(const Bindings& sizes) const { return cost_at(source_.graph, sizes).work < kCheapWork; }
 
   /// It has no results if the reference fails.
-  Trial run(std::string_view kind, const Bindings& sizes, std::vector<Tensors> calls, std::string origin) const {
-    Trial trial{.check = {std::string(kind), describe(sizes), std::move(origin), reference_.name},
+  Trial run(std::string_view kind, const Bindings& sizes, std::vector<Tensors> calls, std::string origin,
+            bool is_extreme = false) const {
+    const bool saves_a_run = is_extreme && reference_.translation && !is_cheap(sizes);
+    Trial trial{.check = {std::string(kind), describe(sizes), std::move(origin),
+                          saves_a_run ? "its translation" : reference_.name},
                 .sizes = sizes,
-                .calls = std::move(calls)};
+                .calls = std::move(calls),
+                .is_from_graph = reference_.is_graph,
+                .is_extreme = is_extreme};
     if (options_.progress) options_.progress(fmt::format("Running the source, {}", kind));
     try {
       if (screen_ && kind != "given" && kind != "default")
         trial.run([&](const Tensors& inputs) { return screen_->run(inputs); }, source_.signature.state_count);
-      trial.expected = trial.run(reference_.call, source_.signature.state_count);
+      trial.expected = trial.run(saves_a_run ? reference_.translation : reference_.call, source_.signature.state_count);
     } catch (const Error& error) {
       trial.check.detail = fmt::format("{} does not run on these inputs: {}", reference_.name, error.what());
     }
@@ -133,7 +143,8 @@ class Planner {
 
   Trial run(std::string_view kind, const Bindings& sizes, const Draw& draw) const {
     const Tensors inputs = sampler_.make(sizes, draw);
-    return run(kind, sizes, {inputs}, sampler_.origin(draw) + sampler_.describe_change(inputs, draw));
+    return run(kind, sizes, {inputs}, sampler_.origin(draw) + sampler_.describe_change(inputs, draw),
+               draw.loudness != 0 || draw.shift != 0 || draw.offset != 0);
   }
 
   /// The inputs that a sample leaves out are filled in.
@@ -204,7 +215,6 @@ class Planner {
       const Finiteness after(trial.expected);
       if ((after.nans > 0 && before.nans == 0) || (after.infinities > 0 && before.infinities == 0)) continue;
       if (after.share() < before.share() / 2) continue;
-      trial.is_extreme = draw.loudness != 0 || draw.shift != 0 || draw.offset != 0;
       plan_.trials.push_back(std::move(trial));
       return true;
     }
@@ -223,20 +233,19 @@ class Planner {
   }
 
   void add_levels(const Bindings& sizes) {
-    if (!sampler_.has(Kind::floats) && !sampler_.has(Kind::pixels)) return;
-    add_first_finite("loud", sizes, draws_with(&Draw::loudness, {1.0, 0.5, 0.25}));
-    add_first_finite("quiet", sizes, draws_with(&Draw::loudness, {-1.0, -0.5, -0.25}));
-    if (!sampler_.has(Kind::floats) || cost_at(source_.graph, sizes).work >= 8 * kCheapWork) return;
-    add_first_finite("shifted", sizes, draws_with(&Draw::shift, {16.0, 2.0}));
-  }
-
-  void add_values(const Bindings& sizes) {
     Draw other = base_;
     other.invents_ids = true;
     other.seed = 1;
     if (sampler_.has(Kind::ids) && sampler_.origin(other) != sampler_.origin(base_))
       add_first_finite("other", sizes, {other});
-    add_levels(sizes);
+    if (!sampler_.has(Kind::floats) && !sampler_.has(Kind::pixels)) return;
+    add_first_finite("loud", sizes, draws_with(&Draw::loudness, {1.0, 0.5, 0.25}));
+    add_first_finite("quiet", sizes, draws_with(&Draw::loudness, {-1.0, -0.5, -0.25}));
+    if (!sampler_.has(Kind::floats) || cost_at(source_.graph, sizes).work >= 2 * kCheapWork) return;
+    add_first_finite("shifted", sizes, draws_with(&Draw::shift, {16.0, 2.0}));
+  }
+
+  void add_further_values(const Bindings& sizes) {
     if (sampler_.has(Kind::integers)) {
       add_first_finite("large", sizes,
                        takes_sizes_from_data(source_.graph)

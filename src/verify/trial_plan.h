@@ -17,6 +17,10 @@ struct Reference {
   Call call;
   /// As in a `Check`.
   std::string name;
+  bool is_graph = false;
+  /// If not empty, a translation of the graph that has to be run anyway. It gives the results of the extreme trials of
+  /// a large model, which saves a third of their runs.
+  Call translation;
 };
 
 struct TrialPlan {

@@ -45,12 +45,17 @@ Tensors as_outputs_of(const Graph& graph, Tensors results) {
   return results;
 }
 
-std::string magnified_rounding_warning(const Trial& trial, double error) {
-  const std::string where = trial.is_extreme ? fmt::format("On {} inputs", trial.check.kind) : "On one input";
-  return fmt::format("{}, the model magnifies the rounding of float16 to an error of {:.2g}. {}", where, error,
-                     trial.is_extreme
-                         ? "If it will get such inputs, give one as a sample, and what needs float32 is kept so."
-                         : "Its output is near zero there. If that matters, convert with fp32 precision.");
+std::string magnified_rounding_warning(const Trial& trial, const Verdict& plain, const Standard& standard) {
+  if (trial.is_extreme && plain.overall > standard.tolerance) {
+    return fmt::format(
+        "On {}, the model magnifies the rounding of float16 to an error of {:.2g}. If it will get such inputs, give "
+        "one as a sample, and what needs float32 is kept so.",
+        trial.check.samples, plain.overall);
+  }
+  return fmt::format(
+      "The model magnifies the rounding of float16 in a few elements: in the {} check, one is off by {:.2g} of its "
+      "scale, and the whole by {:.2g}. If each element matters, convert with fp32 precision.",
+      trial.check.kind, plain.error * Standard::kWorstOverOverall, plain.overall);
 }
 
 }  // namespace
@@ -79,8 +84,8 @@ Tensors conformed(const Tensors& inputs, const Graph& graph) {
 
 Verifier::Verifier(const Program& source, VerifierOptions options) : source_(source), options_(std::move(options)) {}
 
-const std::vector<Trial>& Verifier::trials() {
-  if (!plan_) plan_ = plan_trials(source_, reference(), options_.trials);
+const std::vector<Trial>& Verifier::trials(const Call& translation) {
+  if (!plan_) plan_ = plan_trials(source_, reference(translation), options_.trials);
   return plan_->trials;
 }
 
@@ -94,9 +99,9 @@ const Executor& Verifier::source_executor() {
   return *source_executor_;
 }
 
-Reference Verifier::reference() {
+Reference Verifier::reference(const Call& translation) {
   if (!options_.original)
-    return {[this](const Tensors& inputs) { return source_executor().run(inputs); }, "the source"};
+    return {[this](const Tensors& inputs) { return source_executor().run(inputs); }, "the source", true, translation};
   return {[this](const Tensors& inputs) { return as_outputs_of(source_.graph, options_.original(inputs)); }, "PyTorch"};
 }
 
@@ -105,7 +110,8 @@ Standard Verifier::standard_for(const Program& converted) const {
   return is_half ? Standard::half_precision(options_.tolerance) : Standard::single_precision(options_.tolerance);
 }
 
-Tensors Verifier::run_and_judge(const Trial& trial, const Call& call, const Standard& standard, Check& check) {
+Tensors Verifier::run_and_judge(const Trial& trial, const Call& call, const Standard& standard, Check& check,
+                                Verdict& verdict) {
   const size_t state_count = source_.signature.state_count;
   check.tolerance = standard.tolerance;
   Tensors actual;
@@ -125,8 +131,7 @@ Tensors Verifier::run_and_judge(const Trial& trial, const Call& call, const Stan
         may_refuse ? std::pair(Outcome::not_run, 0.0) : std::pair(Outcome::failed, kInfinity);
     return {};
   }
-  const Verdict verdict =
-      judge().judge(trial, actual, standard, standard.is_half ? Excuses::half_rounding : Excuses::own_rounding);
+  verdict = judge().judge(trial, actual, standard, standard.is_half ? Excuses::half_rounding : Excuses::own_rounding);
   check.error = verdict.error;
   check.outcome = verdict.error > standard.tolerance ? Outcome::failed : Outcome::passed;
   if (check.outcome == Outcome::passed && verdict.is_undecided) {
@@ -188,7 +193,8 @@ Tensors Verifier::check_translation(size_t index, const Graph& lowered, const Ca
   const Standard standard = is_half ? Standard::half_precision(options_.tolerance) : Standard::single_precision();
   const bool has_failed = has_failed_translation();
   Check& check = translations_[index] = trial.check;
-  const Tensors actual = run_and_judge(trial, run, standard, check);
+  Verdict verdict;
+  const Tensors actual = run_and_judge(trial, run, standard, check, verdict);
   // Finding the op takes several runs, and one failure is enough to act on.
   if (check.outcome == Outcome::failed) explain(trial, has_failed ? Tensors() : actual, lowered, standard, check);
   return check.outcome == Outcome::passed ? actual : Tensors();
@@ -203,7 +209,7 @@ Findings Verifier::check(const Program& converted) {
   expect_comparable(source_.graph, graph);
   const Standard standard = standard_for(converted);
   const Executor executor(graph, converted.signature.inputs);
-  Findings found{.plain_errors = std::vector<double>(trials().size())};
+  Findings found{.plain_verdicts = std::vector<Verdict>(trials().size())};
   bool looks_for_empty = options_.warn_of_empty_tensors;
   bool has_explained = has_failed_translation();
   bool has_warned_of_rounding = false;
@@ -231,13 +237,13 @@ Findings Verifier::check(const Program& converted) {
       // A run that is watched cannot fuse its ops.
       return looks_for_empty && may_have_empty_tensor(graph, fed) ? executor.run(fed, note_empty) : executor.run(fed);
     };
-    const Tensors actual = run_and_judge(trial, call, standard, check);
-    double& plain_error = found.plain_errors[index] = check.error;
-    if (!actual.empty() && standard.is_half && judge().has_excused_rounding(trial))
-      plain_error = judge().judge(trial, actual, standard, Excuses::near_ties).error;
-    if (check.outcome == Outcome::passed && plain_error > standard.tolerance &&
+    Verdict& plain = found.plain_verdicts[index];
+    const Tensors actual = run_and_judge(trial, call, standard, check, plain);
+    if (!actual.empty() && judge().has_excused_rounding(trial))
+      plain = judge().judge(trial, actual, {true, kInfinity}, Excuses::near_ties);
+    if (check.outcome == Outcome::passed && plain.error > standard.tolerance &&
         !std::exchange(has_warned_of_rounding, true))
-      found.warnings.push_back(magnified_rounding_warning(trial, plain_error));
+      found.warnings.push_back(magnified_rounding_warning(trial, plain, standard));
     if (check.outcome == Outcome::failed)
       explain(trial, std::exchange(has_explained, true) ? Tensors() : actual, graph, standard, check);
   }

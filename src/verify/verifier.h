@@ -27,8 +27,8 @@ struct VerifierOptions {
 struct Findings {
   /// One for each trial, and then any that are not of a trial.
   std::vector<Check> checks;
-  /// For each trial, the error before float16's own rounding is excused. 0 if it did not run.
-  std::vector<double> plain_errors;
+  /// For each trial, before float16's own rounding is excused. Zeros if it did not run.
+  std::vector<Verdict> plain_verdicts;
   std::vector<std::string> warnings;
 };
 
@@ -42,7 +42,8 @@ class Verifier {
 
   const Program& source() const { return source_; }
   /// The first call runs the source. That is put off, so that what a writer refuses is refused at once.
-  const std::vector<Trial>& trials();
+  /// `translation` is as in a `Reference`.
+  const std::vector<Trial>& trials(const Call& translation = {});
   Judge& judge();
 
   /// Checks the graph that is about to be narrowed, which `run` runs, at the limit of the source's own precision.
@@ -56,10 +57,10 @@ class Verifier {
 
  private:
   const Executor& source_executor();
-  Reference reference();
+  Reference reference(const Call& translation);
   Standard standard_for(const Program& converted) const;
   /// Runs `call` and fills in the check, apart from why it fails. Returns the results if there are any.
-  Tensors run_and_judge(const Trial& trial, const Call& call, const Standard& standard, Check& check);
+  Tensors run_and_judge(const Trial& trial, const Call& call, const Standard& standard, Check& check, Verdict& verdict);
   void explain(const Trial& trial, const Tensors& actual, const Graph& graph, const Standard& standard, Check& check);
   std::optional<std::string> capture_fault(const Trial& trial);
   std::optional<Check> check_guards_are_the_originals();

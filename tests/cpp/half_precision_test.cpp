@@ -29,7 +29,7 @@ Outcome narrowed(const Graph& graph) {
   const half::Prepared prepared = half::prepare(graph, kPlainOps);
   const Signature signature;
   Survey survey(prepared.graph, signature);
-  survey.run(inputs_for(prepared.graph, 1));
+  survey.add(survey.run(inputs_for(prepared.graph, 1)));
   const half::Narrowed result =
       half::Narrower(prepared, survey.evidence()).narrow([](const Node&) { return half::Reason::none; });
   Outcome outcome{legalize(result.graph, kPlainOps)};

@@ -13,7 +13,7 @@ from torch import nn
 
 import transom
 
-SENTENCE = "The ferry leaves the harbor at six in the morning, and the bread arrives with it."
+SENTENCE = "Good morning. The weather is very nice today, and we are going to the park."
 
 
 class Logits(nn.Module):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/onnx/accuracy.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
 #include "formats/onnx/write_ops.h"
@@ -41,7 +42,7 @@ Program lower(const Program& source, const WriteOptions& options) {
   const Target opset = target(options.opset);
   if (options.precision == Precision::fp32) graph = to_single_precision(graph);
   graph = options.precision == Precision::fp16 ? options.narrow(half::prepare(graph, opset)) : fuse(graph);
-  return {legalize(graph, opset), source.signature};
+  return {legalize(spell_out_sigmoids_before_logarithms(std::move(graph)), opset), source.signature};
 }
 
 }  // namespace

@@ -30,11 +30,23 @@ bool is_normal(double number) {
          (std::abs(number) >= Half::kSmallestNormal && std::abs(number) <= Half::kMax);
 }
 
+/// A file holds these in float16, and calibration has to see what that does.
+template <class Norm, class... Others>
+Op with_rounded_epsilon(const Op& op) {
+  if (const Norm* found = op.as<Norm>()) {
+    Norm norm = *found;
+    norm.epsilon = rounded(kept_nonzero(norm.epsilon));
+    return norm;
+  }
+  if constexpr (sizeof...(Others) > 0) return with_rounded_epsilon<Others...>(op);
+  return op;
+}
+
 /// The op with attributes that float16 can hold, if there is one that does the same.
 std::optional<Op> with_half_attributes(const Op& op) {
   if (const auto* pad = op.as<Pad>()) return is_normal(pad->value) ? std::optional(op) : std::nullopt;
   const auto* activation = op.as<Activation>();
-  if (activation == nullptr) return op;
+  if (activation == nullptr) return with_rounded_epsilon<LayerNorm, InstanceNorm, BatchNorm>(op);
   if (activation->fn != ActivationFn::clamp)
     return is_normal(activation->alpha) && is_normal(activation->beta) ? std::optional(op) : std::nullopt;
   // The operand fits, so a bound beyond the range does nothing.
@@ -43,6 +55,23 @@ std::optional<Op> with_half_attributes(const Op& op) {
   };
   const Activation clamp{ActivationFn::clamp, bound(activation->alpha), bound(activation->beta)};
   return rounded(clamp.alpha) < rounded(clamp.beta) ? std::optional<Op>(clamp) : std::nullopt;
+}
+
+Value times_power(Builder& b, Value x, int exponent) { return exponent == 0 ? x : b.mul(x, std::ldexp(1, exponent)); }
+
+/// Once each row's maximum is taken off, whatever overflows is -inf, and rightly gets no weight.
+Value shifted(Builder& b, Value scores, int64_t axis) { return b.sub(scores, b.reduce(ReduceFn::max, scores, {axis})); }
+
+/// An op that is not homogeneous, on an operand that is held scaled.
+Value in_form(Builder& b, const Op& op, Value x, const Scaling& scaling) {
+  const int exponent = scaling.operands[0];
+  if (scaling.form == Scaling::Form::shifted)
+    return b.build(op, {times_power(b, shifted(b, x, op.as<Softmax>()->axis), exponent)});
+  const double limit = std::ldexp(Half::kMax / 2, -exponent);
+  const Value restored = times_power(b, b.build(Activation{ActivationFn::clamp, -limit, limit}, {x}), exponent);
+  const Value result = b.build(op, {restored});
+  if (scaling.form == Scaling::Form::saturated) return result;
+  return b.add(b.relu(x), times_power(b, b.sub(result, b.relu(restored)), -exponent));
 }
 
 }  // namespace
@@ -93,16 +122,21 @@ class Narrower::Run {
       kept_.emplace_back(&old, reason);
       return std::nullopt;
     };
-    if (const Reason reason = exemption_(old); reason != Reason::none) return keep(reason);
-    if (const Reason reason = narrower_.precise_[old.first_value_id]; reason != Reason::none) return keep(reason);
+    const Reason exempted = exemption_(old);
+    const Reason ruled = narrower_.precise_[old.first_value_id];
+    if (exempted != Reason::none || ruled != Reason::none)
+      return keep(ruled == Reason::none || exempted == Reason::selected ? exempted : ruled);
     if (has_faint_factor(old)) return keep(Reason::underflow);
 
     std::vector<int> held;
     for (const Value input : old.inputs) held.push_back(scaled_[input.id()].exponent);
     const Scaling scaling = plan_scaling(old, held, narrower_.roles_, narrower_.magnitudes_);
-    if (scaling.obstacle != Reason::none)
-      return old.op.as<Softmax>() != nullptr ? std::optional(shifted_softmax(b, old, inputs[0]))
-                                             : keep(scaling.obstacle);
+    if (scaling.obstacle != Reason::none) {
+      if (scaling.form != Scaling::Form::shifted) return keep(scaling.obstacle);
+      // Scores that come in float32 are shifted there.
+      const Value scores = b.cast(shifted(b, inputs[0], old.op.as<Softmax>()->axis), DType::f16);
+      return cast_results(b, b.build_node(old.op, {scores}), old);
+    }
     const std::optional<Op> op = with_half_attributes(scaling.op);
     if (!op) return keep(Reason::underflow);
 
@@ -110,33 +144,28 @@ class Narrower::Run {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (is_float(inputs[i].dtype())) operands[i] = in_half(b, old.inputs[i], inputs[i], scaling.operands[i]);
     }
-    const Values results = b.build_node(*op, operands);
+    const Values results = scaling.form == Scaling::Form::plain ? b.build_node(*op, operands)
+                                                                : Values{in_form(b, *op, operands[0], scaling)};
     if (scaling.result == 0) return cast_results(b, results, old);
     scaled_[old.first_value_id] = {results[0], scaling.result};
     return Values{b.mul(b.cast(results[0], old.types[0].dtype), std::ldexp(1, scaling.result))};
   }
 
-  /// Once each row's maximum is taken off, whatever overflows is -inf, and rightly gets no weight.
-  Values shifted_softmax(Builder& b, const Node& old, Value input) const {
-    const Scaled& scaled = scaled_[old.inputs[0].id()];
-    const Value x = scaled.tensor ? scaled.tensor : input;
-    const Value shifted = b.sub(x, b.reduce(ReduceFn::max, x, {old.op.as<Softmax>()->axis}));
-    const Value scores = b.mul(b.cast(shifted, DType::f16), std::ldexp(1, scaled.exponent));
-    return cast_results(b, b.build_node(old.op, {scores}), old);
-  }
-
   /// An operand times 2^-exponent.
   Value in_half(Builder& b, Value old, Value copy, int exponent) {
-    if (const Scaled& scaled = scaled_[old.id()]; scaled.tensor && std::abs(scaled.exponent - exponent) <= 14)
-      return b.mul(scaled.tensor, std::ldexp(1, scaled.exponent - exponent));
+    if (const Scaled& scaled = scaled_[old.id()];
+        scaled.tensor && std::abs(scaled.exponent - exponent) <= kMostExponent)
+      return times_power(b, scaled.tensor, scaled.exponent - exponent);
     if (const std::optional<double> number = scalar_of(copy))
       return b.full(DType::f16, copy.shape(), kept_nonzero(std::ldexp(*number, -exponent)));
     const bool is_half_already = copy.produced_by<Cast>() != nullptr && copy.node().inputs[0].dtype() == DType::f16;
-    if (is_half_already) return b.mul(b.cast(copy, DType::f16), std::ldexp(1, -exponent));
+    if (is_half_already) return times_power(b, b.cast(copy, DType::f16), -exponent);
     // A weight that two branches use is still stored once.
     const auto known = weights_.find({old.id(), exponent});
     if (known != weights_.end()) return b.constant(known->second);
-    const Value narrow = b.cast(b.mul(copy, std::ldexp(1, -exponent)), DType::f16);
+    // A factor with all the weight's axes is applied on the way into the file.
+    const Value factor = b.full(copy.dtype(), Shape::filled(copy.rank(), 1), std::ldexp(1, -exponent));
+    const Value narrow = b.cast(exponent == 0 ? copy : b.mul(copy, factor), DType::f16);
     if (const Tensor* tensor = constant_of(narrow)) weights_.emplace(std::pair(old.id(), exponent), *tensor);
     return narrow;
   }

@@ -6,8 +6,9 @@
 //     f(2^-e x)         = f(x)              norms, with their epsilon scaled too, and comparisons
 //
 // So a long sum becomes a mean, a Fourier transform has its scale in its tables, and the residual stream of a language
-// model is held smaller from where it grows large up to the last norm. Any other op needs its operands at their true
-// size. The price is paid at the other end of the range, so a scaling under which small values vanish is not taken.
+// model is held smaller from where it grows large up to the last norm. Activations and softmax have forms of their own,
+// and any other op needs its operands at their true size. The price is paid at the other end of the range, so a scaling
+// under which small values vanish is not taken.
 
 #include "passes/half/scaling.h"
 
@@ -20,8 +21,6 @@
 namespace transom::half {
 namespace {
 
-/// Any power of two up to this, and its inverse, is a normal float16.
-constexpr int kMostExponent = 14;
 /// For a value of which nothing was measured.
 constexpr int kMostBlindExponent = 6;
 /// What a value's typical element may be scaled down to.
@@ -45,6 +44,22 @@ bool only_compares(const Op& op) {
   const auto* binary = op.as<Binary>();
   return (binary != nullptr && kernels::is_comparison(binary->fn)) || op == Unary{UnaryFn::sign} ||
          op.as<ArgExtreme>() || op.as<ArgSort>();
+}
+
+Scaling::Form form_of(const Op& op) {
+  using enum UnaryFn;
+  const auto is_any_of = [&](std::initializer_list<UnaryFn> functions) {
+    return op.as<Unary>() != nullptr && std::ranges::count(functions, op.as<Unary>()->fn) > 0;
+  };
+  const auto* activation = op.as<Activation>();
+  const bool is_elu = activation != nullptr && activation->fn == ActivationFn::elu;
+  const bool is_bounded =
+      activation != nullptr && !is_elu &&
+      (activation->fn == ActivationFn::clamp ? std::max(-activation->alpha, activation->beta) < Half::kMax / 2
+                                             : std::abs(activation->alpha) > 1e-3);
+  if (is_any_of({sigmoid, tanh, erf, atan}) || is_bounded) return Scaling::Form::saturated;
+  if (is_any_of({silu, gelu, gelu_tanh, softplus}) || is_elu) return Scaling::Form::ramp;
+  return op.as<Softmax>() != nullptr ? Scaling::Form::shifted : Scaling::Form::plain;
 }
 
 /// The op for an operand that is held at this exponent, if it is a norm.
@@ -78,6 +93,10 @@ class Planner {
       plan_quotient();
     } else if (op.as<LayerNorm>() || op.as<InstanceNorm>() || op.as<RmsNorm>()) {
       plan_.operands[0] = least_exponent(0);
+    } else if (form_of(op) != Scaling::Form::plain && needed(node_.inputs[0]) > 0) {
+      plan_.form = form_of(op);
+      plan_.operands[0] = least_exponent(0);
+      plan_.result = plan_.form == Scaling::Form::ramp ? plan_.operands[0] : 0;
     }
     if (!plan_.operands.empty())
       plan_.op = rescaled_norm<LayerNorm, InstanceNorm, RmsNorm, VectorNorm>(op, plan_.operands[0]).value_or(op);
