@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/deferred.h"
 #include "passes/simplify.h"
 #include "passes/size_conditions.h"
 #include "shape/bindings.h"
@@ -86,7 +87,10 @@ Alignment::Alignment(const Graph& leader, const Graph& follower, const Condition
     : specialize_(facts),
       leader_(b_, [this](const Dim& size) { return specialize_(with_renaming(size, decided_)); }),
       follower_(b_, [this](const Dim& size) { return specialize_(renamed(size)); }) {
-  b_.intercept(simplify_node);
+  b_.intercept([this](Builder& b, const Node& node) {
+    const auto* constant = node.op.as<Constant>();
+    return constant != nullptr ? with_same_elements(constant->value) : simplify_node(b, node);
+  });
   for (size_t i = 0; i < leader.inputs().size(); ++i) {
     const Value input = leader.inputs()[i];
     const Value image = b_.input({input.dtype(), resized(input.shape(), std::cref(specialize_))});
@@ -104,6 +108,22 @@ Alignment::Alignment(const Graph& leader, const Graph& follower, const Condition
       }
     }
   }
+}
+
+std::optional<Values> Alignment::with_same_elements(const Tensor& tensor) {
+  // Position tables are smaller than this, and the weights that are larger are the same tensor where they are equal.
+  constexpr size_t kMostComparedBytes = size_t{1} << 23;
+  if (tensor.size() == 0 || tensor.byte_size() > kMostComparedBytes || !b_.is_at_top_level()) return std::nullopt;
+  // The first elements tell most apart, so that a deferred weight is rarely computed whole.
+  const Tensor start = elements_of(tensor, 0, std::min<int64_t>(tensor.size(), 16));
+  Tensors& known = constants_[{tensor.dtype(), tensor.shape(), std::string(bytes_of(start))}];
+  const auto found =
+      std::ranges::find_if(known, [&](const Tensor& other) { return bytes_of(other) == bytes_of(tensor); });
+  if (found == known.end()) {
+    known.push_back(tensor);
+    return std::nullopt;
+  }
+  return Op(Constant{*found}) == Op(Constant{tensor}) ? std::nullopt : std::optional(Values{b_.constant(*found)});
 }
 
 void Alignment::add_leader(const Node& node) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "passes/resize.h"
@@ -26,6 +27,8 @@ class Alignment {
   Dim renamed(const Dim& of_follower) const;
 
  private:
+  /// An earlier constant with these elements. The builder itself compares all but the smallest by their addresses.
+  std::optional<Values> with_same_elements(const Tensor& tensor);
   void add_leader(const Node& node);
   void add_follower(const Node& node);
 
@@ -34,6 +37,7 @@ class Alignment {
   Builder b_;
   Resizer leader_;
   Resizer follower_;
+  std::map<std::tuple<DType, Ints, std::string>, Tensors> constants_;
   /// By the id of an image.
   std::unordered_map<size_t, Value> first_with_image_;
   /// The images of the leader's nodes that the builder never shares: those with regions, or with sizes from data.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import random
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ _SIZE = re.compile(r"\bsize_(\d+)\b")
 _LARGEST_TRIED = 2**24
 _MOST_IN_A_ROW = 8192
 _MOST_COMBINATIONS = 20000
+_SAMPLED_POINTS = 1000
+_SAMPLED_SPAN = 256
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,18 @@ class Domain:
         )
         size = _compiled(_printed(guard.fixed))
         return len({size(point) for point in self.listed or rows if all(fact.holds(point) for fact in context)})
+
+    def count_paths(self, guards: Sequence[Guard]) -> int:
+        """An estimate: in how many ways the guards, but for requirements, come out at a sample of the sizes."""
+        generator = random.Random(0)
+        needed = [guard for guard in guards if guard.is_requirement and "==" not in guard.text]
+        chosen = [guard for guard in guards if not guard.is_requirement]
+        points = (
+            tuple(generator.randint(lowest, min(highest, lowest + _SAMPLED_SPAN)) for lowest, highest in self._bounds)
+            for _ in range(_SAMPLED_POINTS if len(chosen) > 4 else 0)
+        )
+        possible = (point for point in points if all(guard.holds(point) for guard in needed))
+        return len({tuple(guard.holds(point) for guard in chosen) for point in possible})
 
     def range_around(self, guards: Sequence[Guard], point: Point, position: int) -> tuple[int, int]:
         """The values next to the point's own, for one size, at which the guards hold."""

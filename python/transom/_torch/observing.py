@@ -172,8 +172,15 @@ class Observer:
 
 def _operator_among(frames: Sequence[FrameType]) -> str | None:
     """The operator that is working out the type of its result, if one is. The graph gets it as a single node."""
-    operators = [str(frame.f_locals.get("func")) for frame in frames if frame.f_code.co_name == "__torch_dispatch__"]
-    return operators[-1] if operators else None
+    for frame in reversed(frames):
+        if frame.f_code.co_name in ("__torch_dispatch__", "__torch_function__"):
+            function = frame.f_locals.get("func")
+            if frame.f_code.co_name == "__torch_dispatch__":
+                return str(function)
+            # This one looks at the strides before it is dispatched.
+            if function is torch.Tensor.contiguous:
+                return "contiguous"
+    return None
 
 
 def _is_about_layout(node: Any, operator: str) -> bool:

@@ -32,9 +32,10 @@ from transom._torch.frames import is_model_code
 from transom._torch.guards import Domain, Guard, Point
 from transom._torch.observing import Axis, Decision, Observer, TooManyPathsError, size_symbol
 from transom._torch.running import summary
-from transom._torch.stand_ins import caches_unrecorded, symbolic_builtins
+from transom._torch.stand_ins import caches_unrecorded, symbolic_builtins, symbolic_causality
 
 _MOST_EXPORTS = 48
+_MOST_EXPECTED_PATHS = 24
 _MOST_VALUES_OF_A_SIZE = 16
 _MOST_BRANCHES_ON_VALUES = 4
 _LARGEST_EXPORTED = 2**31
@@ -204,6 +205,7 @@ class Exporter:
                 if self._sees_ones:
                     stack.enter_context(symbolic_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
                 stack.enter_context(symbolic_builtins(self._files.values()))
+                stack.enter_context(symbolic_causality())
                 stack.enter_context(caches_unrecorded(subject.module, subject.states))
                 stack.enter_context(observer.watching(subject.module))
                 program = torch.export.export(subject.module, *subject.nest(tensors), dynamic_shapes=flexible)
@@ -278,6 +280,9 @@ class Explorer:
         self._notes: dict[str, None] = {}
 
     def paths(self) -> Paths:
+        # An export of a large model takes long, so what is hopeless is refused before the second.
+        if not self._domain.listed and self._domain.count_paths(self._first.guards) > _MOST_EXPECTED_PATHS:
+            raise self._too_many(next(guard for guard in self._first.guards if not guard.is_requirement))
         tree = self._follow(self._first, self._first.point, [], 0) or self._first
         if tree is self._first:
             self._expect_flexible()
@@ -393,7 +398,8 @@ class Explorer:
         return TooManyPathsError(
             f"the code at {guard.line} takes another path for too many sizes, as a Python loop over a size does. "
             f"It would convert with {' and '.join(cures)}, or with EnumeratedShapes. For the whole range, write it "
-            "with tensor ops, or convert torch.jit.script(model)",
+            "with tensor ops, or convert torch.jit.script(model). A program from torch.export.export converts too, and "
+            "fails at the sizes that leave its one path",
             guard.line,
         )
 

@@ -107,3 +107,21 @@ def caches_unrecorded(model: torch.nn.Module, states: Collection[str]) -> Iterat
         yield
     finally:
         torch.nn.Module.register_buffer = register  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def symbolic_causality() -> Iterator[None]:
+    """Attention refuses `is_causal=length > 1 and causal` where the first part is false, and so stays symbolic."""
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> torch.Tensor:
+        def plain(value: Any) -> Any:
+            return bool(value) if isinstance(value, torch.SymBool) else value
+
+        return attend(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})
+
+    torch.nn.functional.scaled_dot_product_attention = scaled_dot_product_attention
+    try:
+        yield
+    finally:
+        torch.nn.functional.scaled_dot_product_attention = attend
