@@ -35,17 +35,12 @@ class Arguments:
         self.leaves = [torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for _, leaf in with_paths]
         parameters = _positional_names(function, len(args))
         found: list[tuple[Path, torch.Tensor]] = []
-
-        def note(path: Path, tensor: torch.Tensor) -> torch.Tensor:
-            found.append((path, tensor.detach()))
-            return tensor
-
         for (keys, _), leaf in zip(with_paths, self.leaves, strict=True):
             argument = keys[1].key if kwargs else parameters[keys[1].idx]  # type: ignore[attr-defined]
-            _with_tensors(leaf, (argument, *map(_key_name, keys[2:])), note, {})
+            found += _find_tensors(leaf, (argument, *map(_key_name, keys[2:])))
         if not found:
             raise Error("example_inputs holds no tensor or NumPy array")
-        self.tensors = [tensor for _, tensor in found]
+        self.tensors = [tensor.detach() for _, tensor in found]
         self.names = leaf_names([path for path, _ in found], [])
         self.by_keyword = bool(kwargs)
         self.has_objects = len(found) > sum(isinstance(leaf, torch.Tensor) for leaf in self.leaves)
@@ -60,6 +55,21 @@ class Arguments:
     def call(self, function: Callable[..., Any], tensors: Iterable[torch.Tensor]) -> Any:
         args, kwargs = self.nest(tensors)
         return function(*args, **kwargs)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [tensor for _, tensor in _find_tensors(value, ())]
+
+
+def _find_tensors(value: Any, path: Path) -> list[tuple[Path, torch.Tensor]]:
+    found = []
+
+    def note(place: Path, tensor: torch.Tensor) -> torch.Tensor:
+        found.append((place, tensor))
+        return tensor
+
+    _with_tensors(value, path, note, {})
+    return found
 
 
 def _with_tensors(

@@ -70,14 +70,12 @@ def size_symbol(position: int) -> Any:
 
 
 class Observer:
-    def __init__(
-        self, sizes: Mapping[Axis, int], positive: Sequence[Axis], forced: Sequence[bool], usual: Mapping[str, bool]
-    ) -> None:
+    def __init__(self, sizes: Mapping[Axis, int], forced: Sequence[bool], usual: Mapping[str, bool]) -> None:
         """`sizes` numbers the flexible axes. The first decisions are `forced`, and the rest as `usual` on a line."""
         self.steps: list[Guard | Decision] = []
         self.fixing_frames: list[tuple[dict[str, Any], str]] = []
-        """The globals and the source line of each place where the model's own code fixed a size."""
-        self._sizes, self._positive, self._forced, self._usual = sizes, positive, forced, usual
+        """The globals and the file of each place where the model's own code wanted a plain number."""
+        self._sizes, self._forced, self._usual = sizes, forced, usual
         self._symbols: dict[Any, Any] = {}
         self._decided: dict[Any, Decision] = {}
         self._environment: Any = None
@@ -109,7 +107,6 @@ class Observer:
         inputs: list[Any] = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         for (position, axis), number in self._sizes.items():
             self._symbols[inputs[position].shape[axis].node.expr] = size_symbol(number)
-        for position, axis in self._positive:
             torch._check(inputs[position].shape[axis] >= 1)
         self._environment = environment = inputs[0].fake_mode.shape_env
         self._guards_seen = len(environment.guards)
@@ -130,21 +127,21 @@ class Observer:
         frames = list(callers())
         operator = _operator_among(frames)
         is_requirement = node.hint is True and any(frame.f_code.co_name == "expect_true" for frame in frames[:4])
-        if operator is not None and not is_requirement and _is_about_layout(node, operator):
+        if operator is not None and _is_about_layout(node, operator, is_requirement):
             return sympy.sympify(node.hint)
+        is_fixed = node.pytype is not bool
+        if is_fixed and operator is None and (frame := user_frame()) is not None:
+            self.fixing_frames.append((frame.f_globals, frame.f_code.co_filename))
         try:
             answer = ask(self._environment, node, *args, **kwargs)
         except GuardOnDataDependentSymNode:
-            if operator is not None or node.pytype is not bool or torch.compiler.is_dynamo_compiling():
+            if operator is not None or is_fixed or torch.compiler.is_dynamo_compiling():
                 raise
             return sympy.sympify(self._decide(node))
         if len(self._environment.guards) > self._guards_seen:
-            frame, is_fixed = user_frame(), node.pytype is not bool
-            guard = self._environment.guards[-1].expr
+            guard, line = self._environment.guards[-1].expr, line_of(user_frame())
             fixed = (guard.lhs - guard.rhs).xreplace(self._symbols) if is_fixed and guard.is_Relational else None
-            self._collect(line_of(frame), is_requirement=is_requirement, fixed=fixed, is_in_operator=bool(operator))
-            if is_fixed and operator is None and frame is not None:
-                self.fixing_frames.append((frame.f_globals, frame.f_code.co_filename))
+            self._collect(line, is_requirement=is_requirement, fixed=fixed, is_in_operator=bool(operator))
         return answer
 
     def _decide(self, node: Any) -> bool:
@@ -160,7 +157,8 @@ class Observer:
                 "write it with torch.while_loop, or convert torch.jit.script(model)",
                 line,
             )
-        outcome = self._forced[number] if number < len(self._forced) else self._usual.get(line, False)
+        guess = self._usual.get(line, source.split()[:1] == ["assert"] and " not " not in source)
+        outcome = self._forced[number] if number < len(self._forced) else guess
         self._decided[node.expr] = decision = Decision(number, outcome, line)
         self.steps.append(decision)
         condition = torch.SymBool(node)
@@ -183,10 +181,13 @@ def _operator_among(frames: Sequence[FrameType]) -> str | None:
     return None
 
 
-def _is_about_layout(node: Any, operator: str) -> bool:
+def _is_about_layout(node: Any, operator: str, is_requirement: bool) -> bool:
     """Whether the operator's node, and the sizes of its result, are the same whatever the answer is."""
     if node.pytype is not bool or node.hint is None or "squeeze" in operator.replace("unsqueeze", ""):
         return False
+    if is_requirement:
+        # Such as that a view can be taken. The core's reader states what the operator itself needs.
+        return isinstance(node.expr, sympy.Or)
     # An operator treats some sizes specially, such as 1, but its general case covers them.
     is_general_case = isinstance(node.expr, sympy.Ne if node.hint else sympy.Eq)
     return is_general_case or any(word in operator for word in _ONE_FORMULA)

@@ -15,8 +15,9 @@ from torch.utils import _pytree as pytree
 
 from transom._core import Error
 from transom._inputs import RangeDim, TensorType
-from transom._torch.nesting import Arguments
+from transom._torch.nesting import Arguments, tensors_in
 from transom._torch.running import summary
+from transom._torch.scripts import with_numbers_as_tensors
 
 Axes = dict[int, Any]
 """What is said of each flexible axis of one tensor: a name, a `Dim`, a hint such as `Dim.DYNAMIC`, or nothing."""
@@ -48,6 +49,8 @@ class Example:
         if not kwargs and args and isinstance(args[-1], dict):
             args, kwargs = args[:-1], args[-1]
         self._model = model
+        if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)) and not kwargs:
+            args = with_numbers_as_tensors(model, args)
         self._args, self._kwargs = args, dict(kwargs or {})
         self.arguments: Any = self._by_name() if kwargs else args
 
@@ -123,6 +126,13 @@ def _tensor_axes(value: Any, spec: Any) -> Iterator[Axes]:
         return
     parts = pytree.tree_leaves(value, is_leaf=lambda part: part is not value)
     if len(parts) == 1 and parts[0] is value:
+        # The tensors of any other object are described by a list, however that is nested.
+        tensors = tensors_in(value)
+        entries = pytree.tree_leaves(spec, is_leaf=lambda part: not isinstance(part, list)) if spec else []
+        if tensors and entries and len(entries) != len(tensors):
+            raise Error(f"dynamic_shapes has {len(entries)} entries for the {len(tensors)} tensors of an object")
+        for tensor, entry in zip(tensors, entries or [None] * len(tensors), strict=False):
+            yield from _tensor_axes(tensor, entry)
         return
     if isinstance(spec, Mapping) and isinstance(value, Mapping):
         spec = [spec.get(key) for key in value]

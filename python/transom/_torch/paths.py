@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import logging
 import math
 import re
 import traceback
@@ -42,6 +43,10 @@ _LARGEST_EXPORTED = 2**31
 _LARGEST_RUN = 2**22
 
 Shapes = Sequence[Sequence[int | RangeDim]]
+
+
+class FixedByOperatorError(Error):
+    """An export would need a copy of the model for each value of a size."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +125,7 @@ class Exporter:
         self.captures: list[Capture] = []
         self._usual: dict[str, bool] = {}
         self._files: dict[int, tuple[dict[str, Any], str]] = {}
-        # Without this setting PyTorch takes it for granted that no size is 0 or 1, and records no guard for that.
+        # Without this setting PyTorch takes it for granted that no size is 1, as it always does that none is 0.
         self._sees_ones = hasattr(symbolic_config, "backed_size_oblivious") and bool(flexible)
 
     def first(self) -> Capture:
@@ -148,12 +153,17 @@ class Exporter:
             outcomes = [decision.outcome for decision in known.decisions[: len(forced)]]
             if outcomes == list(forced) and all(guard.holds(point) for guard in known.guards):
                 return known
-        while True:
-            capture, fixing = self._export(point, forced)
-            if all(id(scope) in self._files for scope, _ in fixing):
-                self.captures.append(capture)
-                return capture
-            self._files.update({id(scope): (scope, filename) for scope, filename in fixing})
+        capture, fixing = self._export(point, forced)
+        while fresh := {id(scope): (scope, name) for scope, name in fixing if id(scope) not in self._files}:
+            self._files.update(fresh)
+            again, fixing = self._export(point, forced)
+            if again.error is not None and capture.error is None:
+                # The code needs a plain number after all.
+                self._files.update({key: ({}, "") for key in fresh})
+                break
+            capture = again
+        self.captures.append(capture)
+        return capture
 
     def shapes_at(self, point: Point) -> list[list[int]]:
         return [
@@ -187,21 +197,18 @@ class Exporter:
         flexible: Any = torch.export.ShapesCollection()
         for position, tensor in enumerate(tensors):
             flexible[tensor] = {axis: torch.export.Dim.AUTO for owner, axis in numbers if owner == position}
-        positive = [axis for axis, number in numbers.items() if self.sizes[number].lower_bound > 0]
-        observer = Observer(numbers, positive, forced, self._usual)
+        observer = Observer(numbers, forced, self._usual)
+        least = 1 if self._sees_ones else 2
         for number, value in enumerate(point):
-            if value < 2 or not self._sees_ones:
-                assumed = sympy.Eq(size_symbol(number), value) if value < 2 else size_symbol(number) >= 2
+            if value < 2 or self.sizes[number].lower_bound < least or not self._sees_ones:
+                assumed = sympy.Eq(size_symbol(number), value) if value < 2 else size_symbol(number) >= least
                 observer.steps.append(Guard(assumed, "the inputs"))
 
         capture = Capture(point, observer.steps, None)
         try:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(subject.undisturbed())
-                # A failed export prints the part of the graph that it had.
-                stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-                stack.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", ".*assigned during export")
+                stack.enter_context(_quietly())
                 if self._sees_ones:
                     stack.enter_context(symbolic_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
                 stack.enter_context(symbolic_builtins(self._files.values()))
@@ -228,6 +235,19 @@ class Exporter:
                 raise
             return capture.decisions[int(named[1])]
         return None
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """An export that fails prints and logs the part of the graph that it had, and here many are meant to."""
+    logger = logging.getLogger("torch.fx.experimental.symbolic_shapes")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*assigned during export")
+            yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def _note_squeezes(program: torch.export.ExportedProgram, observer: Observer) -> None:
@@ -269,9 +289,12 @@ def _varies(program: torch.export.ExportedProgram, decision: Decision, buffers_v
 
 
 class Explorer:
-    def __init__(self, exporter: Exporter, listed: Sequence[dict[str, int]] = ()) -> None:
-        """If sizes are `listed`, by name, the module is to take only those."""
-        self._exporter = exporter
+    def __init__(self, exporter: Exporter, listed: Sequence[dict[str, int]] = (), *, may_trace: bool = False) -> None:
+        """If sizes are `listed`, by name, the module is to take only those.
+
+        With `may_trace`, an operator that fixes a size ends the search: a trace may keep it whole.
+        """
+        self._exporter, self._may_trace = exporter, may_trace
         names = [str(size.symbol) for size in exporter.sizes]
         points = [tuple(values[name] for name in names) for values in listed if values.keys() >= set(names)]
         self._domain = Domain(exporter.sizes, points if names else ())
@@ -323,9 +346,8 @@ class Explorer:
             self._limits.update(dict.fromkeys(self._domain.limits_for(wanted, near)))
             return None
         if guard.fixed is not None:
-            if guard.is_in_operator and len(guard.fixed.free_symbols) == 1 and guard.fixed.is_polynomial():
-                # A trace keeps such an operator whole, where an export would give a copy of the model for each value.
-                raise Error(f"the operator at {guard.line} fixes a size: {self._domain.spell(guard.text)}")
+            if self._may_trace and guard.is_in_operator and guard.fixed.is_polynomial():
+                raise FixedByOperatorError(f"the operator at {guard.line} needs {self._domain.spell(guard.text)}")
             if not self._domain.listed and self._domain.count_values(guard, facts, near) > _MOST_VALUES_OF_A_SIZE:
                 raise self._too_many(guard)
         if len(self._exporter.captures) >= _MOST_EXPORTS + len(self._domain.listed):
@@ -408,4 +430,4 @@ def _is_models_own(error: Exception) -> bool:
     """Whether a `raise` or an `assert` of the model gave the error, and not the export."""
     frames = traceback.extract_tb(error.__traceback__)
     is_stated = (frames[-1].line or "").startswith(("raise", "assert")) and is_model_code(frames[-1].filename)
-    return is_stated or isinstance(error, (OtherResultsError,))
+    return is_stated or isinstance(error, OtherResultsError)

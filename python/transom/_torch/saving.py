@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import json
+import math
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.serde import serialize
 
 from transom._core import Error
 from transom._inputs import RangeDim
@@ -34,6 +37,19 @@ def save_script(model: Any, folder: Path, *, is_checked: bool = False) -> Path:
     return path
 
 
+@contextlib.contextmanager
+def _with_rounding() -> Iterator[None]:
+    """PyTorch exports `math.ceil` and `math.floor` of a size, but leaves them out of the functions that it saves."""
+    saved = getattr(serialize, "_SYM_OPS", set())
+    added = {math.ceil, math.floor} - saved
+    saved |= added
+    try:
+        yield
+    finally:
+        saved -= added
+
+
+@_with_rounding()
 def save_program(program: torch.export.ExportedProgram, folder: Path, name: str = "model") -> Path:
     path = folder / f"{name}.pt2"
     try:

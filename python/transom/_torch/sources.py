@@ -18,7 +18,7 @@ from transom._source import Source
 from transom._torch import capture, tracing
 from transom._torch.nesting import Arguments, result_leaves
 from transom._torch.observing import TooManyPathsError
-from transom._torch.paths import Explorer, Exporter, Subject
+from transom._torch.paths import Explorer, Exporter, FixedByOperatorError, Subject
 from transom._torch.preserving import Snapshot, buffers_of, preserving
 from transom._torch.running import program_runner, runner, summary
 from transom._torch.saving import save_paths, save_program, save_script
@@ -106,31 +106,40 @@ def _module_sources(
         output_names=leaf_names(paths, [*given_names, *arguments.names[len(given_names) :]]),
     )
 
-    refused_lines = []
-    try:
-        subject = Subject(flat, fitted(), lambda xs: (tuple(xs), {}), undisturbed, [f"model.{name}" for name in states])
-        exporter = Exporter(subject, capture.described_shapes(arguments.tensors, inputs))
-        found = Explorer(exporter, request.options((), (), "")["enumerated_sizes"]).paths()
-        path = save_paths(found, folder)
-    except Exception as error:
-        failures.append(Error(f"by export: {error if isinstance(error, Error) else summary(error)}"))
-        refused_lines = [error.line] if isinstance(error, TooManyPathsError) else []
-    else:
-        refused_lines = list(found.size_branch_lines())
-        is_training = any(module.training for module in model.modules())
-        yield replace(source, path=path, capture="export", notes=[*found.notes, *[_TRAINING_NOTE] * is_training])
+    subject = Subject(flat, fitted(), lambda xs: (tuple(xs), {}), undisturbed, [f"model.{name}" for name in states])
+    exporter = Exporter(subject, capture.described_shapes(arguments.tensors, inputs))
+    listed = request.options((), (), "")["enumerated_sizes"]
+    is_training = any(module.training for module in model.modules())
+    # The lines at which an export found other paths. A trace would have only one.
+    branching: list[str] = []
 
-    notes = [f"The model was traced, because it did not convert {' '.join(str(failures[-1]).split())[:600]}"]
-    try:
+    def exported(*, may_trace: bool) -> Source:
+        found = Explorer(exporter, listed, may_trace=may_trace).paths()
+        branching.extend(found.size_branch_lines())
+        notes = [*found.notes, _TRAINING_NOTE] if is_training else found.notes
+        return replace(source, path=save_paths(found, folder), capture="export", notes=notes)
+
+    def traced() -> Source:
         with undisturbed():
-            traced, branch_lines = tracing.trace(flat, fitted(), refused_lines)
-            path = save_script(traced, folder, is_checked=True)
-    except Exception as error:
-        failures.append(type(failures[-1])(f"by trace: {error if isinstance(error, Error) else summary(error)}"))
-    else:
-        if branch_lines:
-            notes.insert(0, _ONE_SIDE_NOTE.format(", ".join(branch_lines)))
-        yield replace(source, path=path, capture="trace", notes=notes)
+            script, lines = tracing.trace(flat, fitted(), branching)
+            path = save_script(script, folder, is_checked=True)
+        note = f"The model was traced, because it did not convert {' '.join(str(failures[-1]).split())[:600]}"
+        notes = [_ONE_SIDE_NOTE.format(", ".join(lines)), note] if lines else [note]
+        return replace(source, path=path, capture="trace", notes=notes)
+
+    ways = [("export", lambda: exported(may_trace=True)), ("trace", traced)]
+    for name, way in ways:
+        try:
+            saved = way()
+        except Exception as error:
+            kind = type(failures[-1]) if failures else Error
+            failures.append(kind(f"by {name}: {error if isinstance(error, Error) else summary(error)}"))
+            if isinstance(error, TooManyPathsError):
+                branching.append(error.line)
+            if isinstance(error, FixedByOperatorError):
+                ways.append(("export", lambda: exported(may_trace=False)))
+        else:
+            yield saved
 
 
 def _expect_no_memory(

@@ -5,14 +5,23 @@ from __future__ import annotations
 import builtins
 import contextlib
 import linecache
+import math
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat)
+
+def _is_symbolic(args: Sequence[Any]) -> bool:
+    if len(args) == 1 and isinstance(args[0], torch.Tensor):
+        return args[0].dtype != torch.bool
+    return len(args) == 1 and isinstance(args[0], (torch.SymInt, torch.SymFloat))
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, torch.Tensor) else value
 
 
 class _StandIn(type):
@@ -26,6 +35,9 @@ class _StandIn(type):
     def __subclasscheck__(cls, subclass: type) -> bool:
         return issubclass(subclass, cls.real)
 
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.real, name)
+
     def __eq__(cls, other: object) -> bool:
         return other is cls or other is cls.real
 
@@ -36,15 +48,15 @@ class _StandIn(type):
 class _Int(metaclass=_StandIn):
     real = int
 
-    def __new__(cls, *args: Any) -> Any:
-        return torch.sym_int(args[0]) if args and isinstance(args[0], _SYMBOLIC) else int(*args)
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return torch.sym_int(_number(*args)) if _is_symbolic(args) else int(*args, **kwargs)
 
 
 class _Float(metaclass=_StandIn):
     real = float
 
     def __new__(cls, *args: Any) -> Any:
-        return torch.sym_float(args[0]) if args and isinstance(args[0], _SYMBOLIC) else float(*args)
+        return torch.sym_float(_number(*args)) if _is_symbolic(args) else float(*args)
 
 
 class _Range(metaclass=_StandIn):
@@ -64,26 +76,34 @@ def _length(value: Any) -> Any:
     return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() > 0 else len(value)
 
 
+class _Math:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(math, name)
+
+    @staticmethod
+    def sqrt(value: Any) -> Any:
+        return torch.sym_sqrt(_number(value)) if _is_symbolic([value]) else math.sqrt(value)
+
+
 _BUILTINS = {"int": _Int, "float": _Float, "range": _Range, "len": _length}
 
 
 @contextlib.contextmanager
 def symbolic_builtins(files: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
-    """Python's `len`, `int`, `float` and `range` fix a size. In these files, given with their globals, they do not."""
-    added = []
-    for scope, filename in files:
-        source = "".join(linecache.getlines(filename))
-        for name, stand_in in _BUILTINS.items():
-            # No stand-in passes a test of identity, or is taken for a dtype.
-            is_compared = re.search(rf"(\bis( not)? |dtype ?= ?|\.(to|astype|type)\(){name}\b", source)
-            if not is_compared and name not in scope and scope is not vars(builtins):
-                scope[name] = stand_in
-                added.append((scope, name))
-    try:
+    """`len`, `int`, `float`, `range` and `math.sqrt` fix a size. In these files, given with their globals, they do not."""
+    with contextlib.ExitStack() as undo:
+        for scope, filename in files:
+            source = "".join(linecache.getlines(filename))
+            for name, stand_in in _BUILTINS.items():
+                # No stand-in passes a test of identity, or is taken for a dtype.
+                is_compared = re.search(rf"(\bis( not)? |dtype ?= ?|\.(to|astype|type)\(){name}\b", source)
+                if not is_compared and name not in scope and scope is not vars(builtins):
+                    scope[name] = stand_in
+                    undo.callback(scope.pop, name)
+            if scope.get("math") is math:
+                scope["math"] = _Math()
+                undo.callback(scope.update, math=math)
         yield
-    finally:
-        for scope, name in added:
-            del scope[name]
 
 
 @contextlib.contextmanager

@@ -26,6 +26,7 @@ _TAKE_VALUES = frozenset(
 _TAKE_TRUTH = frozenset({"__bool__", "is_nonzero"})
 _TAKE_LENGTH = frozenset({"__len__", "__iter__"})
 _TAKE_LISTS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
+_SELECTING = ("nonzero", "argwhere", "masked_select", "unique", "nms")
 _SIZES = frozenset({"aten::size", "aten::numel", "aten::_shape_as_tensor", "aten::dim"})
 
 
@@ -120,12 +121,31 @@ def _origins(tensor: torch.Tensor) -> set[str]:
         if node.kind() == "prim::Param":
             found.add("values")
         elif node.kind() in _SIZES:
-            found.add("sizes")
+            found.add("values" if _is_sized_by_values(next(node.inputs())) else "sizes")
         else:
             pending.extend(node.inputs())
             if any(use.user.kind() in ("aten::select", "aten::slice", "aten::view") for use in value.uses()):
                 found.add("written")
     return found
+
+
+def _is_mask(index: Any) -> bool:
+    return isinstance(index.type(), torch.TensorType) and index.type().scalarType() == "Bool"
+
+
+def _is_sized_by_values(start: Any) -> bool:
+    seen, pending = set(), [start]
+    while pending:
+        value = pending.pop()
+        node = value.node()
+        if value.unique() in seen:
+            continue
+        seen.add(value.unique())
+        indices = list(node.inputs())[1].node().inputs() if node.kind() == "aten::index" else ()
+        if any(word in node.kind() for word in _SELECTING) or any(map(_is_mask, indices)):
+            return True
+        pending.extend(node.inputs())
+    return False
 
 
 def trace(

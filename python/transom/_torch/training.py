@@ -48,6 +48,19 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
             module.training = mode
 
 
+class _WithFlatInputs(torch.nn.Module):
+    """Takes the tensors of objects that an export cannot. It shares the model's members, so weights keep their names."""
+
+    def __init__(self, model: torch.nn.Module, arguments: Arguments) -> None:
+        super().__init__()
+        for members in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):
+            vars(self)[members] = vars(model)[members]
+        self._call = lambda tensors: arguments.call(model, tensors)
+
+    def forward(self, **tensors: torch.Tensor) -> Any:
+        return self._call(tensors.values())
+
+
 def _export(model: torch.nn.Module, request: Request, examples: Any) -> Paths:
     """Unless its shape is given, an input's first axis is flexible where the model allows."""
     inputs = request.inputs
@@ -69,6 +82,9 @@ def _export(model: torch.nn.Module, request: Request, examples: Any) -> Paths:
             yield
 
     subject = Subject(model, tensors, arguments.nest, undisturbed)
+    if arguments.has_objects:
+        flat = _WithFlatInputs(model, arguments)
+        subject = Subject(flat, tensors, lambda xs: ((), dict(zip(arguments.names, xs, strict=True))), undisturbed)
     try:
         exporter = Exporter(subject, shapes)
         if (allowed := _as_exported(exporter, batched)) != shapes:

@@ -75,6 +75,15 @@ std::optional<Ratio> ratio_of(const Argument& x) {
   return is_real(x) ? ratio_of(x.number()) : Ratio(x.size(), 1);
 }
 
+/// The condition, if a bool scalar compares sizes, or ratios of sizes that floats hold exactly.
+std::optional<Condition> compared_sizes(Value x) {
+  if (std::optional<Condition> plain = condition_of(x)) return plain;
+  if (x.node().op != Binary{BinaryFn::equal}) return std::nullopt;
+  const std::optional<Ratio> p = ratio_of(x.node().inputs[0]);
+  const std::optional<Ratio> q = ratio_of(x.node().inputs[1]);
+  return is_exact(p) && is_exact(q) ? std::optional(equal(p->first * q->second, q->first * p->second)) : std::nullopt;
+}
+
 /// `x` as a constant if a few nodes compute it from constants, so that a condition on weights is decided at once.
 Value folded(Builder& b, Value x, int depth = 14) {
   const Node& node = x.node();
@@ -95,7 +104,7 @@ Argument number_in(Builder& b, Value tensor, Range range = {}) {
   }
   check(!is_complex(x.dtype()), "is not supported for complex numbers");
   const bool is_bool = x.dtype() == DType::boolean;
-  if (const std::optional<Condition> known = is_bool ? condition_of(x) : std::nullopt) return Argument::of(*known);
+  if (const std::optional<Condition> known = is_bool ? compared_sizes(x) : std::nullopt) return Argument::of(*known);
   const std::optional<Ratio> ratio = ratio_of(x);
   const Dim size = ratio ? truncated(*ratio) : b.to_sizes(b.cast(x, DType::i64), is_bool ? Range{0, 1} : range)[0];
   return is_bool ? Argument::of(not_equal(size, 0)) : Argument::of(size);
