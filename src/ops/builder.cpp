@@ -65,7 +65,11 @@ Values Builder::build_node(Op op, Values inputs, std::vector<const Region*> regi
     check(type.rank() <= limits::kRank, "a tensor has more axes than the limit of rank {}", limits::kRank);
 
   Values results = rewrite_or_append(node);
-  if (node.regions.empty()) scopes_.back().built.add(node, hash, results);
+  // What is folded from constants is known in every region, so that two branches share a weight that both transform.
+  const auto is_constant = [](Value value) { return constant_of(value) != nullptr; };
+  const bool is_folded = !is_at_top_level() && std::ranges::all_of(node.inputs, is_constant) &&
+                         std::ranges::all_of(results, is_constant) && node.op.sizes().is_constant();
+  if (node.regions.empty()) (is_folded ? scopes_.front() : scopes_.back()).built.add(node, hash, results);
   return results;
 }
 
@@ -77,7 +81,8 @@ Values Builder::rewrite_or_append(const Node& node) {
   if (interceptor_) {
     if (auto replacement = interceptor_(*this, node)) return conform(std::move(*replacement), node);
   }
-  return graph_.add_node(*scopes_.back().region, node).results();
+  const Scope& scope = node.op.as<Constant>() != nullptr ? scopes_.front() : scopes_.back();
+  return graph_.add_node(*scope.region, node).results();
 }
 
 std::optional<Values> Builder::find_built(const Node& node, size_t hash) const {

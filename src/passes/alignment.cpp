@@ -113,7 +113,7 @@ Alignment::Alignment(const Graph& leader, const Graph& follower, const Condition
 std::optional<Values> Alignment::with_same_elements(const Tensor& tensor) {
   // Position tables are smaller than this, and the weights that are larger are the same tensor where they are equal.
   constexpr size_t kMostComparedBytes = size_t{1} << 23;
-  if (tensor.size() == 0 || tensor.byte_size() > kMostComparedBytes || !b_.is_at_top_level()) return std::nullopt;
+  if (tensor.size() == 0 || tensor.byte_size() > kMostComparedBytes) return std::nullopt;
   // The first elements tell most apart, so that a deferred weight is rarely computed whole.
   const Tensor start = elements_of(tensor, 0, std::min<int64_t>(tensor.size(), 16));
   Tensors& known = constants_[{tensor.dtype(), tensor.shape(), std::string(bytes_of(start))}];

@@ -1,6 +1,7 @@
 """A live module's conditions on sizes and values become branches, errors or refusals."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -76,9 +77,11 @@ def three_ways(x):
         (three_ways, 2),
         (lambda x: torch.cat([x[:, i : i + 8].softmax(1) for i in range(0, x.shape[1], 8)], 1), 2),
         (lambda x: torch.cat([part.softmax(1) for part in x.split(12, 1)], 1), 1),
+        (lambda x: F.pad(x, (0, math.ceil(x.shape[1] / 8) * 8 - x.shape[1])) / math.sqrt(x.shape[1]), 0),
+        (lambda x: x[:, : int((x[0] > 0).sum()) + 1].sum(1) / float(x.abs().max()), 0),
         (lambda x: x[:, :1].squeeze(1) + x.sum(1).squeeze(), 0),
     ],
-    ids=["one", "equal", "modulo", "ratio", "float", "several", "range", "split", "squeeze"],
+    ids=["one", "equal", "modulo", "ratio", "float", "several", "range", "split", "math", "data", "squeeze"],
 )
 def test_each_path_is_captured(check, function, branches):
     ops = check(function, ranged(2, "T", T=(1, 24)), *rows(6, *range(1, 25)))
@@ -99,6 +102,16 @@ def test_each_path_is_captured(check, function, branches):
 @pytest.mark.parametrize("example", [8, 13])
 def test_a_path_that_computes_the_same_is_no_branch(check, function, example):
     assert count_branches(check(function, ranged(2, "T", T=(1, 24)), *rows(example, 1, 8, 9, 10, 11, 24))) == 0
+
+
+def test_a_range_from_zero_and_a_loop_over_rows(tmp_path):
+    def function(x):
+        return torch.stack([row.softmax(0) for row in x]).sum(0) if x.shape[0] > 0 else x.new_ones(3)
+
+    options = {"inputs": ranged("N", 3, N=(0, 4)), "example_inputs": randn(2, 3), "convert_to": "onnx"}
+    transom.convert(Function(function).eval(), **options).save(path := tmp_path / "m.onnx")
+    for x in (randn(count, 3) for count in range(5)):
+        assert_close(onnxruntime_runner(path)([x.numpy()]), [function(x).numpy()])
 
 
 class Gated(nn.Module):
@@ -128,7 +141,7 @@ def test_weights_are_stored_once(tmp_path, target, half):
     converted = transom.convert(model, inputs=ranged("N", 64, N=(1, 9)), convert_to=target, compute_precision=precision)
     converted.save(tmp_path / ("model.onnx" if target == "onnx" else "model.mlpackage"))
     stored = sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file())
-    assert stored < 4 * model.shared.weight.numel() + (2 if half else 4) * 40_000
+    assert stored < 1.1 * (2 if half else 4) * sum(weight.numel() for weight in model.parameters())
 
 
 def test_two_sizes_and_enumerated_shapes(check):
@@ -290,3 +303,13 @@ def test_training_takes_each_path():
     trained = transom.convert(session, convert_to="onnx")
     for x in (randn(1, 4), randn(5, 4)):
         assert_close(run(trained, x), run_torch(module.eval(), [x]), 1e-4)
+
+
+def test_training_takes_the_tensors_of_an_object():
+    module = Function(lambda batch: module.dense(batch.x * batch.gain))
+    module.dense, x, gain, target = nn.Linear(4, 2), randn(1, 4), randn(1, 4), randn(1, 2)
+    example = SimpleNamespace(x=randn(8, 4), gain=randn(8, 4))
+    session = transom.TrainingSession(module, "mse", transom.SGD(0.1), example_inputs=(example,))
+    assert list(session.weights) == ["dense.weight", "dense.bias"]
+    expected = F.mse_loss(module(SimpleNamespace(x=x, gain=gain)), target).item()
+    assert session.step({"input_0_x": x, "input_0_gain": gain}, target).loss == pytest.approx(expected, 1e-4)

@@ -52,11 +52,7 @@ def short_ones(x: torch.Tensor):
     ids=["bound", "unequal", "float", "quotient", "reshape"],
 )
 def test_a_saved_program_fails_in_onnx_runtime_outside_its_guard(tmp_path, function, good, bad):
-    try:
-        program = exported(function)
-    except Exception:
-        pytest.skip("this PyTorch fixes the size")
-    run, x = onnxruntime_runner(in_onnx(program, tmp_path)), randn(2, good)
+    run, x = onnxruntime_runner(in_onnx(exported(function), tmp_path)), randn(2, good)
     assert_close(run([x.numpy()]), run_torch(function, [x]))
     with pytest.raises(Exception, match="Reshape"):
         run([np.ones((2, bad), np.float32)])

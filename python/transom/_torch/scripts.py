@@ -28,18 +28,39 @@ def _parameters(model: Any) -> list[Any]:
 
 
 def with_numbers_as_tensors(model: Any, examples: Any) -> Any:
-    """The examples in the order of the parameters, with a scalar tensor for each Python number, which is an input."""
+    """The examples in the order of the parameters, with a scalar tensor for each Python number, which is an input.
+
+    Numbers at the end that equal their defaults are left out.
+    """
     parameters = _parameters(model)
+    names = [parameter.name for parameter in parameters]
     if isinstance(examples, Mapping):
-        names = [parameter.name for parameter in parameters]
         if unknown := [name for name in examples if name not in names]:
             raise Error(f"example_inputs names {unknown}, but the arguments are {names}")
         reached = parameters[: max(map(names.index, examples), default=-1) + 1]
         if missing := [p.name for p in reached if p.name not in examples and not p.has_default_value()]:
             raise Error(f"example_inputs lacks {missing}")
-        return {p.name: _as_tensors(examples.get(p.name, p.default_value), p.type) for p in reached}
-    args = examples if isinstance(examples, (tuple, list)) else (examples,)
-    return (*(_as_tensors(value, p.type) for value, p in zip(args, parameters, strict=False)), *args[len(parameters) :])
+        values = [examples.get(p.name, p.default_value) for p in reached]
+    else:
+        values = list(examples) if isinstance(examples, (tuple, list)) else [examples]
+        if len(values) > len(names):
+            raise Error(f"example_inputs has {len(values)} arguments, but the model takes {names}")
+
+    while values and _is_default(values[-1], parameters[len(values) - 1]):
+        values.pop()
+    for name, value in zip(names, values, strict=False):
+        if value is None:
+            raise Error(
+                f'the argument "{name}" is None, but a later one is given, and inputs fill the arguments in order; '
+                "wrap the model in one that takes only what is given"
+            )
+    given = {p.name: _as_tensors(value, p.type) for value, p in zip(values, parameters, strict=False)}
+    return given if isinstance(examples, Mapping) else tuple(given.values())
+
+
+def _is_default(value: Any, parameter: Any) -> bool:
+    is_plain = isinstance(value, (int, float, str)) and parameter.has_default_value()
+    return value is None or (is_plain and bool(value == parameter.default_value))
 
 
 def _as_tensors(value: Any, kind: Any) -> Any:

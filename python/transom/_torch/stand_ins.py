@@ -90,7 +90,7 @@ _BUILTINS = {"int": _Int, "float": _Float, "range": _Range, "len": _length}
 
 @contextlib.contextmanager
 def symbolic_builtins(files: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
-    """`len`, `int`, `float`, `range` and `math.sqrt` fix a size. In these files, given with their globals, they do not."""
+    """`len`, `int`, `float`, `range` and `math.sqrt` fix a size, but not in these files, given with their globals."""
     with contextlib.ExitStack() as undo:
         for scope, filename in files:
             source = "".join(linecache.getlines(filename))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,16 +50,20 @@ def _evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 
 class _WithFlatInputs(torch.nn.Module):
-    """Takes the tensors of objects that an export cannot. It shares the model's members, so weights keep their names."""
+    """Takes the tensors of objects that an export cannot. It shares the model's members, and so their names."""
 
     def __init__(self, model: torch.nn.Module, arguments: Arguments) -> None:
         super().__init__()
         for members in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):
             vars(self)[members] = vars(model)[members]
-        self._call = lambda tensors: arguments.call(model, tensors)
 
-    def forward(self, **tensors: torch.Tensor) -> Any:
-        return self._call(tensors.values())
+        def forward(*tensors: torch.Tensor) -> Any:
+            return arguments.call(model, tensors)
+
+        # The inputs are named after the parameters.
+        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in arguments.names]
+        forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        self.forward = forward
 
 
 def _export(model: torch.nn.Module, request: Request, examples: Any) -> Paths:
@@ -83,8 +88,7 @@ def _export(model: torch.nn.Module, request: Request, examples: Any) -> Paths:
 
     subject = Subject(model, tensors, arguments.nest, undisturbed)
     if arguments.has_objects:
-        flat = _WithFlatInputs(model, arguments)
-        subject = Subject(flat, tensors, lambda xs: ((), dict(zip(arguments.names, xs, strict=True))), undisturbed)
+        subject = Subject(_WithFlatInputs(model, arguments), tensors, lambda xs: (tuple(xs), {}), undisturbed)
     try:
         exporter = Exporter(subject, shapes)
         if (allowed := _as_exported(exporter, batched)) != shapes:
