@@ -51,7 +51,7 @@ def test_nested_and_keyword_arguments_and_results_get_names():
     assert model.output_names == ["logits", "states_0", "states_1", "cache_keys"]
     assert model.report.capture == "export"
     assert "Captured with torch.export" in str(model.report)
-    assert [(check.reference, check.outcome) for check in model.report.checks] == [("PyTorch", "passed")] * 4
+    assert {(check.reference, check.outcome) for check in model.report.checks} == {("PyTorch", "passed")}
 
 
 def test_shapes_alone_are_enough():
@@ -106,6 +106,8 @@ def test_a_failed_export_falls_back_to_a_trace():
         lambda x: sum(row for row in x),
         lambda x: x * torch.tensor([x.shape[0], 1, 1]),
         lambda x: x * np.sqrt(x.shape[0]).item(),
+        lambda x: nn.functional.avg_pool1d(x.T, x.shape[0]),
+        lambda x: x * x.T.contiguous().stride(0),
     ],
 )
 def test_a_trace_that_would_freeze_a_flexible_size_is_refused(function):

@@ -40,7 +40,7 @@ def save_script(model: Any, folder: Path, *, is_checked: bool = False) -> Path:
 @contextlib.contextmanager
 def _with_rounding() -> Iterator[None]:
     """PyTorch exports `math.ceil` and `math.floor` of a size, but leaves them out of the functions that it saves."""
-    saved = getattr(serialize, "_SYM_OPS", set())
+    saved: set[Any] = getattr(serialize, "_SYM_OPS", set())
     added = {math.ceil, math.floor} - saved
     saved |= added
     try:

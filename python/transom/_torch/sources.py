@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -127,7 +127,7 @@ def _module_sources(
         notes = [_ONE_SIDE_NOTE.format(", ".join(lines)), note] if lines else [note]
         return replace(source, path=path, capture="trace", notes=notes)
 
-    ways = [("export", lambda: exported(may_trace=True)), ("trace", traced)]
+    ways: list[tuple[str, Callable[[], Source]]] = [("export", lambda: exported(may_trace=True)), ("trace", traced)]
     for name, way in ways:
         try:
             saved = way()

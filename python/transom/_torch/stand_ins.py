@@ -85,7 +85,7 @@ class _Math:
         return torch.sym_sqrt(_number(value)) if _is_symbolic([value]) else math.sqrt(value)
 
 
-_BUILTINS = {"int": _Int, "float": _Float, "range": _Range, "len": _length}
+_BUILTINS: dict[str, Any] = {"int": _Int, "float": _Float, "range": _Range, "len": _length}
 
 
 @contextlib.contextmanager

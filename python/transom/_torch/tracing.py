@@ -8,8 +8,9 @@ values is refused, since hardly any other input would give the same.
 
 from __future__ import annotations
 
+import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
@@ -25,7 +26,10 @@ _TAKE_VALUES = frozenset(
 )
 _TAKE_TRUTH = frozenset({"__bool__", "is_nonzero"})
 _TAKE_LENGTH = frozenset({"__len__", "__iter__"})
+_TAKE_SHAPES = frozenset({"stride", "is_same_size"})
+_PRINTING = frozenset({"__format__", "__repr__"})
 _TAKE_LISTS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
+_TOOK_NUMBER = re.compile("Converting a tensor to a (Python (float|integer|number|list)|NumPy array)")
 _SELECTING = ("nonzero", "argwhere", "masked_select", "unique", "nms")
 _SIZES = frozenset({"aten::size", "aten::numel", "aten::_shape_as_tensor", "aten::dim"})
 
@@ -47,11 +51,16 @@ class _Checks(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        if name in _PRINTING or not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             return func(*args, **kwargs)
         if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0].detach()
-        if name in _TAKE_TRUTH:
+        if func == torch.Tensor.data.__set__:  # type: ignore[attr-defined]
+            self._refuse(f"a trace does not record the assignment to .data at {line_of(user_frame())}")
+        elif name in _TAKE_SHAPES:
+            for size in (size for x in args if isinstance(x, torch.Tensor) for size in x.shape):
+                self._hold(size)  # type: ignore[arg-type]
+        elif name in _TAKE_TRUTH:
             self._hold(args[0] if args[0].dtype == torch.bool else args[0] != 0, is_branch=True)
         elif name in _TAKE_LENGTH and args[0].dim() > 0:
             self._hold(args[0].size(0))
@@ -69,7 +78,31 @@ class _Checks(TorchFunctionMode):
             for leaf in pytree.tree_leaves(data):
                 if isinstance(leaf, torch.Tensor):
                     self._hold(leaf)
+        else:
+            return self._call_operator(func, name, args, kwargs)
         return func(*args, **kwargs)
+
+    def _call_operator(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """An operator may take a scalar tensor for a number, such as a kernel's size, and record only the number."""
+        given = pytree.tree_leaves((args[1:], kwargs))
+        scalars = [x for x in given if isinstance(x, torch.Tensor) and x.dim() == 0 and not x.requires_grad]
+        operands = [_value_of(x).unique() for x in scalars]
+        with warnings.catch_warnings(record=True) as raised:
+            warnings.simplefilter("always")
+            result = func(*args, **kwargs)
+        took_number = any(_TOOK_NUMBER.search(str(warning.message)) for warning in raised)
+        if took_number and not scalars:
+            self._refuse(f"the operator at {line_of(user_frame())} turns a tensor into a Python number")
+        if scalars and name not in ("to", "type_as"):
+            results = [
+                x for x in pytree.tree_leaves(args[0] if result is None else result) if isinstance(x, torch.Tensor)
+            ]
+            # A write through an index is recorded on a view, which no result shows.
+            recorded = operands if name == "__setitem__" else _reached(results, set(operands))
+            for scalar, operand in zip(scalars, operands, strict=True):
+                if took_number or operand not in recorded:
+                    self._hold(scalar)
+        return result
 
     def _hold(self, tensor: torch.Tensor, is_branch: bool = False) -> None:
         """Makes the trace fail unless the tensor has the value that it has now."""
@@ -108,10 +141,27 @@ def _comparison(name: str, first: torch.Tensor, second: Any, *args: Any, **kwarg
     return (first == second).all()
 
 
+def _value_of(tensor: torch.Tensor) -> Any:
+    """The tensor in the graph that is being traced."""
+    return torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
+
+
+def _reached(results: Iterable[torch.Tensor], wanted: set[int]) -> set[int]:
+    """Those of the wanted values that the results follow from. Values are numbered in the order of their making."""
+    seen: set[int] = set()
+    pending, first = list(map(_value_of, results)), min(wanted)
+    while pending and not wanted <= seen:
+        value = pending.pop()
+        if value.unique() >= first and value.unique() not in seen:
+            seen.add(value.unique())
+            pending.extend(value.node().inputs())
+    return wanted & seen
+
+
 def _origins(tensor: torch.Tensor) -> set[str]:
     """Whether the tensor follows from the inputs' "values", from "sizes", or from what was "written" to a view."""
     found, seen = set(), set()
-    pending = [torch._C._get_value_trace(tensor)]  # type: ignore[attr-defined]
+    pending = [_value_of(tensor)]
     while pending:
         value = pending.pop()
         node = value.node()
@@ -124,7 +174,7 @@ def _origins(tensor: torch.Tensor) -> set[str]:
             found.add("values" if _is_sized_by_values(next(node.inputs())) else "sizes")
         else:
             pending.extend(node.inputs())
-            if any(use.user.kind() in ("aten::select", "aten::slice", "aten::view") for use in value.uses()):
+            if node.kind() != "prim::Constant" and any("(a" in use.user.schema() for use in value.uses()):
                 found.add("written")
     return found
 

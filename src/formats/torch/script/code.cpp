@@ -11,16 +11,17 @@ namespace {
 
 constexpr std::string_view kStackMark = "): ";
 
-/// A trace records a Python stack, innermost first. This takes the first frame that is not inside PyTorch.
+/// A trace records a Python stack, innermost first. This takes the first frame that is not inside PyTorch, or
+/// inside the code with which Transom watches a trace.
 std::string origin_in_stack(std::string_view stack) {
   std::string found;
   for (const std::string_view frame : split(stack, "\n")) {
     const size_t close = frame.rfind(kStackMark);
     const size_t open = frame.substr(0, close).rfind('(');
     if (close == std::string_view::npos || open == std::string_view::npos) continue;
-    const bool is_users = frame.substr(0, open).find("/torch/") == std::string_view::npos;
-    if (is_users || found.empty())
-      found = fmt::format("{}:{}", frame.substr(0, open), frame.substr(open + 1, close - open - 1));
+    const std::string_view file = frame.substr(0, open);
+    const bool is_users = file.find("/torch/") == file.npos && file.find("/transom/_torch/") == file.npos;
+    if (is_users || found.empty()) found = fmt::format("{}:{}", file, frame.substr(open + 1, close - open - 1));
     if (is_users) break;
   }
   return found;
