@@ -40,8 +40,10 @@ constexpr std::array<std::string_view, kCount> names_of(const Row<Decomposition>
 
 /// x (c0 + c1 x + ...) near zero, where `elsewhere` would lose x to cancellation.
 Value series_near_zero(Builder& b, Value x, const std::vector<double>& coefficients, Value elsewhere) {
-  Value sum = b.mul(x, coefficients.back());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = b.mul(x, b.add(sum, coefficients[i]));
+  // Where the series is not used, its powers must still not overflow.
+  const Value near = b.build(Activation{ActivationFn::clamp, -1, 1}, {x});
+  Value sum = b.mul(near, coefficients.back());
+  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = b.mul(near, b.add(sum, coefficients[i]));
   return b.select(b.less(b.abs(x), x.dtype() == DType::f64 ? 1e-3 : 0.05), sum, elsewhere);
 }
 

@@ -2,7 +2,8 @@
 // ranges of the sizes that it sums over.
 //
 // Intervals forget how two operands are related, so the few relations that models rely on are matched by name: a
-// square, a shift by the maximum, a division by the norm, and a product with the weights of a softmax.
+// square, a shift by the maximum, a division by the norm or the larger part, and a product with the weights of a
+// softmax.
 
 #include "passes/bounds.h"
 
@@ -61,6 +62,16 @@ bool subtracts_own_maximum(const Node& node) {
   const Value peak = node.inputs[1];
   const auto* reduce = peak.produced_by<Reduce>();
   return reduce != nullptr && reduce->fn == ReduceFn::max && operand(peak) == node.inputs[0];
+}
+
+/// The magnitude of a complex number divides both its parts by the larger, or by 1 in place of a zero.
+bool divides_by_larger_part(const Node& node) {
+  const Value divisor = node.inputs[1];
+  if (divisor.produced_by<Select>() == nullptr || scalar_of(operand(divisor, 2)) != 1) return false;
+  const Node& larger = operand(divisor, 1).node();
+  const auto is_own_size = [&](Value x) { return x.node().op == Unary{UnaryFn::abs} && operand(x) == node.inputs[0]; };
+  return larger.location == node.location && larger.op == Binary{BinaryFn::max} &&
+         std::ranges::any_of(larger.inputs, is_own_size);
 }
 
 /// Whether the rows of `x` are not negative and sum to one, or to zero where they were masked.
@@ -213,7 +224,9 @@ class Transfer {
       case add: return in(0) + in(1);
       case sub: return subtracts_own_maximum(node_) ? Interval{(in(0) - in(1)).lowest, 0} : in(0) - in(1);
       case mul: return node_.inputs[0] == node_.inputs[1] ? abs(in(0)) * abs(in(0)) : in(0) * in(1);
-      case div: return divides_by_own_norm(node_) ? of_standardized(shape().product()) : in(0) / in(1);
+      case div:
+        if (divides_by_larger_part(node_)) return Interval::within(1);
+        return divides_by_own_norm(node_) ? of_standardized(shape().product()) : in(0) / in(1);
       case floor_div: return clamped(bound_of(UnaryFn::round, in(0) / in(1)), Interval::within(in(0).magnitude()));
       case mod: return hull(in(1), Interval::of(0));
       case fmod: return clamped(hull(in(0), Interval::of(0)), Interval::within(in(1).magnitude()));

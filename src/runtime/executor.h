@@ -34,8 +34,8 @@ class Executor {
   /// Inputs have the graph's dtypes. Their sizes are checked against its ranges and guards.
   Tensors run(const Tensors& inputs) const;
   Tensors run(const Tensors& inputs, Observer observe) const;
-  /// Cheaper than a run with an observer. It shows only what ops compute, not what they move, and each value as a
-  /// vector in any order, which is only valid during the call.
+  /// Cheaper than a run with an observer. It shows only what ops compute, or select, not what they move, and each value
+  /// as a vector in any order, which is only valid during the call.
   Tensors skim(const Tensors& inputs, Observer observe) const;
   /// Runs the graph, and says where the time went.
   Profile profile(const Tensors& inputs) const;

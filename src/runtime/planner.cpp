@@ -131,7 +131,8 @@ class Planner {
   }
 
   void add_glance(Value value) {
-    if (options_.constant(value) != nullptr || only_moves_data(value.node().op)) return;
+    const Op& op = value.node().op;
+    if (options_.constant(value) != nullptr || (only_moves_data(op) && op.as<Select>() == nullptr)) return;
     Planes planes = planes_of(value);
     const Ints order = planes[0].order();
     for (View& plane : planes) plane = plane.transposed(order);

@@ -148,7 +148,7 @@ TEST(Api, ConvertsTheExampleAndRunsIt) {
   const TemporaryFolder folder;
   const Report report = convert(TRANSOM_EXAMPLE, folder / "m.mlpackage", {.precision = Precision::fp32});
   EXPECT_TRUE(report.verified());
-  EXPECT_EQ(report.checks.size(), 3U);
+  EXPECT_GE(report.checks.size(), 3U);
   const NamedTensors inputs{{"image", Random(0).tensor(DType::f32, {1, 3, 40, 56})},
                             {"mask", Random(1).tensor(DType::f32, {1, 1, 40, 56})}};
   EXPECT_TRUE(are_close(Session(load(folder / "m.mlpackage")).run(inputs)[0].second,

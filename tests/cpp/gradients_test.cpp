@@ -9,7 +9,6 @@
 #include "passes/rewrite.h"
 #include "runtime/executor.h"
 #include "support.h"
-#include "verify/measure.h"
 
 namespace transom::testing {
 namespace {
@@ -54,8 +53,8 @@ void expect_finite_differences(const std::string& text) {
         changed[i] = moved(inputs[i], direction, distance);
         return to_double(executor.run(changed)[0]);
       };
-      const std::vector<double> gradient = numbers_of(results[i + 1]);
-      const double slope = std::inner_product(gradient.begin(), gradient.end(), numbers_of(direction).begin(), 0.0);
+      const std::vector<double> gradient = doubles_of(results[i + 1]);
+      const double slope = std::inner_product(gradient.begin(), gradient.end(), doubles_of(direction).begin(), 0.0);
       const double measured = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
       EXPECT_NEAR(slope, measured, 1e-5 * std::max(1.0, std::abs(measured))) << "input " << i << " at size " << size;
     }

@@ -1,10 +1,12 @@
 #include <cmath>
 
 #include "base/cast.h"
+#include "base/error.h"
 #include "ops/parse.h"
 #include "passes/fuse.h"
 #include "passes/half/prepare.h"
 #include "passes/integer_range.h"
+#include "passes/rewrite.h"
 #include "random_graph.h"
 #include "runtime/executor.h"
 #include "support.h"
@@ -26,7 +28,11 @@ struct Outcome {
 
 /// Narrowed on the evidence of one run on small numbers, at the smallest sizes.
 Outcome narrowed(const Graph& graph) {
-  const half::Prepared prepared = half::prepare(graph, kPlainOps);
+  const Graph located = rebuild(graph, {}, [](Builder& b, const Node& /*old*/, const Values& /*inputs*/) {
+    b.set_location(std::make_shared<const Location>());
+    return std::nullopt;
+  });
+  const half::Prepared prepared = half::prepare(located, kPlainOps);
   const Signature signature;
   Survey survey(prepared.graph, signature);
   survey.add(survey.run(inputs_for(prepared.graph, 1)));
@@ -171,7 +177,9 @@ TEST(IntegerRange, AnyOtherOverflowIsRefusedOrFails) {
   EXPECT_TRUE(fails_with("32 bits", [] { in_range("k = constant(value=i64[]{100000}); y = mul(x, k)"); }));
   const Graph squares = in_range("y = mul(x, x)");
   EXPECT_EQ(to_ints(run_in_32_bits(squares, {46000, -3, 0})), (Ints{2116000000, 9, 0}));
-  EXPECT_TRUE(fails_with("needs", [&] { Executor(squares).run({integer_tensor(DType::i64, {3}, {1, 47000, 0})}); }));
+  EXPECT_TRUE(fails_with("overflow in mul", [&] {
+    Executor(squares).run({integer_tensor(DType::i64, {3}, {1, 47000, 0})});
+  }));
 }
 
 }  // namespace

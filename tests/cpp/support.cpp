@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "ir/print.h"
 #include "runtime/executor.h"
-#include "verify/measure.h"
 
 namespace transom::testing {
 
@@ -34,9 +33,13 @@ Tensors inputs_for(const Graph& graph, int64_t size, uint64_t seed) {
   return inputs;
 }
 
+std::vector<double> doubles_of(const Tensor& tensor) {
+  return to_doubles(is_complex(tensor.dtype()) ? as_real_pairs(tensor) : tensor);
+}
+
 ::testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance) {
-  const std::vector<double> got = numbers_of(actual);
-  const std::vector<double> wanted = numbers_of(expected);
+  const std::vector<double> got = doubles_of(actual);
+  const std::vector<double> wanted = doubles_of(expected);
   if (got.size() != wanted.size())
     return ::testing::AssertionFailure() << Type::of(actual).str() << " is not " << Type::of(expected).str();
   double scale = 1;

@@ -43,6 +43,9 @@ class Random {
 /// Seeded inputs for a graph, with each symbol as near to `size` as its range allows.
 Tensors inputs_for(const Graph& graph, int64_t size, uint64_t seed = 0);
 
+/// The elements, with those of a complex tensor in pairs.
+std::vector<double> doubles_of(const Tensor& tensor);
+
 /// Equal sizes, NaN in the same places, and values within `tolerance` of the largest one.
 ::testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance = 2e-5);
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/cast.h"
 #include "ops/parse.h"
 #include "support.h"

@@ -70,8 +70,12 @@ Magnitudes::Magnitudes(const Graph& graph, const Roles& roles, const Evidence& e
 
 Interval Magnitudes::anchored(Value value, const Interval& propagated) const {
   const Node& node = value.node();
-  // A gather from a table keeps the whole table's range, whichever rows the runs have read.
-  if (constant_of(value) != nullptr || only_moves_data(node.op)) return propagated;
+  // A gather from a table keeps the whole table's range, whichever rows the runs have read, and a choice keeps its
+  // constant.
+  const bool selects = node.op.as<Select>() != nullptr;
+  if (constant_of(value) != nullptr || (only_moves_data(node.op) && !selects) ||
+      (selects && std::ranges::any_of(node.inputs, constant_of)))
+    return propagated;
   const std::optional<Measurement> measured =
       evidence_.measured.empty() ? std::nullopt : evidence_.measured[value.id()];
   if (!measured) {

@@ -32,6 +32,14 @@ Roles::Roles(const Graph& graph, const Marks& marks, ConstantRanges& constants) 
     for (const Region* region : node.op.as<While>() != nullptr ? node.regions : std::vector<const Region*>())
       for_each_node(*region, [&](const Node& inner) { of(inner).is_in_loop = true; });
   });
+  find_zones();
+}
+
+void Roles::find_zones() {
+  // A model with only a handful of weights gains nothing from the Neural Engine, and is all front.
+  if (std::ranges::none_of(nodes_, [&](const Node* node) { return of(*node).is_layer && of(*node).weights > 0; }))
+    return;
+  for (const Node* node : nodes_) of(*node).follows_layer = of(*node).follows_product;
   for (auto next = nodes_.rbegin(); next != nodes_.rend(); ++next) {
     const Role& role = of(**next);
     for (const Value read : reads_of(**next)) of(read.node()).precedes_layer |= role.is_layer || role.precedes_layer;
@@ -49,7 +57,6 @@ void Roles::inherit(const Node& node) {
     role.is_fixed &= from.is_fixed;
     role.is_signal |= is_signal(read);
     role.follows_product |= from.follows_product;
-    role.follows_layer |= from.follows_layer;
   }
 }
 
@@ -69,11 +76,10 @@ void Roles::find_weights(const Node& node, const Marks& marks, ConstantRanges& c
     const Tensor* tensor = constant_of(input);
     const bool is_learned = tensor == nullptr || constants(*tensor).lowest < 0;
     role.is_signal = true;
-    role.follows_product |= is_learned;
+    role.is_layer |= is_learned && !role.is_fixed;
     if (is_learned && count >= kFewestLayerWeights) role.weights += count;
   }
-  role.is_layer = multiplies && role.weights > 0 && !role.is_fixed;
-  role.follows_layer |= role.is_layer;
+  role.follows_product |= role.is_layer;
 }
 
 Zone Roles::zone(const Node& node) const {

@@ -50,6 +50,7 @@ class Roles {
   Role& of(const Node& node) { return roles_[node.first_value_id]; }
   void find_weights(const Node& node, const Marks& marks, ConstantRanges& constants);
   void inherit(const Node& node);
+  void find_zones();
 
   std::vector<const Node*> nodes_;
   std::vector<Role> roles_;

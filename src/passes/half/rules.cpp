@@ -44,6 +44,29 @@ bool is_sum(const Op& op) {
          op == Binary{BinaryFn::max};
 }
 
+/// The values that only the source op that computes them uses. Its decomposition compares and divides to stay
+/// accurate, and that demands nothing.
+std::vector<bool> find_private_values(const Graph& graph) {
+  std::vector<bool> is_private(graph.value_count(), true);
+  for (const Value output : graph.outputs()) is_private[output.id()] = false;
+  for_each_node(graph.body(), [&](const Node& node) {
+    const bool gives_truth = node.op.as<Cast>() != nullptr || node.op.as<NonZero>() != nullptr;
+    for (const Value read : reads_of(node)) {
+      if (!node.location || node.location != read.node().location || gives_truth) is_private[read.id()] = false;
+    }
+  });
+  // A condition that is combined with others is as private as their combination.
+  std::vector<const Node*> nodes;
+  for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
+  for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
+    const Node& node = **next;
+    if (node.types[0].dtype != DType::boolean || is_private[node.first_value_id]) continue;
+    for (const Value input : node.inputs)
+      is_private[input.id()] = is_private[input.id()] && input.dtype() != DType::boolean;
+  }
+  return is_private;
+}
+
 class Rules {
  public:
   Rules(const Graph& graph, const Marks& marks, const Roles& roles, const Magnitudes& magnitudes)
@@ -51,6 +74,7 @@ class Rules {
         roles_(roles),
         magnitudes_(magnitudes),
         uses_(count_uses(graph)),
+        is_private_(find_private_values(graph)),
         reasons_(graph.value_count(), Reason::none) {}
 
   std::vector<Reason> apply() && {
@@ -83,10 +107,12 @@ class Rules {
     if (op.as<GridSample>() != nullptr && index == 1) return Reason::coordinate;
     if (rounds(node)) return is_free || range.magnitude() > kLargestCoordinate ? Reason::coordinate : Reason::none;
     // The best class of a model's scores is as well found in float16.
+    if (decides(node) && node.types[0].dtype == DType::boolean && is_private_[node.first_value_id]) return Reason::none;
     if (decides(node))
       return zone == Zone::front || (is_free && !op.as<ArgExtreme>()) ? Reason::decision : Reason::none;
     if (op == Unary{UnaryFn::log}) return range.lowest < kFaint ? Reason::logarithm : Reason::none;
-    const bool is_divisor = op == Unary{UnaryFn::rsqrt} || (op == Binary{BinaryFn::div} && index == 1);
+    const bool is_divisor =
+        op == Unary{UnaryFn::rsqrt} || (op == Binary{BinaryFn::div} && index == 1 && !is_private_[x.id()]);
     return is_divisor && is_free && range.least_magnitude() < kFaint && !divides_by_own_norm(node) ? Reason::underflow
                                                                                                    : Reason::none;
   }
@@ -153,9 +179,10 @@ class Rules {
     }
   }
 
-  /// Tiny values in the middle are often of no consequence, as in a branch that is scaled down, so calibration decides.
+  /// Tiny values in the middle are often of no consequence, as in a branch that is scaled down, and the tables of a
+  /// product take room. There calibration decides.
   bool is_faint(const Node& node) const {
-    if (roles_.zone(node) == Zone::middle || roles_.weights(node) > 0) return false;
+    if (roles_.zone(node) == Zone::middle || roles_.weights(node) > 0 || is_product(node.op)) return false;
     const auto is_tiny = [&](Value x) {
       if (!roles_.is_signal(x) || constant_of(x) != nullptr) return false;
       const double largest = magnitudes_.range(x, node).magnitude();
@@ -169,6 +196,7 @@ class Rules {
   const Roles& roles_;
   const Magnitudes& magnitudes_;
   std::vector<int> uses_;
+  std::vector<bool> is_private_;
   std::vector<Reason> reasons_;
 };
 
