@@ -263,6 +263,12 @@ Value Builder::wrap_indices(Value indices, const Dim& size) {
 }
 
 Value Builder::nonzero(Value mask) {
+  // One mask has one count. A second symbol for it would need a guard that the two are equal.
+  for (const Scope& scope : scopes_) {
+    for (const Node* node : scope.region->nodes) {
+      if (node->op.as<NonZero>() != nullptr && node->inputs[0] == mask) return node->result();
+    }
+  }
   return build(NonZero{new_symbol({0, std::max<int64_t>(mask.shape().product().range().highest, 1)})}, {mask});
 }
 

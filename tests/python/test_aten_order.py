@@ -187,5 +187,5 @@ def test_squeezing_a_size_that_may_be_one_is_guarded(tmp_path):
     program = export(lambda x: x[x > 0].squeeze(0) * 2, tensor([1.0, 2, -3]))
     torch.export.save(program, tmp_path / "model.pt2")
     model = transom.load(tmp_path / "model.pt2")
-    with pytest.raises(transom.Error, match="!= 1"):
+    with pytest.raises(transom.Error, match="must not be 1"):
         model.predict({model.input_names[0]: tensor([1.0, -2, -3]).numpy()})
