@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from random_programs import Program
 
 import transom
@@ -122,8 +123,11 @@ def try_program(seed):
         return "unverified" if isinstance(error, transom.VerificationError) else "refused", f"{name}: {error}"
     run, exact = runner(model, target), copy.deepcopy(program).double()
     for probe, inputs in probes(program):
-        if mistake := mistake_on(run, program, exact, inputs, LIMITS[target]):
-            return "wrong", f"{name}, on {probe}: {mistake}"
+        try:
+            if mistake := mistake_on(run, program, exact, inputs, LIMITS[target]):
+                return "wrong", f"{name}, on {probe}: {mistake}"
+        except (transom.Error, Fail) as error:
+            return "refused", f"{name}, on {probe}: {error}"
     return "right", name
 
 

@@ -32,7 +32,7 @@ def test_inputs_rename_reshape_and_retype(program, tmp_path):
     model.save(str(tmp_path / "m.onnx"))
 
     assert model.input_names == ["x", "offset"]
-    assert [check.sizes for check in model.report.checks] == ["batch = 5", "batch = 2", "batch = 3"]
+    assert {check.sizes for check in model.report.checks} == {"batch = 5", "batch = 2", "batch = 3", "batch = 32"}
     written = onnx.load(tmp_path / "m.onnx")
     assert written.opset_import[0].version == 18
     assert [port.type.tensor_type.shape.dim[0].dim_param for port in written.graph.output] == ["batch"]
@@ -94,8 +94,9 @@ def test_later_opsets_and_half_precision_onnx(opset, precision, tmp_path):
 
 def test_half_precision_is_the_default_for_core_ml(tmp_path):
     ct.convert(EXAMPLE).save(tmp_path / "m.mlpackage")
-    types = {op.op_type: op.outputs[0].dtype.__name__ for op in mil_ops(tmp_path / "m.mlpackage")}
-    assert (types["conv"], types["matmul"], types["cos"]) == ("fp16", "fp16", "fp32")
+    types = {(op.op_type, op.outputs[0].dtype.__name__) for op in mil_ops(tmp_path / "m.mlpackage")}
+    assert types >= {("conv", "fp16"), ("matmul", "fp16"), ("cos", "fp32")}
+    assert not types & {("conv", "fp32"), ("cos", "fp16")}
 
 
 @settings(max_examples=15)

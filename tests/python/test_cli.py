@@ -21,7 +21,7 @@ def linear(tmp_path_factory):
 
 @pytest.fixture
 def overflowing(tmp_path):
-    return save(tmp_path / "norm.pt2", lambda x: x * x.square().mean().rsqrt(), randn(8) * 900)
+    return save(tmp_path / "norm.pt2", lambda x: x / 100, randn(8) * 1e6)
 
 
 def test_convert_then_run_agrees_with_pytorch_and_onnxruntime(tmp_path):
@@ -41,11 +41,16 @@ def test_convert_then_run_agrees_with_pytorch_and_onnxruntime(tmp_path):
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
-def test_the_report_names_the_target_and_three_sizes(tmp_path):
+def test_the_report_names_the_target_and_the_sizes(tmp_path):
     report = json.loads(cli("convert", EXAMPLE, "-o", tmp_path / "m.mlpackage", *SMALL, "--json").stdout)
     assert (report["target"], report["chose_oldest_target"]) == ("Core ML for iOS 15, fp16", True)
     sizes = [(check["kind"], check["sizes"]) for check in report["checks"]]
-    assert sizes == [("default", "H = 48, W = 20"), ("smallest", "H = 16, W = 16"), ("awkward", "H = 47, W = 19")]
+    assert sizes[:4] == [
+        ("default", "H = 48, W = 20"),
+        ("smallest", "H = 16, W = 16"),
+        ("awkward", "H = 47, W = 19"),
+        ("largest", "H = 64, W = 96"),
+    ]
     assert report["verified"]
     assert report["device_rules_checked"]
     array = load_in_coremltools(tmp_path / "m.mlpackage")[0].description.input[1].type.multiArrayType
@@ -66,7 +71,7 @@ def test_a_mismatch_exits_3_names_the_op_and_keeps_the_old_output(overflowing, t
     beyond_int32 = save(tmp_path / "wide.pt2", lambda x: x.square() // 7, torch.tensor([3, 70000]))
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     message = cli("convert", beyond_int32, "-o", output, status=3).stderr
-    assert 'the first op that diverges is aten.square "square"' in message
+    assert 'integers that overflow in aten.square "square"' in message
     assert "support.py:" in message
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
@@ -81,7 +86,10 @@ def test_verify_compares_any_two_models(overflowing, tmp_path):
 def test_verify_uses_the_sizes_that_both_models_take(tmp_path):
     cli("convert", EXAMPLE, "-o", tmp_path / "m.onnx", "--input", "image:1x3x24xW", "--dim", "W=20..40", "--no-verify")
     report = json.loads(cli("verify", EXAMPLE, tmp_path / "m.onnx", "--json").stdout)
-    assert [check["outcome"] for check in report["checks"]] == ["passed"] * 3
+    assert {check["outcome"] for check in report["checks"]} == {"passed"}
+    assert {"image_dim2 = 24, image_dim3 = 20", "image_dim2 = 24, image_dim3 = 40"} <= {
+        check["sizes"] for check in report["checks"]
+    }
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".mlpackage"])

@@ -100,8 +100,22 @@ def test_a_constant_beyond_int32_is_refused():
 
 
 def test_an_overflow_fails_verification():
-    with pytest.raises(transom.VerificationError, match=r"first op that diverges is aten\.mul"):
+    with pytest.raises(transom.VerificationError, match=r"integers that overflow in aten\.mul"):
         transom.convert(export(lambda n: (n + 1) * n, torch.tensor([100_000, 3])))
+
+
+def test_an_overflow_on_other_inputs_is_an_error_and_no_wrong_number():
+    model = transom.convert(export(lambda n: (n + 1) * n, torch.tensor([4, 3])))
+    assert next(iter(model.predict({model.input_names[0]: [40_000, -3]}).values())).tolist() == [1_600_040_000, 6]
+    with pytest.raises(transom.Error):
+        model.predict({model.input_names[0]: [100_000, 3]})
+
+
+def test_a_hash_is_exact():
+    def model(ids):
+        return (ids[:-1] * 2654435761 + ids[1:] * 805459861) % 100003, (ids * 65599 ^ ids.flip(0) * 40503) & 0xFFF
+
+    check(model, torch.arange(5), others=[(torch.tensor([250_000, 0, 50256, -9, 7]),)], dialects=("default",))
 
 
 def test_an_input_beyond_int32_is_an_error():

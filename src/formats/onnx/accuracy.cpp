@@ -1,5 +1,8 @@
 #include "formats/onnx/accuracy.h"
 
+#include <algorithm>
+
+#include "passes/half/roles.h"
 #include "passes/rewrite.h"
 
 namespace transom::onnx {
@@ -12,28 +15,55 @@ bool keeps_small_values(const Op& op) {
          (binary != nullptr && !kernels::is_comparison(binary->fn));
 }
 
-}  // namespace
-
-Graph spell_out_sigmoids_before_logarithms(Graph graph) {
-  std::vector<const Node*> nodes;
-  for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
-  std::vector<bool> reaches_logarithm(graph.value_count());
-  const auto is_affected = [&](const Node& node) {
-    return node.op == Unary{UnaryFn::sigmoid} && node.types[0].dtype == DType::f32 &&
-           reaches_logarithm[node.first_value_id];
-  };
-  bool is_needed = false;
+/// `Sigmoid` is off by up to 1e-7 however small its result is, and a logarithm makes a large error of that.
+void mark_sigmoids_before_logarithms(const std::vector<const Node*>& nodes, std::vector<bool>& marked) {
+  std::vector<bool> reaches_logarithm(marked.size());
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node& node = **next;
-    is_needed = is_needed || is_affected(node);
-    if (node.op != Unary{UnaryFn::log} && !(reaches_logarithm[node.first_value_id] && keeps_small_values(node.op)))
-      continue;
+    const bool reaches = reaches_logarithm[node.first_value_id];
+    if (reaches && node.op == Unary{UnaryFn::sigmoid} && node.types[0].dtype == DType::f32)
+      marked[node.first_value_id] = true;
+    if (node.op != Unary{UnaryFn::log} && !(reaches && keeps_small_values(node.op))) continue;
     for (const Value input : node.inputs) reaches_logarithm[input.id()] = true;
   }
-  if (!is_needed) return graph;
-  return rebuild(graph, {}, [&](Builder& b, const Node& old, const Values& inputs) -> std::optional<Values> {
-    if (!is_affected(old)) return std::nullopt;
-    return Values{b.div(1, b.add(b.exp(b.neg(inputs[0])), 1))};
+}
+
+/// `LayerNormalization` takes the variance as a difference of squares, which fails where the mean is hundreds of times
+/// the deviation. Learned weights spread their results too widely for that, so a norm of those, or of a sum with them,
+/// is left as it is for the runtime to fuse.
+void mark_norms_of_unmixed_values(const std::vector<const Node*>& nodes, std::vector<bool>& marked) {
+  std::vector<bool> is_mixed(marked.size());
+  for (const Node* node : nodes) {
+    const Op& op = node->op;
+    const bool any_is_mixed = std::ranges::any_of(node->inputs, [&](Value input) { return is_mixed[input.id()]; });
+    const bool has_weights = std::ranges::any_of(node->inputs, constant_of);
+    const bool keeps_spread = only_moves_data(op) || op == Binary{BinaryFn::add} || op == Binary{BinaryFn::mul} ||
+                              op.as<Cast>() || op.as<Reduce>() || op.as<Pool>() || op == Unary{UnaryFn::relu} ||
+                              op == Unary{UnaryFn::gelu};
+    const bool is_centered = op == Binary{BinaryFn::sub} && node->inputs[1].produced_by<Reduce>() != nullptr;
+    if (op.as<LayerNorm>() != nullptr && node->types[0].dtype == DType::f32 && !is_mixed[node->inputs[0].id()])
+      marked[node->first_value_id] = true;
+    is_mixed[node->first_value_id] = ((half::is_product(op) || op.as<Gather>()) && has_weights) || op.as<LayerNorm>() ||
+                                     is_centered || (keeps_spread && any_is_mixed);
+  }
+}
+
+}  // namespace
+
+Graph keep_accuracy(Graph graph) {
+  std::vector<const Node*> nodes;
+  for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
+  std::vector<bool> marked(graph.value_count());
+  mark_sigmoids_before_logarithms(nodes, marked);
+  mark_norms_of_unmixed_values(nodes, marked);
+  if (std::ranges::count(marked, true) == 0) return graph;
+  return rebuild(graph, {}, [&](Builder& b, const Node& old, Values inputs) -> std::optional<Values> {
+    if (!marked[old.first_value_id]) return std::nullopt;
+    const Value x = inputs[0];
+    const auto* norm = old.op.as<LayerNorm>();
+    if (norm == nullptr) return Values{b.div(1, b.add(b.exp(b.neg(x)), 1))};
+    inputs[0] = b.sub(x, b.reduce(ReduceFn::mean, x, axis_range(norm->axis, x.rank())));
+    return b.build_node(old.op, inputs);
   });
 }
 

@@ -4,8 +4,7 @@
 
 namespace transom::onnx {
 
-/// ONNX Runtime's `Sigmoid` is off by up to 1e-7 however small its result is, and a logarithm makes a large error of
-/// that. This writes a sigmoid that leads to a logarithm as 1 / (1 + exp(-x)).
-Graph spell_out_sigmoids_before_logarithms(Graph graph);
+/// Writes around the places where ONNX Runtime's kernels lose digits that the source keeps.
+Graph keep_accuracy(Graph graph);
 
 }  // namespace transom::onnx

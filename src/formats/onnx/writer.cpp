@@ -42,7 +42,7 @@ Program lower(const Program& source, const WriteOptions& options) {
   const Target opset = target(options.opset);
   if (options.precision == Precision::fp32) graph = to_single_precision(graph);
   graph = options.precision == Precision::fp16 ? options.narrow(half::prepare(graph, opset)) : fuse(graph);
-  return {legalize(spell_out_sigmoids_before_logarithms(std::move(graph)), opset), source.signature};
+  return {legalize(keep_accuracy(std::move(graph)), opset), source.signature};
 }
 
 }  // namespace
