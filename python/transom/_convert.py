@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from transom import _core
-from transom._arrays import Packed, pack, pack_samples
+from transom._arrays import pack_samples
 from transom._core import Error, VerificationError
 from transom._inputs import ClassifierConfig, InputType, StateType
 from transom._mil.program import Program
@@ -123,7 +123,7 @@ def convert(
     def convert_source(saved: Source, progress: ProgressLine) -> Report:
         options = json.dumps(request.options(saved.input_names, saved.output_names, saved.buffer_prefix) | settings)
         first = saved.samples if verify or saved.capture is None else []
-        others = [_packed(sample, model, saved) for sample in more_samples]
+        others = [saved.pack_sample(sample) for sample in more_samples]
         outcome = _core.convert(
             saved.path, written, options, first, others, saved.original, selector, saved.built, progress.show
         )
@@ -163,20 +163,6 @@ def _listed(samples: Any) -> list[Any]:
         return [] if samples is None else list(samples)
     except TypeError:
         raise Error(f"samples must be a list, not {type(samples).__name__}") from None
-
-
-def _packed(sample: Any, model: Any, saved: Source) -> list[Packed]:
-    if saved.original is None:
-        return pack_samples(sample)
-    from transom._torch.nesting import Arguments
-
-    arguments = Arguments(sample, model.forward if saved.capture else None)
-    tensors = dict(zip(arguments.names, arguments.tensors, strict=True))
-    if not saved.capture:
-        return [pack(name if arguments.by_keyword else "", tensor) for name, tensor in tensors.items()]
-    if tensors.keys() != set(saved.input_names):
-        raise Error(f"a sample has the inputs {list(tensors)}, and the example has {list(saved.input_names)}")
-    return [pack("", tensors[name]) for name in saved.input_names]
 
 
 def _combined(failures: Sequence[Error]) -> Error:

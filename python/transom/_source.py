@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from transom._arrays import Packed, Unpacked
+from transom._arrays import Packed, Unpacked, pack_samples
 from transom._core import BuiltProgram, TrainingSession
 
 
@@ -23,5 +23,7 @@ class Source:
     notes: Sequence[str] = ()
     buffer_prefix: str = ""
     """What the file puts before the name of each of the model's buffers."""
+    pack_sample: Callable[[Any], list[Packed]] = pack_samples
+    """Turns a further sample into the file's inputs."""
     built: BuiltProgram | TrainingSession | None = None
     """The model, if it is no file. `path` then only names it in messages."""

@@ -84,7 +84,9 @@ Value gelu(Builder& b, Value x) {
 }
 
 Value gelu_tanh(Builder& b, Value x) {
-  const Value inner = b.mul(x, b.add(b.mul(b.mul(x, x), 0.044715), 1));
+  // The gate is 0 or 1 long before the cube would overflow float16.
+  const Value t = x.dtype() == DType::f16 ? b.build(Activation{ActivationFn::clamp, -8, 8}, {x}) : x;
+  const Value inner = b.mul(t, b.add(b.mul(b.mul(t, t), 0.044715), 1));
   return b.mul(b.mul(x, 0.5), b.add(b.unary(UnaryFn::tanh, b.mul(inner, std::sqrt(2 / pi))), 1));
 }
 

@@ -280,10 +280,12 @@ class Planner {
   /// Whether the output has been finite, and not the same in every trial.
   bool has_varied(size_t output) const {
     std::set<std::array<double, 3>> seen;
+    bool was_empty = false;
     for (const Trial& trial : plan_.trials) {
-      if (const auto found = trial.has_results() ? fingerprint(trial.expected[output]) : std::nullopt)
-        seen.insert(*found);
-      if (seen.size() > 1) return true;
+      if (!trial.has_results()) continue;
+      if (const auto found = fingerprint(trial.expected[output])) seen.insert(*found);
+      was_empty = was_empty || trial.expected[output].size() == 0;
+      if (seen.size() > (was_empty ? 0U : 1U)) return true;
     }
     return false;
   }

@@ -313,3 +313,11 @@ def test_training_takes_the_tensors_of_an_object():
     assert list(session.weights) == ["dense.weight", "dense.bias"]
     expected = F.mse_loss(module(SimpleNamespace(x=x, gain=gain)), target).item()
     assert session.step({"input_0_x": x, "input_0_gain": gain}, target).loss == pytest.approx(expected, 1e-4)
+
+
+def test_pooling_in_one_dimension_leaves_the_length_flexible():
+    model = Function(lambda x: F.max_pool1d(x * 2 if x.shape[2] > 20 else x, 3, 2, ceil_mode=True)).eval()
+    converted = transom.convert(model, example_inputs=randn(1, 2, 9), inputs=ranged(1, 2, "n", n=(4, 99)))
+    assert converted.report.capture == "export"
+    for x in (randn(1, 2, 4), randn(1, 2, 99)):
+        np.testing.assert_allclose(*converted.predict({converted.input_names[0]: x}).values(), model(x), atol=0.01)

@@ -104,7 +104,7 @@ def test_a_size_that_turns_out_to_be_one_broadcasts(tmp_path):
     model = loaded(written(mb.program(specs)(lambda x, y: mb.add(x=x, y=y)), inputs=inputs), tmp_path)
     x, y = floats(5, 2), floats(1, 2)
     assert_close(predict(model, x, y), [x + y])
-    with pytest.raises(transom.Error, match="needs"):
+    with pytest.raises(transom.Error, match="x_dim0 must equal y_dim0"):
         predict(model, x, floats(3, 2))
 
 

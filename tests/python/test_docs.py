@@ -66,7 +66,8 @@ def test_the_readme(tmp_path):
     (session,) = blocks("README.md", "console")
     command, shown = session.split("\n", 1)
     printed = cli(*shlex.split(command)[2:]).stdout
-    assert re.sub(r"error \S+", "", printed) == re.sub(r"error \S+", "", shown)
+    figures = re.compile(r"error (up to )?\S+")
+    assert figures.sub("", printed).startswith(figures.sub("", shown).removesuffix("  ...\n"))
 
 
 def test_the_page_on_converting():

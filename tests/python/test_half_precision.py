@@ -192,9 +192,9 @@ def test_a_selection_that_matches_nothing_is_refused(name, tmp_path):
 
 
 def test_an_lstm_gets_the_first_version_that_has_it_in_fp16(tmp_path):
-    model = transom.convert(nn.LSTM(4, 4).eval(), example_inputs=randn(3, 1, 4), report=tmp_path / "r.html")
+    model = transom.convert(nn.LSTM(128, 128).eval(), example_inputs=randn(3, 1, 128), report=tmp_path / "r.html")
     assert "iOS 17" in model.report.target
     assert "lstm" in half_ops(model, tmp_path)
     page = (tmp_path / "r.html").read_text()
-    assert "f16[16, 4]" in page
+    assert "f16[512, 128]" in page
     assert "computed in float32" not in page

@@ -9,7 +9,7 @@ from torch import nn
 from training_support import assert_same_weights, follow, sgd
 
 import transom
-from support import DIALECTS, assert_close, export, onnxruntime_runner, run_torch, save
+from support import DIALECTS, Function, assert_close, export, onnxruntime_runner, run_torch, save
 
 
 def batches(count, shape, classes=3):
@@ -249,3 +249,33 @@ def test_smooth_functions_have_their_slopes_at_zero_and_a_target_may_have_a_size
     assert_close([session.step(x, target).gradients["inputs_0"]], [expected.numpy()])
     with pytest.raises(transom.Error, match="target_size"):
         session.step(x, torch.zeros(2))
+
+
+class Rounding(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 3 * ctx.saved_tensors[0] ** 2 * gradient
+
+
+def test_a_custom_backward_must_be_the_derivative():
+    data = batches(3, (4, 5))
+    model = nn.Sequential(nn.Linear(5, 3), Function(Cube.apply))
+    follow(model, model, data, *sgd(0.01), example_inputs=data[0][0])
+    model = nn.Sequential(nn.Linear(5, 3), Function(Rounding.apply))
+    with pytest.raises(transom.Error, match="the backward of Rounding is not the derivative"):
+        follow(model, model, data, *sgd(0.01), example_inputs=data[0][0])

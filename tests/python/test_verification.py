@@ -62,6 +62,12 @@ def test_the_tolerance_can_be_set(tmp_path):
             transom.convert(Function(torch.tanh), example_inputs=x, tolerance=wrong)
 
 
+def test_a_sample_cannot_change_what_is_fixed():
+    model = Function(lambda x, power: x**power).eval()
+    with pytest.raises(transom.Error, match=r"a sample passes .*3.*the example passes .*2"):
+        transom.convert(model, samples=[(randn(3), 2), (randn(3), 3)])
+
+
 def test_every_sample_is_checked_and_calibrated_on(tmp_path):
     model, far = nn.Sequential(Function(lambda x: x - 3000), nn.Linear(8, 8)).eval(), 3000 + randn(5, 8)
     inputs = [transom.TensorType(shape=(transom.RangeDim(1, 9), 8))]

@@ -35,9 +35,13 @@ class Arguments:
         self.leaves = [torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf for _, leaf in with_paths]
         parameters = _positional_names(function, len(args))
         found: list[tuple[Path, torch.Tensor]] = []
+        self.constants: dict[str, Any] = {}
         for (keys, _), leaf in zip(with_paths, self.leaves, strict=True):
             argument = keys[1].key if kwargs else parameters[keys[1].idx]  # type: ignore[attr-defined]
-            found += _find_tensors(leaf, (argument, *map(_key_name, keys[2:])))
+            path = (argument, *map(_key_name, keys[2:]))
+            found += _find_tensors(leaf, path)
+            if isinstance(leaf, (int, float, str)):
+                self.constants[".".join(map(str, path))] = leaf
         if not found:
             raise Error("example_inputs holds no tensor or NumPy array")
         self.tensors = [tensor.detach() for _, tensor in found]

@@ -33,7 +33,7 @@ from transom._torch.frames import is_model_code
 from transom._torch.guards import Domain, Guard, Point
 from transom._torch.observing import Axis, Decision, Observer, TooManyPathsError, size_symbol
 from transom._torch.running import summary
-from transom._torch.stand_ins import caches_unrecorded, symbolic_builtins, symbolic_causality
+from transom._torch.stand_ins import caches_unrecorded, symbolic_builtins, symbolic_causality, symbolic_pooling
 
 _MOST_EXPORTS = 48
 _MOST_EXPECTED_PATHS = 24
@@ -213,6 +213,7 @@ class Exporter:
                     stack.enter_context(symbolic_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
                 stack.enter_context(symbolic_builtins(self._files.values()))
                 stack.enter_context(symbolic_causality())
+                stack.enter_context(symbolic_pooling())
                 stack.enter_context(caches_unrecorded(subject.module, subject.states))
                 stack.enter_context(observer.watching(subject.module))
                 program = torch.export.export(subject.module, *subject.nest(tensors), dynamic_shapes=flexible)

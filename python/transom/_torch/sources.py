@@ -36,7 +36,8 @@ _ONE_SIDE_NOTE = (
 
 def torch_sources(model: Any, request: Request, examples: Any, folder: Path, failures: list[Error]) -> Iterator[Source]:
     if isinstance(model, torch.export.ExportedProgram):
-        yield Source(save_program(model, folder), _samples(examples), program_runner(model, _state_names(request)))
+        original = program_runner(model, _state_names(request))
+        yield Source(save_program(model, folder), _samples(examples), original, pack_sample=_samples)
     elif isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
         yield _script_source(model, request, examples, folder)
     elif isinstance(model, torch.nn.Module):
@@ -67,7 +68,24 @@ def _script_source(model: Any, request: Request, examples: Any, folder: Path) ->
         places = pytree.tree_flatten_with_path(list(examples.values()) if isinstance(examples, Mapping) else examples)
         keys = [getattr(place[-1], "key", "") for place, leaf in places[0] if leaf is not None]
     call = script_call(model, keys.__getitem__)
-    return Source(path, _samples(examples), runner(call, [], buffers_of(model), _state_names(request)))
+    return Source(
+        path,
+        _samples(examples),
+        runner(call, [], buffers_of(model), _state_names(request)),
+        pack_sample=lambda sample: _samples(with_numbers_as_tensors(model, sample)),
+    )
+
+
+def _sample_like(example: Arguments, sample: Arguments) -> list[Packed]:
+    tensors = dict(zip(sample.names, sample.tensors, strict=True))
+    if tensors.keys() != set(example.names):
+        raise Error(f"a sample has the inputs {sample.names}, and the example has {example.names}")
+    if sample.constants != example.constants:
+        raise Error(
+            f"a sample passes {sample.constants}, and the example passes {example.constants}; what is not a tensor is "
+            "fixed in the converted model, so pass a tensor for a value that varies"
+        )
+    return [pack("", tensors[name]) for name in example.names]
 
 
 def _module_sources(
@@ -102,6 +120,7 @@ def _module_sources(
         [] if examples is None else [pack("", tensor) for tensor in arguments.tensors],
         runner(flat, arguments.tensors, buffers, states, kept),
         buffer_prefix="model.",
+        pack_sample=lambda sample: _sample_like(arguments, Arguments(sample, model.forward)),
         input_names=arguments.names,
         output_names=leaf_names(paths, [*given_names, *arguments.names[len(given_names) :]]),
     )
@@ -116,6 +135,8 @@ def _module_sources(
     def exported(*, may_trace: bool) -> Source:
         found = Explorer(exporter, listed, may_trace=may_trace).paths()
         branching.extend(found.size_branch_lines())
+        if examples is None and found.first.program is not None:
+            found.first.program._example_inputs = None  # They were invented, and verification invents better ones.
         notes = [*found.notes, _TRAINING_NOTE] if is_training else found.notes
         return replace(source, path=save_paths(found, folder), capture="export", notes=notes)
 

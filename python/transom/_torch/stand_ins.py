@@ -130,6 +130,17 @@ def caches_unrecorded(model: torch.nn.Module, states: Collection[str]) -> Iterat
 
 
 @contextlib.contextmanager
+def symbolic_pooling() -> Iterator[None]:
+    """PyTorch's `max_pool1d` fixes the length, which the form that also gives the indices does not."""
+    pool = torch.max_pool1d
+    torch.max_pool1d = lambda *args, **kwargs: torch.max_pool1d_with_indices(*args, **kwargs)[0]
+    try:
+        yield
+    finally:
+        torch.max_pool1d = pool
+
+
+@contextlib.contextmanager
 def symbolic_causality() -> Iterator[None]:
     """Attention refuses `is_causal=length > 1 and causal` where the first part is false, and so stays symbolic."""
     attend = torch.nn.functional.scaled_dot_product_attention

@@ -15,6 +15,7 @@ from transom._core import Error
 from transom._inputs import RangeDim
 from transom._request import Request
 from transom._torch import capture
+from transom._torch.custom_gradients import expect_true_gradients
 from transom._torch.nesting import Arguments
 from transom._torch.paths import Explorer, Exporter, Paths, Shapes, Subject
 from transom._torch.preserving import buffers_of, preserving
@@ -94,6 +95,8 @@ def _export(model: torch.nn.Module, request: Request, examples: Any) -> Paths:
         if (allowed := _as_exported(exporter, batched)) != shapes:
             exporter = Exporter(subject, allowed)
         paths = Explorer(exporter).paths()
+        with undisturbed():
+            expect_true_gradients(lambda: arguments.call(model, (tensor.clone() for tensor in tensors)))
     except Error:
         raise
     except Exception as error:

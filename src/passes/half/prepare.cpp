@@ -15,14 +15,15 @@ Prepared prepare(const Graph& graph, const Target& target) {
     if (node.op.as<Fft>() != nullptr && node.location) marks.fourier_transforms.insert(node.location);
     has_bfloat16 = has_bfloat16 || node.types[0].dtype == DType::bf16;
   });
-  // The form of a norm depends on its precision, so it stays whole until that is chosen.
-  Target with_norms = target;
-  with_norms.supports = [&](const Node& node) {
-    return node.op.as<RmsNorm>() || node.op.as<VectorNorm>() ? Support::yes() : target.supports(node);
+  // The form of these ops depends on their precision, so they stay whole until that is chosen.
+  Target lenient = target;
+  lenient.supports = [&](const Node& node) {
+    const bool stays = node.op.as<RmsNorm>() || node.op.as<VectorNorm>() || node.op == Unary{UnaryFn::gelu_tanh};
+    return stays ? Support::yes() : target.supports(node);
   };
   // bfloat16 has the range of float32, and needs the same care.
   const Graph fused = has_bfloat16 ? fuse(to_single_precision(graph, DType::bf16)) : fuse(graph);
-  Graph bounded = bound_masks(legalize(use_safe_forms(fused), with_norms), marks.mask_preparations);
+  Graph bounded = bound_masks(legalize(use_safe_forms(fused), lenient), marks.mask_preparations);
   return {std::move(bounded), std::move(marks)};
 }
 

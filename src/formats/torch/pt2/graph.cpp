@@ -28,12 +28,13 @@ std::string_view op_name(std::string_view target) {
 
 std::string_view table_name(std::string_view name) { return name.starts_with("aten.") ? name.substr(5) : name; }
 
-/// The innermost frame of a Python traceback that is not inside PyTorch, as "file:line".
+/// The innermost frame of a Python traceback that is not inside PyTorch or Transom, as "file:line".
 std::string user_line(std::string_view trace) {
   std::string found;
   for (const std::string_view frame : split(trace, "File \"")) {
     const std::vector<std::string_view> parts = split(frame.substr(0, frame.find('\n')), "\", line ");
-    if (parts.size() != 2 || (!found.empty() && parts[0].find("/torch/") != std::string_view::npos)) continue;
+    if (parts.size() != 2 || parts[0].find("/transom/_torch/") != std::string_view::npos) continue;
+    if (!found.empty() && parts[0].find("/torch/") != std::string_view::npos) continue;
     found = fmt::format("{}:{}", parts[0], split(parts[1], ",")[0]);
   }
   return found;
