@@ -122,14 +122,14 @@ class Gated(nn.Module):
     def forward(self, x):
         h = self.first(x).relu()
         h = self.shared(h.sin()).cos() if x.shape[0] > 4 else self.shared(h).tanh()
-        return self.last(h).sigmoid()
+        return self.last(h).abs()
 
 
 def test_only_what_differs_is_inside_the_branch(check):
     ops = check(Gated(), ranged("N", 64, N=(1, 9)), randn(3, 64), randn(1, 64), randn(9, 64))
     (position,) = (i for i, op in enumerate(ops) if isinstance(op, list))
     assert "Relu" in ops[:position]
-    assert ops[position + 1 :] == ["Gemm", "Sigmoid"]
+    assert ops[position + 1 :] == ["Gemm", "Abs"]
     assert sorted(map(sorted, ops[position])) == [["Cos", "Gemm", "Sin"], ["Gemm", "Tanh"]]
 
 

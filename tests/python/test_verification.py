@@ -171,3 +171,11 @@ def test_onnx_runtime_keeps_the_digits_that_pytorch_does():
         return x.sigmoid().clamp(min=1e-20).log(), F.layer_norm(x / 16 + 100, (8,))
 
     check(model, 8 * randn(5, 8), dialects=("default",), tolerance=2e-4)
+
+
+def test_onnx_runtime_ranks_unlikely_classes(tmp_path):
+    transom.convert(Function(torch.sigmoid).eval(), example_inputs=randn(4), convert_to="onnx").save(
+        tmp_path / "m.onnx"
+    )
+    x = torch.tensor([-60.0, -25, 0, 200])
+    np.testing.assert_allclose(onnxruntime_runner(tmp_path / "m.onnx")([x.numpy()])[0], x.sigmoid(), rtol=1e-5)

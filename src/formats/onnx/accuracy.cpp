@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/half/roles.h"
+#include "passes/patterns.h"
 #include "passes/rewrite.h"
 
 namespace transom::onnx {
@@ -15,16 +16,21 @@ bool keeps_small_values(const Op& op) {
          (binary != nullptr && !kernels::is_comparison(binary->fn));
 }
 
-/// `Sigmoid` is off by up to 1e-7 however small its result is, and a logarithm makes a large error of that.
-void mark_sigmoids_before_logarithms(const std::vector<const Node*>& nodes, std::vector<bool>& marked) {
-  std::vector<bool> reaches_logarithm(marked.size());
+/// `Sigmoid` is off by up to 1e-7 however small its result is. A logarithm makes a large error of that, and so does a
+/// caller who ranks the unlikely classes of an output.
+void mark_exposed_sigmoids(const Graph& graph, const std::vector<const Node*>& nodes, std::vector<bool>& marked) {
+  enum class Reach : uint8_t { nothing, output, logarithm };
+  std::vector<Reach> reaches(marked.size());
+  for (const Value output : graph.outputs()) reaches[output.id()] = Reach::output;
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node& node = **next;
-    const bool reaches = reaches_logarithm[node.first_value_id];
-    if (reaches && node.op == Unary{UnaryFn::sigmoid} && node.types[0].dtype == DType::f32)
+    Reach reach = reaches[node.first_value_id];
+    if (reach != Reach::nothing && node.op == Unary{UnaryFn::sigmoid} && node.types[0].dtype == DType::f32)
       marked[node.first_value_id] = true;
-    if (node.op != Unary{UnaryFn::log} && !(reaches && keeps_small_values(node.op))) continue;
-    for (const Value input : node.inputs) reaches_logarithm[input.id()] = true;
+    const bool only_scales = only_moves_data(node.op) || patterns::with_number(node.result(), BinaryFn::mul);
+    if (!(reach == Reach::logarithm ? keeps_small_values(node.op) : only_scales)) reach = Reach::nothing;
+    if (node.op == Unary{UnaryFn::log}) reach = Reach::logarithm;
+    for (const Value input : node.inputs) reaches[input.id()] = std::max(reaches[input.id()], reach);
   }
 }
 
@@ -54,14 +60,14 @@ Graph keep_accuracy(Graph graph) {
   std::vector<const Node*> nodes;
   for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
   std::vector<bool> marked(graph.value_count());
-  mark_sigmoids_before_logarithms(nodes, marked);
+  mark_exposed_sigmoids(graph, nodes, marked);
   mark_norms_of_unmixed_values(nodes, marked);
   if (std::ranges::count(marked, true) == 0) return graph;
   return rebuild(graph, {}, [&](Builder& b, const Node& old, Values inputs) -> std::optional<Values> {
     if (!marked[old.first_value_id]) return std::nullopt;
     const Value x = inputs[0];
     const auto* norm = old.op.as<LayerNorm>();
-    if (norm == nullptr) return Values{b.div(1, b.add(b.exp(b.neg(x)), 1))};
+    if (norm == nullptr) return Values{b.exp(b.neg(b.unary(UnaryFn::softplus, b.neg(x))))};
     inputs[0] = b.sub(x, b.reduce(ReduceFn::mean, x, axis_range(norm->axis, x.rank())));
     return b.build_node(old.op, inputs);
   });
