@@ -22,6 +22,8 @@ constexpr float kAllowedMoves = 4;
 constexpr int kMostDraws = 3;
 constexpr int kMostDrawsInHalf = 6;
 constexpr int kMostDrawsForTies = 24;
+/// Where draws have cut the error to this share, further ones may explain the rest.
+constexpr double kPromisingShare = 0.7;
 /// At a degenerate size an output can be all zeros. It is then judged by this share of its size in the first trial.
 constexpr double kInheritedScale = 0.01;
 /// So few elements may all be small by chance.
@@ -70,6 +72,10 @@ Verdict Judge::judge(const Trial& trial, const Tensors& actual, const Standard& 
   if (has_decisions_) draw_while_failing(std::min(excuses, Excuses::near_ties), kMostDrawsForTies);
   if (verdict.overall <= standard.tolerance || is_in_doubt(trial, verdict.output))
     draw_while_failing(Excuses::half_rounding, kMostDrawsInHalf);
+  // Loud inputs turn a softmax into a decision, which has ties like any other.
+  if (trial.is_extreme && verdict.error > standard.tolerance &&
+      verdict.error < kPromisingShare * measure_outputs(trial, actual, standard, Excuses::own_rounding).error)
+    draw_while_failing(Excuses::half_rounding, kMostDrawsForTies);
   return verdict;
 }
 

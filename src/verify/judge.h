@@ -29,10 +29,9 @@ class Judge {
     own_rounding,
     /// Decisions that are tied within half precision's limit, and all that follows from them.
     near_ties,
-    /// What rounding each op to float16 could cause, if nothing overflowed or vanished. Trained models magnify that in
-    /// a
-    /// few places, so it excuses single elements. It only excuses a whole result whose scale is in doubt: in an extreme
-    /// trial, or if it has but a few elements.
+    /// What rounding each op to float16 could cause, if nothing overflowed or vanished. Trained models magnify that
+    /// in a few places, so it excuses single elements. It only excuses a whole result whose scale is in doubt: in an
+    /// extreme trial, or if it has but a few elements.
     half_rounding,
   };
 
