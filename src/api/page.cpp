@@ -84,8 +84,8 @@ std::string short_place(const LayerError& layer) {
 }
 
 std::string kept_ops(const Report& report) {
-  std::string html =
-      paragraph(in_words(*report.float16) + ". Arithmetic on sizes and positions is float32 too, and is not listed.");
+  std::string html = paragraph(in_words(*report.float16) +
+                               ". Arithmetic on sizes and positions is always float32, and is not listed.");
   for (const ModuleGroup& group : group_by_module(report.kept_in_fp32)) {
     // The same op in every layer is one row.
     std::vector<std::pair<Row, int>> counted;

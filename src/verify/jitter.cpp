@@ -5,6 +5,7 @@
 #include "verify/jitter.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/training.h"
 #include "passes/rewrite.h"
@@ -46,6 +47,12 @@ class Disturber {
     if (is_complex(x.dtype())) return b_.add(x, b_.complex(draw(amount), draw(amount)));
     // Whole numbers are masks, counts and positions, which every program gets exactly.
     return b_.cast(b_.select(is_whole(wide), wide, moved(wide, amount)), x.dtype());
+  }
+
+  /// A GELU is x (1 + gate) / 2, so in its tail a single-precision result has the rounding of x.
+  Value cancelled(Value result, Value x) {
+    if (x.dtype() != DType::f32) return result;
+    return moved(result, b_.mul(unmasked(b_.abs(x)), std::numeric_limits<float>::epsilon()));
   }
 
   /// Breaks the exact ties of a sort too, whose order is left open.
@@ -150,6 +157,8 @@ Graph jittered(const Graph& graph, const Jitter& jitter) {
       operands[0] = disturb.rounded(operands[0], false);
     Values results = b.build_node(old.op, operands);
     for (Value& result : results) result = disturb.rounded(result, accumulates(old.op));
+    if (old.op == Unary{UnaryFn::gelu} || old.op == Unary{UnaryFn::gelu_tanh})
+      results[0] = disturb.cancelled(results[0], operands[0]);
     return results;
   };
   Values outputs = inline_graph(b, graph, inputs, rewrite);

@@ -87,12 +87,18 @@ Tensor generated(DType dtype, Ints shape, const Generate& generate) {
   return tensor_of(dtype, std::move(shape), std::move(values));
 }
 
-double invented_float(Draw::Domain domain, Random& random) {
+bool is_on_diagonal(const Ints& shape, int64_t index) {
+  return shape.size() >= 2 && index % shape.back() == index / shape.back() % shape[shape.size() - 2];
+}
+
+double invented_float(Draw::Domain domain, const Ints& shape, int64_t index, Random& random) {
   switch (domain) {
     case Draw::Domain::normal: return random.normal();
     case Draw::Domain::unit: return random.uniform();
     case Draw::Domain::above_one: return 1 + random.uniform();
     case Draw::Domain::negative: return -random.uniform();
+    case Draw::Domain::definite:
+      return random.uniform() + (is_on_diagonal(shape, index) ? static_cast<double>(shape.back()) : 0);
     case Draw::Domain::whole: break;
   }
   return static_cast<double>(random.below(3) - 1);
@@ -110,10 +116,13 @@ Tensor invented_mask(DType dtype, const Ints& shape, const Draw& draw, Random& r
 /// Over the whole axis, with both of its ends and the extreme rows of its tables at the back.
 Tensor invented_indices(DType dtype, const Ints& shape, int64_t limit, const InputUse& use, const Draw& draw,
                         Random& random) {
-  limit = std::min({limit, integer_limits(dtype).highest, draw.domain == Draw::Domain::normal ? limit : 2});
+  const int64_t count = element_count(shape);
+  limit = std::min(limit, integer_limits(dtype).highest);
+  if (draw.domain == Draw::Domain::definite)
+    return generated(dtype, shape, [&](int64_t i) { return i * limit / count; });
+  if (draw.domain != Draw::Domain::normal) limit = std::min<int64_t>(limit, 2);
   Ints chosen = use.extreme_rows;
   chosen.insert(chosen.end(), {limit - 1, 0});
-  const int64_t count = element_count(shape);
   return generated(dtype, shape, [&](int64_t i) {
     const int64_t from_back = count - 1 - i;
     const bool is_chosen = from_back < std::ssize(chosen) && 2 * from_back < count && draw.seed <= 1;
@@ -218,13 +227,15 @@ Tensor Sampler::make_input(size_t index, const Bindings& sizes, const Draw& draw
   const auto sample_or = [&](const auto& generate) {
     return is_invented ? generated(dtype, shape, generate) : resized(*input.base, shape, random);
   };
-  const auto zero_or_one = [&](int64_t /*i*/) { return draw.domain != Draw::Domain::normal || random.below(4) != 0; };
+  const auto zero_or_one = [&](int64_t /*i*/) {
+    return draw.domain == Draw::Domain::normal ? random.below(4) != 0 : draw.domain != Draw::Domain::definite;
+  };
 
   if (is_invented && input.kind == Kind::pixels) return invented_pixels(dtype, shape, draw, random);
   if (is_invented && input.kind == Kind::mask) return invented_mask(dtype, shape, draw, random);
   if (is_invented && limit) return invented_indices(dtype, shape, *limit, input.use, draw, random);
   if (input.kind == Kind::floats)
-    return with_level(sample_or([&](int64_t /*i*/) { return invented_float(draw.domain, random); }), draw);
+    return with_level(sample_or([&](int64_t i) { return invented_float(draw.domain, shape, i, random); }), draw);
   if (input.kind == Kind::state) return sample_or([](int64_t /*i*/) { return 0; });
   const Tensor made = sample_or(zero_or_one);
   if (input.kind == Kind::integers) return with_offset(made, draw.offset, is_invented, random);
@@ -239,7 +250,7 @@ Tensors Sampler::make(const Bindings& sizes, const Draw& draw) const {
 
 std::string Sampler::describe_change(const Tensors& inputs, const Draw& draw) const {
   if (draw.offset != 0) return fmt::format(" with integers moved by up to {}", draw.offset);
-  if (draw.loudness == 0 && draw.shift == 0) return "";
+  if ((draw.loudness == 0 && draw.shift == 0) || (!has(Kind::floats) && !has(Kind::pixels))) return "";
   float peak = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs_[i].kind == Kind::floats || inputs_[i].kind == Kind::pixels)

@@ -9,8 +9,9 @@ namespace transom {
 
 /// One way to make a model's inputs.
 struct Draw {
-  /// The values of invented floats. Many models are finite on only some of these.
-  enum class Domain : uint8_t { normal, unit, above_one, negative, whole };
+  /// The values of invented floats. Many models are finite on only some of these. In `definite`, matrices have a
+  /// dominant diagonal, indices rise from zero, and other integers are zero.
+  enum class Domain : uint8_t { normal, unit, above_one, negative, whole, definite };
 
   Domain domain = Domain::normal;
   /// Whether floats and token ids are invented even where there is a sample.

@@ -79,6 +79,15 @@ bool takes_sizes_from_data(const Graph& graph) {
   return found;
 }
 
+/// PyTorch leaves the factor of a matrix that is not positive definite unspecified.
+bool needs_definite_matrices(const Graph& graph) {
+  bool found = false;
+  for_each_node(graph.body(), [&](const Node& node) {
+    found = found || (node.location && node.location->op.ends_with("cholesky_ex"));
+  });
+  return found;
+}
+
 class Planner {
  public:
   Planner(const Program& source, const Reference& reference, const TrialOptions& options)
@@ -87,6 +96,7 @@ class Planner {
         options_(options),
         symbols_(input_symbols(source.graph)),
         sampler_(source, options.samples.empty() ? Given() : arrange(source, options.samples[0])) {
+    if (needs_definite_matrices(source.graph)) base_.domain = Draw::Domain::definite;
     if (takes_sizes_from_data(source.graph))
       screen_.emplace(source.graph, source.signature.inputs).limit_iterations(kMostTrialIterations);
   }
@@ -170,8 +180,9 @@ class Planner {
     // An infinity that the user's own sample gives is meant.
     if (std::exchange(has_chosen_domain_, best.has_results()) && best.has_results()) return best;
     if (!sampler_.invents_any() && !options_.samples.empty()) return best;
-    for (const Draw::Domain domain : {Draw::Domain::unit, Draw::Domain::above_one, Draw::Domain::negative}) {
-      if (best_merit == 1 || (!sampler_.invents_any() && best_merit > 0)) break;
+    using enum Draw::Domain;
+    for (const Draw::Domain domain : {unit, above_one, negative, definite}) {
+      if (best_merit == 1 || (best_merit > 0 && (domain == definite || !sampler_.invents_any()))) break;
       const Draw draw{.domain = domain, .invents_floats = !sampler_.invents_any()};
       Trial other = run(kind, sizes, draw);
       if (const double found = merit(other); found > best_merit)
@@ -207,6 +218,7 @@ class Planner {
 
   /// Adds the first of the draws that leaves the outputs as finite as they were. Returns whether there was one.
   bool add_first_finite(std::string_view kind, const Bindings& sizes, const std::vector<Draw>& draws) {
+    if (kind == "shifted" && needs_definite_matrices(source_.graph)) return false;
     const auto first = std::ranges::find_if(plan_.trials, &Trial::has_results);
     const Finiteness before(first->expected);
     for (const Draw& draw : draws) {

@@ -16,7 +16,7 @@ class SliceCache:
     def __init__(self, keys, values, begin, end):
         self.keys, self.values, self.begin, self.end = keys, values, begin, end
 
-    def update(self, keys, values, layer, *_):
+    def update(self, keys, values, layer, *_, **__):
         self.keys[layer, :, :, self.begin : self.end] = keys
         self.values[layer, :, :, self.begin : self.end] = values
         return self.keys[layer, :, :, : self.end], self.values[layer, :, :, : self.end]

@@ -179,3 +179,17 @@ def test_onnx_runtime_ranks_unlikely_classes(tmp_path):
     )
     x = torch.tensor([-60.0, -25, 0, 200])
     np.testing.assert_allclose(onnxruntime_runner(tmp_path / "m.onnx")([x.numpy()])[0], x.sigmoid(), rtol=1e-5)
+
+
+RIGHT_TRACES = {
+    "the tail of a gelu": (lambda x: F.gelu(x / 8 - 6), randn(10, 10)),
+    "a factorization": (torch.linalg.cholesky, torch.eye(5)),
+    "a factorization that may fail": (lambda x: torch.linalg.cholesky_ex(x)[0], torch.eye(5)),
+    "parameters with one name": (lambda *xs: tuple(F.softmin(x, 0) for x in xs), randn(3), randn(4)),
+}
+
+
+@pytest.mark.parametrize("name", RIGHT_TRACES)
+def test_a_right_trace_is_verified_without_a_sample(name):
+    function, *examples = RIGHT_TRACES[name]
+    assert transom.convert(torch.jit.trace(Function(function).eval(), examples), convert_to="onnx").report.verified

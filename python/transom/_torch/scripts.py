@@ -54,8 +54,8 @@ def with_numbers_as_tensors(model: Any, examples: Any) -> Any:
                 f'the argument "{name}" is None, but a later one is given, and inputs fill the arguments in order; '
                 "wrap the model in one that takes only what is given"
             )
-    given = {p.name: _as_tensors(value, p.type) for value, p in zip(values, parameters, strict=False)}
-    return given if isinstance(examples, Mapping) else tuple(given.values())
+    given = tuple(_as_tensors(value, p.type) for value, p in zip(values, parameters, strict=False))
+    return dict(zip(names, given, strict=False)) if isinstance(examples, Mapping) else given
 
 
 def _is_default(value: Any, parameter: Any) -> bool:
@@ -101,7 +101,9 @@ def script_call(model: Any, keys: Callable[[int], str]) -> Callable[..., Any]:
                 return tensor.to(traced[position])
             return tensor.to(usual) if usual is not None and tensor.is_floating_point() else tensor
 
-        return model(**{p.name: take(p.type) for p in _parameters(model) if left or not p.has_default_value()})
+        # By position where possible, since a trace may give several parameters one name.
+        taken = [(p, take(p.type)) for p in _parameters(model) if left or not p.has_default_value()]
+        return model(*(x for p, x in taken if not p.kwarg_only), **{p.name: x for p, x in taken if p.kwarg_only})
 
     return call
 
