@@ -49,8 +49,8 @@ class Disturber {
     return b_.cast(b_.select(is_whole(wide), wide, moved(wide, amount)), x.dtype());
   }
 
-  /// A GELU is x (1 + gate) / 2, so in its tail a single-precision result has the rounding of x.
-  Value cancelled(Value result, Value x) {
+  /// With the rounding of `x` in single precision, even where `result` is whole or tiny.
+  Value rounded_like(Value result, Value x) {
     if (x.dtype() != DType::f32) return result;
     return moved(result, b_.mul(unmasked(b_.abs(x)), std::numeric_limits<float>::epsilon()));
   }
@@ -157,8 +157,11 @@ Graph jittered(const Graph& graph, const Jitter& jitter) {
       operands[0] = disturb.rounded(operands[0], false);
     Values results = b.build_node(old.op, operands);
     for (Value& result : results) result = disturb.rounded(result, accumulates(old.op));
+    // A GELU is x (1 + erf) / 2, which cancels in its tail.
     if (old.op == Unary{UnaryFn::gelu} || old.op == Unary{UnaryFn::gelu_tanh})
-      results[0] = disturb.cancelled(results[0], operands[0]);
+      results[0] = disturb.rounded_like(results[0], operands[0]);
+    if (old.op == Unary{UnaryFn::erf} || old.op == Unary{UnaryFn::tanh})
+      results[0] = disturb.rounded_like(results[0], results[0]);
     return results;
   };
   Values outputs = inline_graph(b, graph, inputs, rewrite);

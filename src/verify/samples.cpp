@@ -104,11 +104,13 @@ double invented_float(Draw::Domain domain, const Ints& shape, int64_t index, Ran
   return static_cast<double>(random.below(3) - 1);
 }
 
-/// A sequence's mask ends in padding. Any other has holes. A model that cannot run on these gets all ones next.
+/// A sequence's mask ends in padding. Any other has holes, as has one of a fresh draw. A model that cannot run on these
+/// gets all ones next.
 Tensor invented_mask(DType dtype, const Ints& shape, const Draw& draw, Random& random) {
   const int64_t length = shape.empty() ? 1 : shape.back();
   return generated(dtype, shape, [&](int64_t i) {
     if (draw.domain != Draw::Domain::normal) return true;
+    if (draw.invents_floats) return random.below(2) != 0;
     return shape.size() == 1 || shape.size() == 2 ? i % length < length - length / 4 : random.below(4) != 0;
   });
 }

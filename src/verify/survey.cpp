@@ -82,7 +82,17 @@ Survey::Run Survey::run(const Tensors& inputs) const {
 
 void Survey::add(const Run& run) {
   evidence_.measured.resize(run.measured.size());
-  for (size_t id = 0; id < run.measured.size(); ++id) merge(run.measured[id], evidence_.measured[id]);
+  growth_powers_.resize(run.measured.size());
+  // Loud inputs are tried at small sizes, and a sum of them grows as that of ordinary ones did.
+  const double room = first_ ? std::max(volume_of(evidence_.measured_sizes) / volume_of(run.sizes), 1.0) : 1;
+  for (size_t id = 0; id < run.measured.size(); ++id) {
+    std::optional<half::Measurement> found = run.measured[id];
+    if (found && growth_powers_[id] > 0 && std::isfinite(room)) {
+      const double factor = std::pow(room, growth_powers_[id]);
+      found->range = hull(found->range, {found->range.lowest * factor, found->range.highest * factor});
+    }
+    merge(found, evidence_.measured[id]);
+  }
   for (size_t i = 0; i < evidence_.inputs.size(); ++i) {
     const std::optional<half::Measurement>& seen = run.measured[graph_.inputs()[i].id()];
     if (!seen) continue;
@@ -107,7 +117,9 @@ void Survey::note_growth(const Run& run) {
   for (size_t id = 0; id < run.measured.size(); ++id) {
     if (!run.measured[id] || !first_->measured[id]) continue;
     const double growth = run.measured[id]->range.magnitude() / first_->measured[id]->range.magnitude();
-    evidence_.measured[id]->may_grow = ratio < 4 || growth > std::pow(ratio, 0.2);
+    const double power = std::log(growth) / std::log(ratio);
+    evidence_.measured[id]->may_grow = ratio < 4 || power > 0.2;
+    growth_powers_[id] = ratio >= 4 && power > 0.2 && std::isfinite(power) ? std::min(power, 1.0) : 0;
   }
 }
 

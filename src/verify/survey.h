@@ -34,6 +34,8 @@ class Survey {
   Executor executor_;
   half::Evidence evidence_;
   std::optional<Run> first_;
+  /// The power of the inputs' volume with which each value has grown, or 0.
+  std::vector<double> growth_powers_;
 };
 
 }  // namespace transom

@@ -268,6 +268,10 @@ class Planner {
     if (sampler_.has(Kind::floats)) {
       add_first_finite("loud", sizes, draws_with(&Draw::loudness, {0.4}));
       add_first_finite("shifted", sizes, draws_with(&Draw::shift, {-4.0}));
+      // Much like pixels from 0 to 255.
+      Draw bright = base_;
+      std::tie(bright.loudness, bright.shift) = std::pair(0.9, 3.0);
+      add_first_finite("shifted", sizes, {bright});
     }
     if (sampler_.has(Kind::integers) && !takes_sizes_from_data(source_.graph))
       add_first_finite("large", sizes, draws_with<int64_t>(&Draw::offset, {-100, 100}));

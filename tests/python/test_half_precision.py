@@ -198,3 +198,36 @@ def test_an_lstm_gets_the_first_version_that_has_it_in_fp16(tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "f16[512, 128]" in page
     assert "computed in float32" not in page
+
+
+def standardizing(mean, deviation):
+    norm = nn.BatchNorm1d(len(mean))
+    norm.running_mean, norm.running_var = mean, deviation**2
+    return norm
+
+
+MEAN, DEVIATION = torch.tensor([1990, 37.7, -122.4, 0]), torch.tensor([20, 0.01, 0.01, 1])
+RAW_INPUTS = {
+    "by hand": (Function(lambda x: (x - MEAN) / DEVIATION), MEAN + DEVIATION * randn(8, 4)),
+    "by a factor": (Function(lambda x: (x - MEAN[1]) * 100), MEAN[1] + 0.01 * randn(8, 4)),
+    "by a batch norm": (standardizing(MEAN, DEVIATION), MEAN + DEVIATION * randn(8, 4)),
+    "16-bit samples": (Function(lambda x: (x**2 + 1).log()), 10_000 * randn(8, 4)),
+}
+
+
+@pytest.mark.parametrize("name", RAW_INPUTS)
+def test_raw_inputs_need_no_sample(name):
+    front, x = RAW_INPUTS[name]
+    model = nn.Sequential(front, nn.Linear(4, 512), nn.ReLU(), nn.Linear(512, 256)).eval()
+    converted = transom.convert(model, inputs=[flexible(8, 4)])
+    assert_right(converted, model, x)
+    assert converted.report.float16.weights > 0.99
+
+
+def test_a_gram_matrix_of_bright_pixels_does_not_overflow():
+    def gram(x):
+        return x.flatten(2) @ x.flatten(2).transpose(1, 2) / x[0].numel()
+
+    model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), Function(gram)).eval()
+    converted = transom.convert(model, inputs=[flexible(1, 3, (8, 1024), (8, 1024))])
+    assert_right(converted, model, 255 * torch.rand(1, 3, 512, 512))

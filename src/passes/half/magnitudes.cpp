@@ -85,7 +85,9 @@ Interval Magnitudes::anchored(Value value, const Interval& propagated) const {
   if (amplifies(node) && !std::isinf(propagated.magnitude())) return hull(propagated, measured->range);
   // Bounds grow with every sum on the way, even where one undoes another, so they only tell whether there is one.
   const double growth = proven_[value].magnitude() / proven_at_measured_sizes_[value].magnitude();
-  const double factor = kMargin * (measured->may_grow && growth > 1 ? std::min(growth, most_growth_) : 1);
+  const bool is_quadratic = node.op.as<MatMul>() != nullptr && std::ranges::none_of(node.inputs, constant_of);
+  const double margin = is_quadratic ? kMargin * kMargin : kMargin;
+  const double factor = margin * (measured->may_grow && growth > 1 ? std::min(growth, most_growth_) : 1);
   return hull(clamped(propagated, widened(measured->range, factor)), measured->range);
 }
 

@@ -4,10 +4,14 @@
 // take in the whole residual stream.
 //
 // A forward sweep then follows the values that must not be rounded: large whole numbers, and what the source casts up.
+//
+// The range of a float input is only assumed. So two things that a model does to one are computed in float32, which
+// costs no cut: taking off a large offset, as of a year or a latitude, and squaring, as of 16-bit samples.
 
 #include "passes/half/rules.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/half.h"
 #include "ops/ops.h"
@@ -19,6 +23,8 @@ namespace {
 constexpr double kLargestAngle = 16;
 /// Beyond this, float16 is off by more than a sixteenth of a step.
 constexpr double kLargestCoordinate = 256;
+/// An offset of more deviations than this leaves float16 with steps of over 1% of one.
+constexpr double kLargestOffset = 16;
 /// Values that are typically smaller have many elements without all of float16's digits.
 constexpr double kFaint = 4 * Half::kSmallestNormal;
 
@@ -67,6 +73,20 @@ std::vector<bool> find_private_values(const Graph& graph) {
   return is_private;
 }
 
+/// The float inputs other than pixels, and what is computed from them without weights, products or norms.
+std::vector<bool> find_raw_values(const Graph& graph, const Roles& roles, const Magnitudes& magnitudes) {
+  std::vector<bool> is_raw(graph.value_count());
+  for (const Value input : graph.inputs())
+    is_raw[input.id()] = is_float(input.dtype()) && magnitudes.range(input, input.node()).lowest < 0;
+  for (const Node* node : roles.nodes()) {
+    if (roles.weights(*node) > 0 || is_product(node->op) || is_norm(node->op) || !is_float(node->types[0].dtype))
+      continue;
+    if (roles.zone(*node) == Zone::front && std::ranges::any_of(node->inputs, [&](Value x) { return is_raw[x.id()]; }))
+      is_raw[node->first_value_id] = true;
+  }
+  return is_raw;
+}
+
 class Rules {
  public:
   Rules(const Graph& graph, const Marks& marks, const Roles& roles, const Magnitudes& magnitudes)
@@ -75,12 +95,15 @@ class Rules {
         magnitudes_(magnitudes),
         uses_(count_uses(graph)),
         is_private_(find_private_values(graph)),
+        is_raw_(find_raw_values(graph, roles, magnitudes)),
+        has_layers_(std::ranges::any_of(roles.nodes(), [&](const Node* n) { return roles.zone(*n) != Zone::front; })),
         reasons_(graph.value_count(), Reason::none) {}
 
   std::vector<Reason> apply() && {
     follow_demands();
     follow_whole_numbers();
     follow_upcasts();
+    follow_squares();
     for (const Node* node : roles_.nodes()) {
       if (is_faint(*node)) keep(*node, Reason::underflow);
     }
@@ -92,6 +115,41 @@ class Rules {
     if (reasons_[node.first_value_id] == Reason::none) reasons_[node.first_value_id] = reason;
   }
 
+  /// The largest magnitude of the constant that a sum adds, or 0.
+  double offset_of(const Node& node) const {
+    if (node.op != Binary{BinaryFn::add} && node.op != Binary{BinaryFn::sub}) return 0;
+    const auto constant = std::ranges::find_if(node.inputs, constant_of);
+    return constant == node.inputs.end() ? 0 : magnitudes_.range(*constant, node).magnitude();
+  }
+
+  /// The most that a product or a quotient with a constant multiplies by, or 0.
+  double gain_of(const Node& node) const {
+    if (node.op == Binary{BinaryFn::div} && constant_of(node.inputs[1]) != nullptr)
+      return 1 / magnitudes_.range(node.inputs[1], node).least_magnitude();
+    const auto constant = std::ranges::find_if(node.inputs, constant_of);
+    const bool scales = node.op == Binary{BinaryFn::mul} && constant != node.inputs.end();
+    return scales ? magnitudes_.range(*constant, node).magnitude() : 0;
+  }
+
+  /// Whether the op standardizes `x` in a way that shows it to lie far from zero.
+  bool takes_off_offset(const Node& node, Value x) const {
+    if (const auto* norm = node.op.as<BatchNorm>(); norm != nullptr && x == node.inputs[0]) {
+      const double variance = std::max(magnitudes_.range(node.inputs[2], node).lowest, 0.0) + norm->epsilon;
+      return magnitudes_.range(node.inputs[1], node).magnitude() > kLargestOffset * std::sqrt(variance);
+    }
+    // Without a factor the unit is unknown, and the mean of pixels is no large offset.
+    return gain_of(node) * offset_of(x.node()) > kLargestOffset ||
+           offset_of(node) > (gain_of(x.node()) > 0 ? kLargestOffset : kLargestCoordinate);
+  }
+
+  /// A model without layers has its squares scaled instead, since nothing else of it would be float16.
+  bool squares_raw_value(const Node& node) const {
+    const bool is_power = node.op == Binary{BinaryFn::mul}
+                              ? node.inputs[0] == node.inputs[1]
+                              : node.op == Binary{BinaryFn::pow} && scalar_of(node.inputs[1]) > 1;
+    return has_layers_ && is_power && is_raw_[node.inputs[0].id()];
+  }
+
   /// What an op demands of one of its operands, for its own sake.
   Reason own_demand(const Node& node, size_t index) const {
     const Op& op = node.op;
@@ -101,6 +159,10 @@ class Rules {
     const Zone zone = roles_.zone(node);
     const bool is_free = zone != Zone::middle;
     if (marks_.mask_preparations.contains(node.location)) return Reason::mask;
+    if (is_raw_[x.id()] && is_raw_[node.first_value_id]) {
+      if (takes_off_offset(node, x)) return Reason::offset;
+      if (squares_raw_value(node)) return Reason::overflow;
+    }
     if (roles_.is_in_loop(node) && zone != Zone::middle) return Reason::decision;
     if (op == Unary{UnaryFn::sin} || op == Unary{UnaryFn::cos} || op == Unary{UnaryFn::tan})
       return range.magnitude() > kLargestAngle ? Reason::angle : Reason::none;
@@ -179,6 +241,20 @@ class Rules {
     }
   }
 
+  /// Up to the root or the logarithm that makes them small again.
+  void follow_squares() {
+    std::vector<bool> is_squared(reasons_.size());
+    for (const Node* node : roles_.nodes()) {
+      const bool reads_square = std::ranges::any_of(node->inputs, [&](Value x) { return is_squared[x.id()]; });
+      if (!squares_raw_value(*node) && !reads_square) continue;
+      if (roles_.zone(*node) != Zone::front || roles_.weights(*node) > 0) continue;
+      keep(*node, Reason::overflow);
+      const Op& op = node->op;
+      is_squared[node->first_value_id] = is_float(node->types[0].dtype) && op != Unary{UnaryFn::log} &&
+                                         op != Unary{UnaryFn::sqrt} && op != Unary{UnaryFn::rsqrt} && !is_norm(op);
+    }
+  }
+
   /// Tiny values in the middle are often of no consequence, as in a branch that is scaled down, and the tables of a
   /// product take room. There calibration decides.
   bool is_faint(const Node& node) const {
@@ -197,14 +273,17 @@ class Rules {
   const Magnitudes& magnitudes_;
   std::vector<int> uses_;
   std::vector<bool> is_private_;
+  std::vector<bool> is_raw_;
+  bool has_layers_;
   std::vector<Reason> reasons_;
 };
 
 }  // namespace
 
 std::string_view name_of(Reason reason) {
-  constexpr std::string_view kNames[] = {"",           "overflow", "underflow", "drift", "selected", "angle",
-                                         "coordinate", "decision", "logarithm", "whole", "mask",     "source"};
+  constexpr std::string_view kNames[] = {"",      "overflow",   "underflow", "drift",     "selected",
+                                         "angle", "coordinate", "decision",  "logarithm", "whole",
+                                         "mask",  "offset",     "source"};
   static_assert(std::size(kNames) == static_cast<size_t>(Reason::source) + 1);
   return kNames[static_cast<size_t>(reason)];
 }

@@ -19,6 +19,7 @@ enum class Reason : uint8_t {
   logarithm,
   whole,  ///< holds whole numbers that float16 cannot count to
   mask,
+  offset,  ///< takes a large offset off an input
   source,  ///< the source itself casts it up
 };
 
