@@ -160,7 +160,8 @@ Graph jittered(const Graph& graph, const Jitter& jitter) {
     // A GELU is x (1 + erf) / 2, which cancels in its tail.
     if (old.op == Unary{UnaryFn::gelu} || old.op == Unary{UnaryFn::gelu_tanh})
       results[0] = disturb.rounded_like(results[0], operands[0]);
-    if (old.op == Unary{UnaryFn::erf} || old.op == Unary{UnaryFn::tanh})
+    // These saturate at a whole number, which not every program reaches at the same place.
+    if (old.op == Unary{UnaryFn::erf} || old.op == Unary{UnaryFn::tanh} || old.op == Unary{UnaryFn::sigmoid})
       results[0] = disturb.rounded_like(results[0], results[0]);
     return results;
   };
