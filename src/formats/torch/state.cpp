@@ -66,8 +66,7 @@ std::vector<std::string> States::with_output_names(std::vector<std::string> inpu
   return input_names;
 }
 
-void States::add_outputs(Builder& b, FunctionRef<Value(const std::string&)> updated, Values& outputs,
-                         Signature& signature) const {
+void States::add_outputs(FunctionRef<Value(const std::string&)> updated, Values& outputs, Signature& signature) const {
   for (const StateSpec& state : requests_) {
     const Value before = initial(state.buffer);
     const Value after = updated(state.buffer);

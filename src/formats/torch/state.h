@@ -25,8 +25,7 @@ class States {
   /// The names that the model's own outputs cannot have.
   std::vector<std::string> with_output_names(std::vector<std::string> input_names) const;
   /// Adds the outputs, after the user's. `updated` gives a buffer's value when the call ends.
-  void add_outputs(Builder& b, FunctionRef<Value(const std::string&)> updated, Values& outputs,
-                   Signature& signature) const;
+  void add_outputs(FunctionRef<Value(const std::string&)> updated, Values& outputs, Signature& signature) const;
 
  private:
   std::vector<StateSpec> requests_;

@@ -101,8 +101,8 @@ class Reader {
     Decisions decisions;
     Pt2Graph graph(b_, module_["graph"], inputs_, example, route_ != nullptr ? &decisions : nullptr);
     Values outputs = collect_outputs(graph.run(arguments));
-    states_.add_outputs(
-        b_, [&](const std::string& name) { return weights_.at(name).read(b_); }, outputs, program_.signature);
+    states_.add_outputs([&](const std::string& name) { return weights_.at(name).read(b_); }, outputs,
+                        program_.signature);
     for (const auto& [name, tensor] : weights_) {
       if (!tensor.was_written() || states_.initial(name)) continue;
       changed_weights_.insert(name);

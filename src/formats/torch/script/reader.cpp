@@ -110,9 +110,8 @@ class Reader {
     NamedOutputs outputs =
         flatten_result(b_, call_with_hooks(arguments), states.with_output_names(program.signature.inputs));
     program.signature.outputs = std::move(outputs.names);
-    states.add_outputs(
-        b_, [&](const std::string& name) { return buffers.at(name).get().plain().tensor().read(b_); }, outputs.values,
-        program.signature);
+    states.add_outputs([&](const std::string& name) { return buffers.at(name).get().plain().tensor().read(b_); },
+                       outputs.values, program.signature);
     find_changes(before, requests.states);
     for (const std::string& warning : frozen_.warnings()) program.warnings.push_back(warning);
     if (std::ranges::any_of(given.bases(), &TensorRef::was_written))
