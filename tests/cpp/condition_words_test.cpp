@@ -5,7 +5,7 @@
 namespace transom {
 namespace {
 
-class ConditionWords : public testing::Test {
+class ConditionWords : public ::testing::Test {
  protected:
   const Dim h_ = Dim::symbol("H", {1, 1024});
   const Dim w_ = Dim::symbol("W", {1, 1024});

@@ -9,7 +9,7 @@
 namespace transom {
 namespace {
 
-class Implication : public testing::Test {
+class Implication : public ::testing::Test {
  protected:
   const Dim n_ = Dim::symbol("n", {1, Range::kUnbounded});
   const Dim m_ = Dim::symbol("m", {1, Range::kUnbounded});

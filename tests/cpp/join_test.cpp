@@ -12,7 +12,7 @@ namespace transom {
 namespace {
 
 /// Joins two functions of a vector of n elements, at a test of n.
-class Join : public testing::Test {
+class Join : public ::testing::Test {
  protected:
   using Path = FunctionRef<Value(Builder&, Value)>;
 
