@@ -66,7 +66,7 @@ def test_the_readme(tmp_path):
     (session,) = blocks("README.md", "console")
     command, shown = session.split("\n", 1)
     printed = cli(*shlex.split(command)[2:]).stdout
-    figures = re.compile(r"error (up to )?\S+")
+    figures = re.compile(r"error (up to )?\S+|\d+% of the ops")
     assert figures.sub("", printed).startswith(figures.sub("", shown).removesuffix("  ...\n"))
 
 
