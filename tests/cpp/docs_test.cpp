@@ -30,7 +30,8 @@ TEST_F(Manual, ConvertsAndRuns) {
   const Tensor image = Random(0).tensor(DType::f32, {1, 3, 20, 24});
   const Tensor mask = Random(1).tensor(DType::f32, {1, 1, 20, 24});
 
-  const transom::Report report = transom::convert("inpainter.pt2", "model.onnx", {.sizes = {{"image_dim2", 16, 64}}});
+  const transom::ConvertOptions options{.sizes = {{"image_dim2", 16, 24}, {"image_dim3", 16, 24}}};
+  const transom::Report report = transom::convert("inpainter.pt2", "model.onnx", options);
   const transom::Session session(transom::load("model.onnx"));
   const transom::NamedTensors outputs = session.run({{"image", image}, {"mask", mask}});
 

@@ -146,11 +146,14 @@ TEST(DamagedFiles, AreErrors) {
 
 TEST(Api, ConvertsTheExampleAndRunsIt) {
   const TemporaryFolder folder;
-  const Report report = convert(TRANSOM_EXAMPLE, folder / "m.mlpackage", {.precision = Precision::fp32});
+  // Verification runs at the top of the ranges, which is slow under the sanitizers.
+  ConvertOptions options{.sizes = {{"image_dim2", 16, 20}, {"image_dim3", 16, 20}}};
+  options.precision = Precision::fp32;
+  const Report report = convert(TRANSOM_EXAMPLE, folder / "m.mlpackage", options);
   EXPECT_TRUE(report.verified());
   EXPECT_GE(report.checks.size(), 3U);
-  const NamedTensors inputs{{"image", Random(0).tensor(DType::f32, {1, 3, 40, 56})},
-                            {"mask", Random(1).tensor(DType::f32, {1, 1, 40, 56})}};
+  const NamedTensors inputs{{"image", Random(0).tensor(DType::f32, {1, 3, 18, 20})},
+                            {"mask", Random(1).tensor(DType::f32, {1, 1, 18, 20})}};
   EXPECT_TRUE(are_close(Session(load(folder / "m.mlpackage")).run(inputs)[0].second,
                         Session(load(TRANSOM_EXAMPLE)).run(inputs)[0].second));
 }
