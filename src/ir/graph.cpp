@@ -136,6 +136,16 @@ void for_each_node(const Region& region, FunctionRef<void(const Node&)> visit) {
   }
 }
 
+std::vector<const Node*> all_nodes(const Graph& graph) {
+  std::vector<const Node*> nodes;
+  for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
+  return nodes;
+}
+
+bool any_node(const Graph& graph, FunctionRef<bool(const Node&)> holds) {
+  return std::ranges::any_of(all_nodes(graph), [&](const Node* node) { return holds(*node); });
+}
+
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.value_count());
   const auto count = [&](const Values& values) {

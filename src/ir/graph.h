@@ -115,6 +115,12 @@ class Graph {
 /// Visits a region's nodes in order, and those of a nested region before the node that holds it.
 void for_each_node(const Region& region, FunctionRef<void(const Node&)> visit);
 
+/// The same nodes, in the same order, as a list.
+std::vector<const Node*> all_nodes(const Graph& graph);
+
+/// Whether it holds for some node, in any region.
+bool any_node(const Graph& graph, FunctionRef<bool(const Node&)> holds);
+
 /// How often each value, by id, is an operand or a result.
 std::vector<int> count_uses(const Graph& graph);
 

@@ -134,8 +134,7 @@ class Residues {
 std::vector<bool> find_escaping(const Graph& graph) {
   std::vector<bool> escapes(graph.value_count());
   for (const Value output : graph.outputs()) escapes[output.id()] = true;
-  std::vector<const Node*> nodes;
-  for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
+  const std::vector<const Node*> nodes = all_nodes(graph);
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node& node = **next;
     for (const Region* region : node.regions) {
@@ -214,11 +213,8 @@ class OverflowChecks {
 }  // namespace
 
 std::optional<Graph> keep_integers_in_range(const Graph& graph, int64_t largest) {
-  bool has_arithmetic = false;
-  for_each_node(graph.body(), [&](const Node& node) {
-    has_arithmetic = has_arithmetic || (can_grow(node.op) && node.types[0].dtype == DType::i64);
-  });
-  if (!has_arithmetic) return std::nullopt;
+  if (!any_node(graph, [](const Node& node) { return can_grow(node.op) && node.types[0].dtype == DType::i64; }))
+    return std::nullopt;
   ConstantRanges constants(ConstantRanges::Reads::integers);
   Residues residues(graph, largest, constants);
   const Graph reduced = rebuild(graph, simplify_node, std::ref(residues));

@@ -63,6 +63,17 @@ Tensor rounded(const Tensor& x) {
   return x.dtype() == DType::f32 && peak_of(x) <= Half::kMax ? cast(cast(x, DType::f16), DType::f32) : x;
 }
 
+/// So many elements, evenly spread, tell a result's loss well enough to rank it.
+Tensor sample_of(const Tensor& x) {
+  constexpr int64_t kSampleSize = 4096;
+  if (x.dtype() != DType::f32 || x.size() < 4 * kSampleSize) return x;
+  // An odd step does not keep to one column.
+  const int64_t step = (x.size() / kSampleSize - 1) | 1;
+  Tensor sample(DType::f32, {x.size() / step});
+  for (int64_t i = 0; i < sample.size(); ++i) sample.mutable_data<float>()[i] = x.data<float>()[i * step];
+  return sample;
+}
+
 void measure_losses(const Graph& original, const Tensors& inputs, Behaviours& ops) {
   const Executor executor(original);
   const Graph& graph = executor.graph();
@@ -70,26 +81,27 @@ void measure_losses(const Graph& original, const Tensors& inputs, Behaviours& op
   Tensors live(graph.value_count());
   Bindings sizes;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    live[graph.inputs()[i].id()] = inputs[i];
+    live[graph.inputs()[i].id()] = rounded(inputs[i]);
     match_input({}, graph.inputs()[i].type(), inputs[i], sizes);
   }
   const std::set<const Node*> top_level(graph.body().nodes.begin(), graph.body().nodes.end());
   executor.run(inputs, [&](Value value, const Tensor& tensor) {
     const Node& node = value.node();
     if (!top_level.contains(&node)) return;
-    live[value.id()] = tensor;
+    live[value.id()] = rounded(tensor);
     if (node.inputs.empty() || value != node.result()) return;
     Tensors operands;
-    for (const Value input : node.inputs) operands.push_back(rounded(live[input.id()]));
+    for (const Value input : node.inputs) operands.push_back(live[input.id()]);
     for (const Value input : node.inputs) {
       if (--uses[input.id()] == 0) live[input.id()] = {};
     }
     if (!node.regions.empty() || node.op.definition().defines_sizes) return;
     Behaviour& op = ops[node.location.get()];
-    op.is_faint |= tensor.dtype() == DType::f32 && peak_of(tensor) > 0 && peak_of(tensor) < Half::kSmallestNormal;
+    const float peak = tensor.dtype() == DType::f32 ? peak_of(tensor) : 0;
+    op.is_faint |= peak > 0 && peak < Half::kSmallestNormal;
     try {
-      const Tensor narrow = rounded(evaluate(node, operands, sizes)[0]);
-      op.loss = std::max(op.loss, measure(tensor, narrow, {.is_half = true}).overall);
+      const Tensor narrow = rounded(sample_of(evaluate(node, operands, sizes)[0]));
+      op.loss = std::max(op.loss, measure(sample_of(tensor), narrow, {.is_half = true}).overall);
     } catch (const Error&) {
       return;  // Its sizes depend on the data, so it only moves elements.
     }

@@ -10,12 +10,11 @@
 #include "ops/training.h"
 #include "passes/rewrite.h"
 #include "verify/dependence.h"
+#include "verify/measure.h"
 
 namespace transom {
 namespace {
 
-/// Larger numbers are masks, and say nothing of the size of the others.
-constexpr double kLeastMask = 1e8;
 /// Every float from here on is whole, without being exact.
 constexpr double kLargestExactWhole = 0x1p20;
 
@@ -118,9 +117,7 @@ bool may_be_tied(const Node& node, const std::vector<Dependence>& dependences) {
 
 bool has_decisions(const Graph& graph) {
   const std::vector<Dependence> dependences = find_dependences(graph);
-  bool found = false;
-  for_each_node(graph.body(), [&](const Node& node) { found = found || may_be_tied(node, dependences); });
-  return found;
+  return any_node(graph, [&](const Node& node) { return may_be_tied(node, dependences); });
 }
 
 Graph jittered(const Graph& graph, const Jitter& jitter) {

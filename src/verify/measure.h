@@ -7,6 +7,9 @@
 
 namespace transom {
 
+/// Larger numbers are masks, and say nothing of the size of the others.
+constexpr double kLeastMask = 1e8;
+
 /// How far a result is from the expected one. docs/verification.md defines the two figures.
 struct Distance {
   /// The root mean square of the differences, over that of the expected values. For integers, the share that differ.

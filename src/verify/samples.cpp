@@ -20,8 +20,6 @@ constexpr double kLoudPeak = 256;
 constexpr double kLeastLoudGain = 8;
 /// A little more than 40 dB.
 constexpr double kQuietGain = 1.0 / 128;
-/// A sample with such a number holds a mask, which is no louder for a factor.
-constexpr double kLeastMask = 1e8;
 
 /// The engine's output is fixed by the standard and its distributions are not, so these are spelled out.
 class Random {
@@ -142,6 +140,7 @@ Tensor with_level(const Tensor& x, const Draw& draw) {
   if (draw.loudness == 0 && draw.shift == 0) return x;
   const Tensor numbers = numbers_of(x);
   const std::span<const float> values = span_of(numbers);
+  // A mask is no louder for a factor.
   if (!std::ranges::all_of(values, [](float value) { return std::abs(value) < kLeastMask; })) return x;
   const double peak = peak_of(numbers);
   const double loud = peak > 0 ? std::clamp(kLoudPeak / peak, kLeastLoudGain, kLoudPeak) : 1;

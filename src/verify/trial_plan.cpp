@@ -74,18 +74,12 @@ std::optional<std::array<double, 3>> fingerprint(const Tensor& tensor) {
 
 /// Whether an integer input could be a size or a number of iterations, which must not be made large.
 bool takes_sizes_from_data(const Graph& graph) {
-  bool found = false;
-  for_each_node(graph.body(), [&](const Node& node) { found = found || node.op.as<Item>() || node.op.as<While>(); });
-  return found;
+  return any_node(graph, [](const Node& node) { return node.op.as<Item>() || node.op.as<While>(); });
 }
 
 /// PyTorch leaves the factor of a matrix that is not positive definite unspecified.
 bool needs_definite_matrices(const Graph& graph) {
-  bool found = false;
-  for_each_node(graph.body(), [&](const Node& node) {
-    found = found || (node.location && node.location->op.ends_with("cholesky_ex"));
-  });
-  return found;
+  return any_node(graph, [](const Node& node) { return node.location && node.location->op.ends_with("cholesky_ex"); });
 }
 
 class Planner {

@@ -57,8 +57,7 @@ void mark_norms_of_unmixed_values(const std::vector<const Node*>& nodes, std::ve
 }  // namespace
 
 Graph keep_accuracy(Graph graph) {
-  std::vector<const Node*> nodes;
-  for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
+  const std::vector<const Node*> nodes = all_nodes(graph);
   std::vector<bool> marked(graph.value_count());
   mark_exposed_sigmoids(graph, nodes, marked);
   mark_norms_of_unmixed_values(nodes, marked);

@@ -23,11 +23,9 @@ int64_t ir_version(int opset) {
 }
 
 bool rounds_doubles(const Graph& graph, int opset) {
-  bool found = false;
-  for_each_node(graph.body(), [&](const Node& node) {
-    found = found || (node.types[0].dtype == DType::f64 && supports_op(node, opset).dtype == DType::f32);
+  return any_node(graph, [&](const Node& node) {
+    return node.types[0].dtype == DType::f64 && supports_op(node, opset).dtype == DType::f32;
   });
-  return found;
 }
 
 Target target(int opset) {

@@ -62,8 +62,7 @@ std::vector<bool> find_private_values(const Graph& graph) {
     }
   });
   // A condition that is combined with others is as private as their combination.
-  std::vector<const Node*> nodes;
-  for_each_node(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
+  const std::vector<const Node*> nodes = all_nodes(graph);
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node& node = **next;
     if (node.types[0].dtype != DType::boolean || is_private[node.first_value_id]) continue;

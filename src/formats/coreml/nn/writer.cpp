@@ -56,11 +56,9 @@ Record labels_of(const Classes& classes) {
 }
 
 bool computes_integers(const Graph& graph) {
-  bool found = false;
-  for_each_node(graph.body(), [&](const Node& node) {
-    for (const Type& type : node.types) found = found || (is_integer(type.dtype) && node.op.as<Constant>() == nullptr);
+  return any_node(graph, [](const Node& node) {
+    return node.op.as<Constant>() == nullptr && std::ranges::any_of(node.types, is_integer, &Type::dtype);
   });
-  return found;
 }
 
 }  // namespace
