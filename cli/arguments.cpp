@@ -12,8 +12,7 @@
 #include "base/npy.h"
 #include "base/scanner.h"
 #include "base/text.h"
-#include "picture_files.h"
-#include "pictures.h"
+#include "pictures/files.h"
 
 namespace transom::cli {
 namespace {
@@ -40,6 +39,16 @@ NamedTensors tensors_in(const std::string& path) {
   return {{"", with_context([&] { return path; }, [&] { return read_picture(file); })}};
 }
 
+/// Such as 1x3xHxW, or anything after an equals sign.
+bool looks_like_shape(std::string_view text) {
+  const auto is_size = [](std::string_view axis) {
+    return parse_integer(axis) ||
+           (!axis.empty() && std::ranges::all_of(axis, [](char c) { return c >= 'A' && c <= 'Z'; }));
+  };
+  const std::vector<std::string_view> axes = split(text, text.find(',') == std::string_view::npos ? "x" : ",");
+  return text.find('=') != std::string_view::npos || (axes.size() > 1 && std::ranges::all_of(axes, is_size));
+}
+
 }  // namespace
 
 InputSpec parse_input(std::string_view text) {
@@ -48,6 +57,7 @@ InputSpec parse_input(std::string_view text) {
   InputSpec spec{.name = std::string(parts[0]), .dtype = parts.size() > 1 ? parse_dtype(parts.back()) : std::nullopt};
   if (spec.dtype) parts.pop_back();
   expect(parts.size() <= 2);
+  expect(parts.size() == 2 || !looks_like_shape(parts[0]));
   if (parts.size() == 1) return spec;
 
   // Commas are for names with an x in them.
@@ -116,8 +126,13 @@ void add_image(std::string_view text, ConvertOptions& options) {
   };
   constexpr std::string_view kLayouts[] = {"rgb", "bgr", "gray", "gray16"};
   const std::vector<std::string_view> parts = split(text, ":");
+  const auto expect_once = [&](bool holds) {
+    if (!holds) throw UsageError(fmt::format("--image {}: something is said twice of this image", text));
+  };
   ImageSpec image;
+  std::set<std::string_view> settings;
   for (const std::string_view part : std::span(parts).subspan(1)) {
+    expect_once(settings.insert(part.substr(0, part.find('=') + 1)).second);
     if (part.starts_with("scale=")) {
       image.scale = fraction(part.substr(6));
     } else if (part.starts_with("bias=")) {
@@ -128,6 +143,7 @@ void add_image(std::string_view text, ConvertOptions& options) {
     }
   }
   if (const auto input = std::ranges::find(options.inputs, parts[0], &InputSpec::name); input != options.inputs.end()) {
+    expect_once(!input->image);
     input->image = image;
     return;
   }
@@ -136,6 +152,7 @@ void add_image(std::string_view text, ConvertOptions& options) {
     throw UsageError(fmt::format("--image {}: name it with --input or --output-name first", text));
   if (image.scale != 1 || !image.bias.empty())
     throw UsageError(fmt::format("--image {}: an output has no scale or bias", text));
+  expect_once(!output->image);
   output->image = image.layout;
 }
 

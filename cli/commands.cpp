@@ -1,7 +1,9 @@
 #include "commands.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 
 #include <unistd.h>
 
@@ -17,7 +19,7 @@
 #include "base/npy.h"
 #include "base/staged_output.h"
 #include "base/text.h"
-#include "pictures.h"
+#include "pictures/files.h"
 #include "runtime/pictures.h"
 #include "transom/transom.h"
 
@@ -49,6 +51,7 @@ void show(const Flags& flags, const std::string& text, const std::string& json) 
   } else if (!flags.quiet) {
     fmt::print("{}", printable_lines(text));
   }
+  if (std::fflush(stdout) != 0) fail("cannot write the output: {}", std::strerror(errno));
 }
 
 compression::Scheme scheme_of(const Flags& flags) {
@@ -103,7 +106,7 @@ ExitStatus compress_command(const Flags& flags) {
   {
     const ProgressLine progress(flags);
     progress.show("Compressing");
-    report = compress(flags.model, flags.output, options);
+    report = compress(open_source(flags.model), flags.output, options);
   }
   show(flags, fmt::format("Wrote {}\n{}", flags.output, report), report.json());
   return kDone;

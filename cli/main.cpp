@@ -94,7 +94,8 @@ class CommandLine {
   }
 
   void add_shapes(CLI::App& command) {
-    add_list(command, "--input", flags_.inputs, "NAME:SHAPE[:DTYPE]", "Renames and reshapes the inputs, in order.");
+    add_list(command, "--input", flags_.inputs, "NAME:SHAPE[:DTYPE]",
+             "Reshapes the input of that name, or else renames the next one.");
     add_list(command, "--dim", flags_.sizes, "NAME=LOW..HIGH[:DEFAULT]",
              "The range of a flexible size, or a list such as H=256,512.");
   }

@@ -7,7 +7,7 @@ target_compile_options(transom_settings INTERFACE
   # GCC 12 reports overlaps and overflows inside std::string and std::vector that are not there.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds -Wno-maybe-uninitialized>
   # Clang reports what libstdc++ 12 itself calls inside std::stable_sort.
-  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+  $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-deprecated-declarations>)
 if(TRANSOM_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_compile_options(transom_settings INTERFACE ${sanitizers})

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 from transom import _core
 
@@ -41,6 +42,16 @@ class Seeds:
         for save in (np.savez, np.savez_compressed):
             save(file := io.BytesIO(), **arrays)
             self.add("containers", without_checksums(file.getvalue()))
+
+    def add_pictures(self) -> None:
+        picture, exif = Image.radial_gradient("L").resize((19, 11)), Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6
+        kinds = [("PNG", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")]
+        kinds += [("PNG", "P", {"transparency": 0}), ("JPEG", "RGB", {"progressive": True})]
+        kinds += [("JPEG", mode, {}) for mode in ("L", "RGB", "CMYK")]
+        for kind, mode, options in kinds:
+            picture.convert(mode).save(file := io.BytesIO(), kind, exif=exif, **options)
+            self.add("pictures", file.getvalue())
 
     def add_archive(self, path: Path) -> None:
         with zipfile.ZipFile(path) as archive:
@@ -78,11 +89,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     seeds = Seeds(config.getoption("--seeds"))
     seeds.add_arrays()
-    load = _core.load
+    seeds.add_pictures()
+    open_source = _core.open_source
 
-    def load_and_keep(path: Path) -> _core.Model:
-        model = load(path)
+    def open_and_keep(path: Path) -> _core.ModelSource:
+        source = open_source(path)
         seeds.add_model(Path(path))
-        return model
+        return source
 
-    _core.load = load_and_keep
+    _core.open_source = open_and_keep

@@ -15,6 +15,7 @@
 #include "ir/print.h"
 #include "ops/control.h"
 #include "ops/parse.h"
+#include "pictures/files.h"
 #include "runtime/executor.h"
 #include "verify/samples.h"
 #include "verify/sizes.h"
@@ -84,6 +85,8 @@ void containers(std::string_view input, const fs::path& scratch) {
   }
 }
 
+void pictures(std::string_view input, const fs::path& /*scratch*/) { read_picture(Bytes(std::string(input))); }
+
 void torchscript(std::string_view input, const fs::path& scratch) {
   const fs::path model = write_archive(input, scratch);
   NamedTensors samples;
@@ -134,7 +137,7 @@ void text(std::string_view input, const fs::path& /*scratch*/) {
 Target find_target(std::string_view name) {
   constexpr std::pair<std::string_view, Target> kTargets[] = {
       {"containers", containers}, {"torchscript", torchscript},     {"pt2", pt2},   {"onnx", onnx_model},
-      {"mlprogram", mlprogram},   {"neuralnetwork", neuralnetwork}, {"text", text},
+      {"mlprogram", mlprogram},   {"neuralnetwork", neuralnetwork}, {"text", text}, {"pictures", pictures},
   };
   for (const auto& [known, target] : kTargets) {
     if (known == name) return target;

@@ -9,7 +9,7 @@ namespace transom::fuzz {
 /// an empty folder. An `Error` is a refusal; any other exception, a crash or a hang is a fault.
 using Target = void (*)(std::string_view input, const std::filesystem::path& scratch);
 
-/// One of containers, torchscript, pt2, onnx, mlprogram, neuralnetwork and text.
+/// One of containers, pictures, torchscript, pt2, onnx, mlprogram, neuralnetwork and text.
 Target find_target(std::string_view name);
 
 }  // namespace transom::fuzz

@@ -62,20 +62,18 @@ Tensors call_original(nb::handle function, const Tensors& inputs) {
   return outputs;
 }
 
-/// `model` is an `mb.program`, a training session, or None.
+/// `model` is an `mb.program` or a training session.
 ProgramReader reader_of(nb::handle model) {
-  if (model.is_none()) return {};
   if (nb::isinstance<TrainingSession>(model)) return TrainingAccess::reader_of(nb::cast<const TrainingSession&>(model));
   return [built = nb::cast<BuiltProgram>(model)](const InputRequests& requests, const NamedTensors& /*samples*/) {
     return built.read(requests);
   };
 }
 
-std::tuple<std::string, std::string> convert_file(const Path& source, const Path& destination,
-                                                  const std::string& request, const std::vector<Array>& samples,
-                                                  const std::vector<std::vector<Array>>& more_samples,
-                                                  nb::handle original, nb::handle may_use_fp16, nb::handle built,
-                                                  nb::handle progress) {
+std::tuple<std::string, std::string> convert_model(nb::handle source, const Path& destination,
+                                                   const std::string& request, const std::vector<Array>& samples,
+                                                   const std::vector<std::vector<Array>>& more_samples,
+                                                   nb::handle original, nb::handle may_use_fp16, nb::handle progress) {
   ConvertOptions options = options_in(Json::parse(request));
   options.samples = borrow(samples);
   for (const std::vector<Array>& sample : more_samples) options.more_samples.push_back(borrow(sample));
@@ -88,9 +86,12 @@ std::tuple<std::string, std::string> convert_file(const Path& source, const Path
   options.progress = [&](std::string_view step) { call_python([&] { progress(printable(step)); }); };
   Original live;
   if (!original.is_none()) live = [&](const Tensors& tensors) { return call_original(original, tensors); };
-  const ProgramReader reader = reader_of(built);
+  const ModelSource* file = nb::isinstance<ModelSource>(source) ? nb::cast<const ModelSource*>(source) : nullptr;
+  const ProgramReader reader = file == nullptr ? reader_of(source) : ProgramReader();
+  const std::string name = nb::isinstance<TrainingSession>(source) ? "the trained model" : "mb.program";
   const nb::gil_scoped_release unlocked;
-  const Report report = convert_live(source, destination, options, live, reader);
+  const Report report = file != nullptr ? convert_source(*file, destination, options, live)
+                                        : convert_built(name, reader, destination, options);
   return {report.json(), report.str()};
 }
 
@@ -126,9 +127,13 @@ std::vector<std::string> leaf_names(const std::vector<std::vector<std::string>>&
   return names;
 }
 
-nb::tuple load_spec_file(const Path& path) {
-  const Spec spec = load_spec(path);
+nb::tuple spec_and_weights(const ModelSource& source) {
+  const Spec spec = spec_of(source);
   return nb::make_tuple(nb::bytes(spec.encoded.data(), spec.encoded.size()), spec.weights_folder.string());
+}
+
+void copy_package(const ModelSource& source, const Path& path) {
+  using_source(source.given_path, source, [&] { source.package.value_or(Folder()).copy_to(path); });
 }
 
 void save_spec_file(const nb::bytes& encoded, const std::string& weights_folder, const Path& path, bool check_shapes) {
@@ -140,20 +145,27 @@ void define(nb::module_& module) {
   const nb::exception<Error> error(module, "Error");
   const nb::exception<VerificationError> mismatch(module, "VerificationError", error);
 
+  nb::class_<ModelSource>(module, "ModelSource")
+      .def_prop_ro("is_onnx", [](const ModelSource& source) { return source.format == Format::onnx; })
+      .def_prop_ro("is_coreml", [](const ModelSource& source) { return is_coreml(source.format); })
+      .def_prop_ro("has_weights_folder",
+                   [](const ModelSource& source) { return source.package && source.stored.folder.contains("weights"); })
+      .def("spec", spec_and_weights)
+      .def("copy_package", copy_package, Unlocked());
   nb::class_<Model>(module, "Model")
       .def_prop_ro("input_names", &Model::input_names)
       .def_prop_ro("output_names", &Model::output_names)
       .def_prop_ro("traits", traits_of)
       .def("save", &Model::save, Unlocked());
   nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
-  module.def("load", load, Unlocked());
-  module.def("convert", convert_file, nb::arg("source"), nb::arg("destination"), nb::arg("request"), nb::arg("samples"),
-             nb::arg("more_samples"), nb::arg("original").none(), nb::arg("may_use_fp16").none(),
-             nb::arg("built").none(), nb::arg("progress"));
+  module.def("open_source", open_source, Unlocked());
+  module.def("load", load_source, Unlocked());
+  module.def("convert", convert_model, nb::arg("source"), nb::arg("destination"), nb::arg("request"),
+             nb::arg("samples"), nb::arg("more_samples"), nb::arg("original").none(), nb::arg("may_use_fp16").none(),
+             nb::arg("progress"));
   module.def("to_picture", to_picture);
   module.def("read_labels", read_labels);
   module.def("leaf_names", leaf_names);
-  module.def("load_spec", load_spec_file);
   module.def("save_spec", save_spec_file);
   define_mil(module);
   define_onnx(module);

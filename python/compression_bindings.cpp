@@ -48,8 +48,7 @@ Scheme prune_in_groups(std::pair<int64_t, int64_t> ratio, int64_t axis, int64_t 
 
 using Schemes = std::tuple<std::optional<Scheme>, Plan::Schemes, Plan::Schemes>;
 
-std::tuple<std::string, std::string> compress_file(const std::filesystem::path& source,
-                                                   const std::filesystem::path& destination,
+std::tuple<std::string, std::string> compress_file(const ModelSource& source, const std::filesystem::path& destination,
                                                    const std::optional<Schemes>& plan, bool measure,
                                                    const std::vector<Array>& samples) {
   CompressOptions options{.measure = measure, .samples = borrow(samples)};

@@ -8,7 +8,7 @@ SOURCE = Path(__file__).parents[1] / "src"
 # Layers in one group may not include each other.
 GROUPS = [
     ["base"],
-    ["shape"],
+    ["shape", "pictures"],
     ["kernels", "compression"],
     ["ir"],
     ["ops"],

@@ -23,7 +23,7 @@ OWN_FOLDERS = ("src", "cli", "python", "tests", "fuzz", "benchmarks")
 # Parsing these is most of the work on a short file, so they are precompiled once.
 COMMON_HEADERS = (
     "algorithm array bit cmath complex deque filesystem functional limits map memory numbers numeric optional set "
-    "span string unordered_map unordered_set variant vector fmt/core.h"
+    "span string unordered_map unordered_set variant vector fmt/format.h"
 )
 LANGUAGE = ["-std=c++20", "-fno-math-errno"]
 

@@ -1,4 +1,5 @@
 transom_layer(base base fmt::fmt protozero simdjson::simdjson ZLIB::ZLIB Threads::Threads)
+transom_layer(pictures pictures transom_base libspng libjpeg-turbo libexif)
 transom_layer(shape shape transom_base)
 transom_layer(kernels kernels transom_base hwy::hwy)
 # The kernels keep vectors in arrays, which rules out those whose length is unknown when compiling.
@@ -18,30 +19,29 @@ transom_layer(train train transom_runtime transom_onnx ${CMAKE_DL_LIBS})
 transom_layer(api api transom_verify transom_train transom_torch transom_onnx transom_coreml)
 
 # Loops over elements are worth -O3. Elsewhere it only slows the build.
-foreach(layer shape compression ir ops eval passes runtime verify train api)
+foreach(layer pictures shape compression ir ops eval passes runtime verify train api)
   target_compile_options(transom_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 foreach(layer compose torch onnx coreml)
   target_compile_options(transom_${layer} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
-# Most files are short, and would spend most of their time on the standard headers.
-set(standard_headers <algorithm> <cmath> <complex> <filesystem> <functional> <map> <memory> <optional> <set> <span>
-  <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
-target_precompile_headers(transom_shape PRIVATE ${standard_headers})
-foreach(layer compression ir ops)
-  target_precompile_headers(transom_${layer} REUSE_FROM transom_shape)
-endforeach()
+# Most files are short, and would spend most of their time on the standard headers. Clang only takes a precompiled
+# header at the level of optimization at which it was made.
+set(headers <algorithm> <cmath> <complex> <filesystem> <functional> <map> <memory> <optional> <set> <span> <string>
+  <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h>)
+function(transom_precompile_for first)
+  target_precompile_headers(transom_${first} PRIVATE ${headers})
+  foreach(layer ${ARGN})
+    target_precompile_headers(transom_${layer} REUSE_FROM transom_${first})
+  endforeach()
+endfunction()
+transom_precompile_for(shape compression ir ops)
 # Clang also keeps the templates that the builder instantiates, which saves a third of its time. GCC does not.
-set(precompiled transom_shape)
 if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
-  set(precompiled transom_eval)
-  target_precompile_headers(transom_eval PRIVATE ${standard_headers} ops/builder.h)
-else()
-  target_precompile_headers(transom_eval REUSE_FROM transom_shape)
+  list(APPEND headers ops/builder.h)
 endif()
-foreach(layer compose passes torch onnx coreml runtime verify train api)
-  target_precompile_headers(transom_${layer} REUSE_FROM ${precompiled})
-endforeach()
+transom_precompile_for(eval passes runtime verify train api)
+transom_precompile_for(compose torch onnx coreml)
 target_compile_definitions(transom_api PRIVATE TRANSOM_VERSION="${PROJECT_VERSION}")
 add_library(transom::transom ALIAS transom_api)

@@ -12,7 +12,8 @@
 
 namespace transom {
 
-/// A model that was read from a file. Copies share it.
+/// A model that was read from a file. Copies share it. It stays the same when its file is replaced or removed. If a
+/// large file is overwritten in place, using the model is an error.
 class Model {
  public:
   const std::vector<std::string>& input_names() const;
@@ -24,7 +25,7 @@ class Model {
   void save(const std::filesystem::path& path) const;
 
  private:
-  friend Model load(const std::filesystem::path& path);
+  friend Model load_source(const struct ModelSource& source);
   friend class Session;
   friend const struct Program& program_of(const Model& model);
   struct State;

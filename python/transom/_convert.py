@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from transom._mil.registry import TORCH_OPS
 from transom._model import Model
 from transom._options import ComputeUnit, precision, target
 from transom._progress import ProgressLine
-from transom._report import Report, parse_report, warn_of_notes
+from transom._report import parse_report, warn_of_notes
 from transom._request import Request
 from transom._scratch import ScratchFolder
 from transom._source import Source
@@ -29,6 +30,7 @@ from transom._training import TrainingSession
 from transom.transform import FP16ComputePrecision
 
 _SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "onnx": ".onnx"}
+Convertible = _core.ModelSource | _core.BuiltProgram | _core.TrainingSession
 
 
 def convert(
@@ -61,7 +63,8 @@ def convert(
         model: An `nn.Module`, `ExportedProgram`, `ScriptModule`, `ScriptFunction`, `mb.program` or
             `TrainingSession`, or a model's path.
         source: "auto", "pytorch" or "milinternal". The format is always told from the content.
-        inputs: Renames and reshapes the model's inputs, by position, or makes them images.
+        inputs: Renames and reshapes the model's inputs, or makes them images. One with the name of an input
+            describes that input, and the others go by position.
         outputs: Renames and retypes its outputs, by position, or makes them images.
         classifier_config: Makes a Core ML model return a label and a dictionary of scores.
         minimum_deployment_target: For Core ML. By default, the oldest that can hold the model.
@@ -117,17 +120,17 @@ def convert(
         "keep_fp32": kept,
     }
     selector = compute_precision.selects if isinstance(compute_precision, FP16ComputePrecision) else None
-    folder = ScratchFolder()
-    written = folder.path / f"model{suffix}"
 
-    def convert_source(saved: Source, progress: ProgressLine) -> Report:
-        options = json.dumps(request.options(saved.input_names, saved.output_names, saved.buffer_prefix) | settings)
+    def write(saved: Source, opened: Convertible, chosen: dict[str, Any], progress: ProgressLine, *more: Any) -> Model:
+        folder = ScratchFolder()
+        written = folder.path / f"model{suffix}"
+        options = json.dumps(request.options(saved.input_names, saved.output_names, saved.buffer_prefix) | chosen)
         first = saved.samples if verify or saved.capture is None else []
-        others = [saved.pack_sample(sample) for sample in more_samples]
-        outcome = _core.convert(
-            saved.path, written, options, first, others, saved.original, selector, saved.built, progress.show
-        )
-        return parse_report(*outcome, saved.capture, saved.notes)
+        others = [saved.pack_sample(sample) for sample in more]
+        outcome = _core.convert(opened, written, options, first, others, saved.original, selector, progress.show)
+        result = Model(written, compute_units=compute_units)
+        result.report, result._folder = parse_report(*outcome, saved.capture, saved.notes), folder
+        return result
 
     failures: list[Error] = []
     cause: BaseException | None = None
@@ -135,7 +138,8 @@ def convert(
         progress.show("Capturing the model")
         for saved in _sources(model, request, example_inputs, Path(scratch), failures):
             try:
-                found = convert_source(saved, progress)
+                opened = saved.built or _core.open_source(saved.path)
+                converted = write(saved, opened, settings, progress, *more_samples)
                 break
             except Error as error:
                 message = str(error) if saved.original is None else str(error).removeprefix(f"{saved.path}: ")
@@ -147,11 +151,23 @@ def convert(
                     )
         else:
             raise _combined(failures) from cause
-    converted = Model(written, compute_units=compute_units)
-    converted.report, converted._folder = found, folder
+    if suffix == ".mlpackage" and half is None:
+        # The live model and its examples may have changed by then, so only what was captured is used.
+        copies = [(name, dtype, shape, data.copy()) for name, dtype, shape, data in saved.samples]
+        captured = replace(saved, samples=copies, original=None, pack_sample=pack_samples)
+        exact = settings | {"half": False, "keep_fp32": [], "tolerance": None, "report_page": ""}
+
+        def in_full_precision() -> Model:
+            if isinstance(opened, _core.TrainingSession):
+                raise Error("this model is in float16; convert the session again, with convert_to= for that format")
+            with ProgressLine() as line:
+                return write(captured, opened, exact, line)
+
+        converted._in_full_precision = in_full_precision
     if package_dir is not None:
         converted.save(package_dir)
-    warn_of_notes(found)
+    assert converted.report is not None
+    warn_of_notes(converted.report)
     return converted
 
 

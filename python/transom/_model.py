@@ -17,7 +17,7 @@ from transom._core import Error
 from transom._options import ComputeUnit, colorlayout
 from transom._report import Report
 from transom._scratch import ScratchFolder
-from transom._spec import load_spec_and_weights, save_spec
+from transom._spec import save_spec, spec_of
 
 T = TypeVar("T")
 
@@ -117,12 +117,16 @@ class Model:
             save_spec(model, self._path, weights_dir=weights_dir)
         else:
             raise Error(f"a model is made from a path or a spec, not from a {type(model).__name__}")
-        if not skip_model_load or not self._path.exists():
-            self._core = _core.load(model if self._folder is None else self._path)
+        # From here on the model is what its files held now. The path is not read again.
+        self._source = _core.open_source(model if self._folder is None else self._path)
+        self._in_full_precision: Callable[[], Model] | None = None
+        """Converts the source again, if this model is only in float16 because that is its format's default."""
+        if not skip_model_load or not self._source.is_coreml:
+            self._core = _core.load(self._source)
 
     @_Lazy
     def _core(self) -> _core.Model:
-        return _core.load(self._path)
+        return _core.load(self._source)
 
     @_Lazy
     def _session(self) -> Any:
@@ -180,26 +184,30 @@ class Model:
         path = Path(save_path)
         if not path.suffix and self._path.suffix == ".mlpackage":
             path = path.with_name(path.name + ".mlpackage")
-        if "_loaded_spec" not in self.__dict__:
-            self._core.save(path)
-        elif path.suffix == (".mlpackage" if self._spec.HasField("mlProgram") else ".mlmodel"):
+        if self._in_full_precision is not None and path.suffix in (".onnx", ".mlmodel"):
+            self._in_full_precision().save(path)
+        elif self._is_edited and path.suffix == (".mlpackage" if self._spec.HasField("mlProgram") else ".mlmodel"):
             save_spec(self._spec, path, weights_dir=self.weights_dir)
         else:
-            Model(self._spec, weights_dir=self.weights_dir).save(path)
-
-    @_Lazy
-    def _loaded_spec(self) -> tuple[Any, str | None]:
-        spec, weights = load_spec_and_weights(self._path)
-        if spec.HasField("mlProgram") and not self._path.is_dir():
-            # A spec's weights have to be a folder, and these are in a zip archive.
-            self._unzipped = ScratchFolder()
-            self._core.save(package := self._unzipped.path / "model.mlpackage")
-            return load_spec_and_weights(package)
-        return spec, weights
+            self._with_edits()._core.save(path)
 
     @property
+    def _is_edited(self) -> bool:
+        return "_spec" in self.__dict__
+
+    def _with_edits(self) -> Model:
+        """A model whose files hold the metadata that was set on this one."""
+        return Model(self._spec, weights_dir=self.weights_dir) if self._is_edited else self
+
+    @_Lazy
     def _spec(self) -> Any:
-        return self._loaded_spec[0]
+        return spec_of(self._source)
+
+    @_Lazy
+    def _own_package(self) -> tuple[ScratchFolder, _core.ModelSource]:
+        folder = ScratchFolder()
+        self._source.copy_package(package := folder.path / "model.mlpackage")
+        return folder, _core.open_source(package)
 
     def get_spec(self) -> Any:
         """A copy of a Core ML model's `Model` message."""
@@ -207,7 +215,11 @@ class Model:
 
     @property
     def weights_dir(self) -> str | None:
-        return self._loaded_spec[1]
+        """The folder of an ML Program's weights. It is a copy if they are in a zip archive, or have been replaced."""
+        folder = self._source.spec()[1]
+        if not folder and self._source.has_weights_folder:
+            folder = self._own_package[1].spec()[1]
+        return folder or None
 
     @property
     def user_defined_metadata(self) -> Any:
@@ -240,8 +252,8 @@ def _pixels(name: str, value: Any, layout: int | None) -> Any:
 def _decoded(value: Any, layout: int) -> NDArray[Any]:
     from PIL import ImageOps
 
-    # Older versions of Pillow open a 16-bit PNG as 32-bit integers.
-    has_16_bits = value.mode.startswith("I;16") or (value.mode, value.format) == ("I", "PNG")
+    # Older versions of Pillow open a 16-bit PNG as 32-bit integers, and all scale a deep PGM to 16 bits.
+    has_16_bits = value.mode.startswith("I;16") or (value.mode == "I" and value.format in ("PNG", "PPM"))
     # Only a picture straight from its file is known to be as the camera stored it.
     if value.format is not None:
         value = ImageOps.exif_transpose(value)
@@ -249,6 +261,8 @@ def _decoded(value: Any, layout: int) -> NDArray[Any]:
         return np.asarray(np.asarray(value) >> 8, np.uint8)
     if value.mode == "F" and list(colorlayout)[layout] is colorlayout.GRAYSCALE_FLOAT16:
         return np.asarray(value)[None, None]
+    if value.mode in ("I", "F"):
+        raise ValueError(f"its mode {value.mode} does not say which value is white; scale it to 0..255, in mode L")
     return np.asarray(value if value.mode in ("L", "RGB") else value.convert("RGBA"))
 
 

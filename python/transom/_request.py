@@ -71,6 +71,16 @@ class Request:
             for entry in described
         ]
 
+    def order_by(self, names: Sequence[str]) -> None:
+        """Gives each description that has the name of an input to that input, and the rest to the others in order."""
+        by_name = {entry.name: entry for entry in reversed(self.inputs) if entry.name in names}
+        others = [entry for entry in self.inputs if by_name.get(entry.name) is not entry]
+        blank = Input(None, None, None, None)
+        ordered = [by_name.get(name) or (others.pop(0) if others else blank) for name in names] + others
+        while ordered and ordered[-1] is blank:
+            ordered.pop()
+        self.inputs = ordered
+
     def _sizes_of(self, shape: Shape | EnumeratedShapes | None) -> tuple[int | RangeDim, ...] | None:
         if isinstance(shape, Shape):
             pairs = zip(shape.shape, shape.default, strict=True)

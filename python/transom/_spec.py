@@ -12,11 +12,21 @@ EDITED_SHAPES = "transom.edited_shapes"
 """A metadata key that asks for the shapes to be checked when the spec is saved. It is not saved itself."""
 
 
-def load_spec_and_weights(path: str | os.PathLike[str]) -> tuple[Any, str | None]:
+def spec_of(source: _core.ModelSource) -> Any:
     from transom._messages import message_class
 
-    encoded, weights = _core.load_spec(path)
-    return message_class("Model").FromString(encoded), weights or None
+    return message_class("Model").FromString(source.spec()[0])
+
+
+def _unfix_outputs(spec: Any) -> None:
+    """A device pads or refuses an output whose declared shape is not the one that it computes."""
+    for output in spec.description.output:
+        array, image = output.type.multiArrayType, output.type.imageType
+        if output.type.HasField("multiArrayType") and not array.WhichOneof("ShapeFlexibility"):
+            array.ClearField("shape")
+        elif output.type.HasField("imageType") and not image.WhichOneof("SizeFlexibility"):
+            for side in (image.imageSizeRange.heightRange, image.imageSizeRange.widthRange):
+                side.lowerBound, side.upperBound = 1, -1
 
 
 def save_spec(
@@ -35,6 +45,8 @@ def save_spec(
     if edited:
         spec = type(spec).FromString(spec.SerializeToString())
         del spec.description.metadata.userDefined[EDITED_SHAPES]
+        if not spec.HasField("mlProgram"):
+            _unfix_outputs(spec)
     _core.save_spec(spec.SerializeToString(deterministic=True), os.fspath(weights_dir or ""), filename, edited)
     if edited:
         warnings.warn(

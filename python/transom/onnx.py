@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -62,16 +63,26 @@ def export(
         if name not in _EXPORTER_SETTINGS and (name not in _FIXED_SETTINGS or bool(value) != _FIXED_SETTINGS[name]):
             raise Error(f"{name}={value!r} is not supported")
     example = Example(model, args, kwargs)
-    with in_mode(model, training):
-        converted = convert(
+
+    def convert_with(inputs: Sequence[TensorType]) -> Model:
+        return convert(
             model,
-            inputs=example.describe(input_names or (), output_names or (), dynamic_axes, dynamic_shapes),
+            inputs=inputs,
             outputs=[TensorType(name) for name in output_names or ()],
             convert_to="onnx",
             example_inputs=example.arguments or None,
             verify=verify,
             opset=opset_version,
         )
+
+    with in_mode(model, training):
+        inputs = example.describe(input_names or (), output_names or (), dynamic_axes, dynamic_shapes)
+        converted = None
+        # These axes have no stated bounds, and a generation starts with an empty past.
+        if widened := example.with_empty_sizes(inputs):
+            with contextlib.suppress(Error):
+                converted = convert_with(widened)
+        converted = converted or convert_with(inputs)
     if verbose:
         print(converted.report)
     if f is not None:
@@ -89,6 +100,8 @@ def _save(model: Model, f: str | os.PathLike[str] | IO[bytes]) -> None:
         if len(list(Path(folder).iterdir())) > 1:
             raise Error("the weights need a second file, so f must be a path that ends in .onnx")
         if place is not None:
+            with path.open("rb") as written:
+                os.fsync(written.fileno())
             path.replace(place)
         else:
             write = Path(f).write_bytes if isinstance(f, (str, os.PathLike)) else f.write

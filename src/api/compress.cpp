@@ -9,6 +9,7 @@
 #include "base/staged_output.h"
 #include "formats/coreml/compress.h"
 #include "formats/onnx/quantize.h"
+#include "verify/measure.h"
 
 namespace transom {
 namespace {
@@ -58,6 +59,20 @@ void expect_no_further_violations(const ModelFile& before, const ModelFile& afte
   }
 }
 
+/// Compression cannot be undone.
+void expect_close_to_source(const fs::path& path, const Deviation& deviation) {
+  const double limit = Standard::half_precision().tolerance;
+  check(!deviation.outputs.empty(), "{} is not replaced by a result that nothing has measured; choose another name",
+        path.string());
+  for (const auto& [name, error] : deviation.outputs) {
+    if (error <= limit) continue;
+    throw VerificationError(
+        fmt::format("{} is not replaced, since its output \"{}\" would change by {:.2g}, and the limit is {}; choose "
+                    "another name for the result",
+                    path.string(), printable(name), error, limit));
+  }
+}
+
 std::string size_text(uint64_t bytes) {
   const auto size = static_cast<double>(bytes);
   return size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3) : fmt::format("{:.1f} MB", size / 1e6);
@@ -65,15 +80,14 @@ std::string size_text(uint64_t bytes) {
 
 }  // namespace
 
-CompressionReport compress(const fs::path& source, const fs::path& destination, const CompressOptions& options) {
+CompressionReport compress(const ModelSource& source, const fs::path& destination, const CompressOptions& options) {
   const Format format = format_to_write(destination);
   StagedOutput output(destination);
-  const ModelSource found = open_source(source);
   CompressionReport report;
-  in_file(source, [&] {
-    const ModelFile before = read_model(found);
+  using_source(source.given_path, source, [&] {
+    const ModelFile before = read_model(source);
     check_formats(before.format, format, options);
-    report = write(found, output.path(), format, options);
+    report = write(source, output.path(), format, options);
     const ModelFile after =
         with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(output.path()); });
     expect_no_further_violations(before, after);
@@ -82,7 +96,10 @@ CompressionReport compress(const fs::path& source, const fs::path& destination, 
         with_context([] { return "the error cannot be measured (give other samples, or turn verification off)"; },
                      [&] { return measure_deviation(before.program, after.program, options.samples); });
   });
-  in_file(destination, [&] { commit_model(output, found); });
+  std::error_code ignored;
+  if (options.plan && fs::equivalent(source.path, destination, ignored))
+    expect_close_to_source(destination, report.deviation);
+  in_file(destination, [&] { commit_model(output, source); });
   return report;
 }
 
@@ -97,13 +114,13 @@ std::string CompressionReport::str() const {
   }
   for (const WeightRecord& weight : weights) {
     if (weight.form.empty())
-      text += fmt::format("Skipped: {} [{}]: {}\n", weight.name, join(weight.shape), weight.skipped_because);
+      text += fmt::format("Skipped: {} [{}]: {}\n", printable(weight.name), join(weight.shape), weight.skipped_because);
   }
   text += deviation.outputs.empty() ? "Output error: not measured\n"
                                     : fmt::format("Output error, by running both files on {}{}:\n", deviation.samples,
                                                   deviation.sizes.empty() ? "" : " at " + deviation.sizes);
-  for (const auto& [name, error] : deviation.outputs) text += fmt::format("  {}: {:.2g}\n", name, error);
-  for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", warning);
+  for (const auto& [name, error] : deviation.outputs) text += fmt::format("  {}: {:.2g}\n", printable(name), error);
+  for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", printable(warning));
   return printable_lines(text);
 }
 

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "api/model_source.h"
 #include "compression/compressor.h"
 #include "verify/deviation.h"
 
@@ -29,7 +30,8 @@ struct CompressionReport {
 };
 
 /// Writes an ML Program or an ONNX model with other weights. After an error, nothing at `destination` has changed.
-CompressionReport compress(const std::filesystem::path& source, const std::filesystem::path& destination,
+/// The source itself is only replaced by a result that was measured, and is as close as a conversion has to be.
+CompressionReport compress(const ModelSource& source, const std::filesystem::path& destination,
                            const CompressOptions& options);
 
 }  // namespace transom

@@ -7,6 +7,7 @@
 #include "api/model_file.h"
 #include "api/page.h"
 #include "base/error.h"
+#include "base/foreign_files.h"
 #include "base/output.h"
 #include "base/staged_output.h"
 #include "base/text.h"
@@ -130,8 +131,8 @@ void expect_device_rules(const ModelFile& written, Report& report) {
     }
   }
   if (!broken.empty())
-    throw VerificationError(fmt::format(
-        "the converted model would break Core ML's rules, so nothing was written:\n  {}", join(broken, "\n  ")));
+    throw VerificationError(fmt::format("the converted model would break Core ML's rules, so nothing was written:{}",
+                                        TextBlock::of(broken)));
   report.device_rules_checked = true;
 }
 
@@ -147,13 +148,20 @@ void expect_verified(const fs::path& source, const Report& report) {
       fmt::format("{}: verification failed, so nothing was written.\n{}{}", source.string(), report.str(), advice)));
 }
 
-/// The page replaces a file, whatever that is, so it must not be a model.
+/// The page only replaces a page, and keeps clear of the files of both models.
 void expect_own_path(const fs::path& page, const fs::path& source, const fs::path& destination) {
   const auto real = [](const fs::path& path) {
-    return fs::weakly_canonical(fs::absolute(without_trailing_slash(path)));
+    return fs::weakly_canonical(fs::absolute(without_trailing_slash(path))).string();
   };
-  check(real(page) != real(source) && real(page) != real(destination),
-        "the report needs a name of its own, and {} is a model's", page.string());
+  for (const std::string& model : {real(source), real(destination)}) {
+    check(real(page) != model && real(page) != model + ".data" && !real(page).starts_with(model + "/"),
+          "the report needs a name of its own, and {} is a model's", page.string());
+  }
+  std::error_code ignored;
+  if (!fs::is_regular_file(page, ignored)) return;
+  const Bytes old = Bytes::map(page);
+  check(old.size() == 0 || is_web_page(old.view()),
+        "{} is not a web page, so the report does not replace it; choose a name that ends in .html", page.string());
 }
 
 VerifierOptions verifier_options(const Adapted& model, Format source, Format target, const ConvertOptions& options) {
@@ -204,7 +212,7 @@ Report convert_found(const fs::path& source, const ModelSource& model_source, co
     page.emplace(options.report_page);
   }
   Report report;
-  in_file(source, [&] {
+  using_source(source, model_source, [&] {
     if (options.progress) options.progress("Reading");
     // A file without shapes takes them from the first sample.
     const NamedTensors& first_sample =
@@ -238,16 +246,17 @@ Report convert_found(const fs::path& source, const ModelSource& model_source, co
 }  // namespace
 
 Report convert(const fs::path& source, const fs::path& destination, const ConvertOptions& options) {
-  return convert_live(source, destination, options, {});
+  return convert_source(open_source(source), destination, options);
 }
 
-Report convert_live(const fs::path& source, const fs::path& destination, const ConvertOptions& options,
-                    const Original& original, const ProgramReader& reader) {
-  return convert_found(source, reader ? ModelSource() : open_source(source), destination, options, original, reader);
+Report convert_source(const ModelSource& source, const fs::path& destination, const ConvertOptions& options,
+                      const Original& original) {
+  return convert_found(source.given_path, source, destination, options, original, {});
 }
 
-void convert_source(const ModelSource& source, const fs::path& destination) {
-  convert_found(source.path, source, destination, {}, {}, {});
+Report convert_built(const std::string& name, const ProgramReader& reader, const fs::path& destination,
+                     const ConvertOptions& options) {
+  return convert_found(name, {}, destination, options, {}, reader);
 }
 
 }  // namespace transom

@@ -31,7 +31,7 @@ Lines blockers_or_error(FunctionRef<Lines()> find) {
 }
 
 std::string section(std::string_view title, const Lines& lines) {
-  return lines.empty() ? "" : fmt::format("{}:\n  {}\n", title, join(lines, "\n  "));
+  return lines.empty() ? "" : fmt::format("{}:{}\n", title, TextBlock::of(lines));
 }
 
 Lines lines_of(const std::vector<Inspection::Port>& ports) {

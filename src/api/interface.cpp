@@ -55,20 +55,19 @@ Tensor as_pixels(const Tensor& sample, const ImageSpec& image) {
       {sample})[0];
 }
 
-Step input_step(const ConvertOptions& options) {
-  return [&options](Builder& b, Values inputs) {
-    for (size_t i = 0; i < options.inputs.size(); ++i) {
-      if (const std::optional<ImageSpec>& image = options.inputs[i].image)
-        inputs.at(i) = from_pixels(b, inputs.at(i), *image);
+Step input_step(const std::vector<InputSpec>& specs) {
+  return [specs](Builder& b, Values inputs) {
+    for (size_t i = 0; i < specs.size(); ++i) {
+      if (const std::optional<ImageSpec>& image = specs[i].image) inputs.at(i) = from_pixels(b, inputs.at(i), *image);
     }
     return inputs;
   };
 }
 
-void adapt_inputs(Adapted& model, const ConvertOptions& options) {
+void adapt_inputs(Adapted& model, const std::vector<InputSpec>& specs) {
   Program& program = model.program;
-  for (size_t i = 0; i < options.inputs.size(); ++i) {
-    const std::optional<ImageSpec>& image = options.inputs[i].image;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const std::optional<ImageSpec>& image = specs[i].image;
     if (!image) continue;
     const std::string& name = program.signature.inputs[i];
     expect_image(program.graph.inputs()[i].shape(), image->layout, "input", name);
@@ -117,6 +116,33 @@ void describe_outputs(Program& program, const std::vector<OutputSpec>& specs) {
   }
 }
 
+/// A device gives the scores as a dictionary, in which a label that occurs twice would keep only one of them.
+decltype(ClassifierSpec::labels) distinct_labels(const ClassifierSpec& spec, std::vector<std::string>& warnings) {
+  if (const auto* numbers = std::get_if<Ints>(&spec.labels)) {
+    std::set<int64_t> seen;
+    for (const int64_t number : *numbers) check(seen.insert(number).second, "two classes have the label {}", number);
+    return *numbers;
+  }
+  auto labels = std::get<std::vector<std::string>>(spec.labels);
+  std::set<std::string> taken(labels.begin(), labels.end());
+  std::map<std::string, int> occurrences;
+  std::vector<std::string> renamed;
+  for (std::string& label : labels) {
+    const std::string given = label;
+    int& number = occurrences[given];
+    if (++number == 1) continue;
+    while (!taken.insert(label = fmt::format("{} ({})", given, number)).second) ++number;
+    renamed.push_back(label);
+  }
+  if (!renamed.empty()) {
+    warnings.push_back(
+        fmt::format("Labels that occur again are numbered, so that each class keeps its score: {} in all, "
+                    "the first as \"{}\".",
+                    renamed.size(), renamed[0]));
+  }
+  return labels;
+}
+
 /// Puts the label and the scores where coremltools has them, and returns the new order of the outputs. The label is
 /// the one after the model's own.
 std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec, Format format) {
@@ -149,7 +175,7 @@ std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec
   signature.outputs.clear();
   for (const size_t from : order) signature.outputs.push_back(names[from]);
   const auto place_of = [&](size_t from) -> size_t { return std::ranges::find(order, from) - order.begin(); };
-  signature.classes = {spec.labels, place_of(label), place_of(scores)};
+  signature.classes = {distinct_labels(spec, program.warnings), place_of(label), place_of(scores)};
   return order;
 }
 
@@ -257,10 +283,11 @@ Adapted adapt(Program source, const ConvertOptions& options, Format format, cons
   check(options.states.empty() || program.signature.state_count > 0,
         "only a PyTorch model has buffers to make states of");
   if (is_coreml(format)) narrow_states(model);
-  adapt_inputs(model, options);
+  const std::vector<InputSpec> input_specs = in_order_of(program.signature.inputs, options.inputs);
+  adapt_inputs(model, input_specs);
   enumerate_sizes(program, options);
   if (is_coreml(format)) narrow_ranges(program);
-  const Step before = input_step(options);
+  const Step before = input_step(input_specs);
   const Step after = adapt_outputs(program, options, format);
   if (!options.outputs.empty() || options.classifier) expect_distinct_names(program.signature);
   if (format == Format::onnx) note_what_onnx_lacks(program);

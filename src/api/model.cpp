@@ -71,9 +71,11 @@ struct Session::State {
   LastUsed<InputTypes, Runner> script_runner;
 };
 
-Model load(const fs::path& path) {
-  Model::State state{open_source(path), {Format::torchscript}};
-  in_file(path, [&] {
+Model load(const fs::path& path) { return load_source(open_source(path)); }
+
+Model load_source(const ModelSource& source) {
+  Model::State state{source, {Format::torchscript}};
+  using_source(source.given_path, source, [&] {
     const bool is_script = state.source.format == Format::torchscript;
     if (const auto names = is_script ? torch::inputs_without_shapes(state.source.stored.file) : std::nullopt) {
       state.file.program.signature.inputs = *names;
@@ -94,9 +96,12 @@ const std::vector<std::string>& Model::output_names() const { return state_->fil
 void Model::save(const fs::path& path) const {
   const Format format = format_to_write(path);
   const ModelSource& source = state_->source;
-  if (format != source.format || (format == Format::coreml && !source.package)) return convert_source(source, path);
+  if (format != source.format || (format == Format::coreml && !source.package)) {
+    convert_source(source, path);
+    return;
+  }
   StagedOutput output(path);
-  in_file(path, [&] {
+  using_source(path, source, [&] {
     if (format == Format::onnx) {
       onnx::copy(source.stored, output.path());
     } else if (format == Format::coreml) {
@@ -113,14 +118,15 @@ Session::Session(const Model& model) {
   state->model = model.state_;
   const std::shared_ptr<const Program> program(model.state_, &model.state_->file.program);
   if (model.state_->source.format != Format::torchscript)
-    in_file(model.state_->source.path.filename(), [&] { state->runner = std::make_shared<const Runner>(program); });
+    using_source(model.state_->source.path.filename(), model.state_->source,
+                 [&] { state->runner = std::make_shared<const Runner>(program); });
   state_ = std::move(state);
 }
 
 NamedTensors Session::run(const NamedTensors& inputs) const {
   NamedTensors outputs;
-  in_file(state_->model->source.path.filename(),
-          [&] { outputs = state_->runner_for(inputs)->run(inputs, state_->model->fallback.get()); });
+  using_source(state_->model->source.path.filename(), state_->model->source,
+               [&] { outputs = state_->runner_for(inputs)->run(inputs, state_->model->fallback.get()); });
   return outputs;
 }
 

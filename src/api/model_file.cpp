@@ -82,6 +82,19 @@ void in_file(const fs::path& path, FunctionRef<void()> work) {
   }
 }
 
+void using_source(const fs::path& name, const ModelSource& source, FunctionRef<void()> work) {
+  in_file(name, [&] {
+    source.stored.expect_unchanged();
+    try {
+      work();
+    } catch (const std::exception&) {
+      source.stored.expect_unchanged();  // That would be the cause.
+      throw;
+    }
+    source.stored.expect_unchanged();
+  });
+}
+
 ModelFile open_model(const fs::path& path, const InputRequests& requests, const NamedTensors& samples) {
   ModelFile file{};
   in_file(path, [&] { file = read_model(path, requests, samples); });
@@ -95,6 +108,7 @@ ModelSource open_source(const fs::path& path) {
 }
 
 void commit_model(StagedOutput& output, const ModelSource& source) {
+  source.stored.expect_unchanged();
   const fs::path& destination = output.destination();
   std::error_code ignored;
   if (!fs::equivalent(source.path, destination, ignored)) {

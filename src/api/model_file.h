@@ -35,6 +35,9 @@ ModelFile read_model(const ModelSource& source, const InputRequests& requests = 
 /// Runs `work` so that whatever goes wrong is an `Error` that starts with the file's name.
 void in_file(const std::filesystem::path& path, FunctionRef<void()> work);
 
+/// `in_file` for work on a model's data, which fails if its files are overwritten before the work is done.
+void using_source(const std::filesystem::path& name, const ModelSource& source, FunctionRef<void()> work);
+
 /// `read_model`, in `in_file`.
 ModelFile open_model(const std::filesystem::path& path, const InputRequests& requests = {},
                      const NamedTensors& samples = {});
@@ -47,6 +50,7 @@ class StagedOutput;
 void commit_model(StagedOutput& output, const ModelSource& source);
 
 class Model;
+Model load_source(const ModelSource& source);
 const Program& program_of(const Model& model);
 
 std::vector<std::string> supported_ops(Format format);

@@ -40,7 +40,8 @@ ModelSource coreml_source(const StoredModel& stored) {
   return {{}, coreml::open_container(stored).is_program() ? Format::coreml : Format::neural_network, stored};
 }
 
-ModelSource in_package(const Folder& package) {
+ModelSource in_package(Folder package) {
+  package.read_all();
   ModelSource source = coreml_source(coreml::model_in(package));
   source.package = package;
   return source;
@@ -129,6 +130,7 @@ ModelSource find_at(const fs::path& path) {
 ModelSource find_model(const fs::path& path) {
   ModelSource source = find_at(without_trailing_slash(path));
   source.path = fs::absolute(without_trailing_slash(path));
+  source.given_path = path;
   return source;
 }
 

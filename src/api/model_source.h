@@ -20,6 +20,8 @@ struct ModelSource {
   StoredModel stored;
   /// The whole of an `.mlpackage`.
   std::optional<Folder> package;
+  /// `path` as the user spelled it, for messages.
+  std::filesystem::path given_path;
 };
 
 /// Tells the format from the content, also inside a zip archive. If it is no model, the error says what it is.

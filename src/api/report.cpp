@@ -129,7 +129,7 @@ bool Report::verified() const {
 
 std::string Report::str() const {
   std::string text;
-  for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", warning);
+  for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", printable(warning));
   for (const std::string& condition : conditions)
     text += fmt::format("Condition: {}, or the model fails.\n", condition);
   if (!target.empty())

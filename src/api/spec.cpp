@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/output.h"
 #include "base/staged_output.h"
+#include "formats/coreml/interface_rules.h"
 #include "formats/coreml/package.h"
 
 namespace transom {
@@ -59,6 +60,8 @@ void expect_described_shapes(const fs::path& path) {
   const coreml::Container container = coreml::open_container(find_model(path).stored);
   if (container.is_program()) expect_flexible_function(coreml::decode_program(container));
   const coreml::Description description = coreml::decode_description(container.model);
+  const std::vector<coreml::Violation> broken = coreml::check_flexible_inputs(description);
+  check(broken.empty(), "a device would refuse these shapes:{}", TextBlock::of(broken));
   size_t count = 3;
   for (const coreml::Feature& input : description.inputs) count = std::max(count, input.enumerated_shapes.size());
   for (size_t number = 0; number < count; ++number) {
@@ -79,14 +82,14 @@ void expect_described_shapes(const fs::path& path) {
 
 }  // namespace
 
-Spec load_spec(const fs::path& path) {
+Spec spec_of(const ModelSource& source) {
   Spec spec;
-  in_file(path, [&] {
-    const ModelSource source = find_model(path);
+  using_source(source.given_path, source, [&] {
     check(is_coreml(source.format), "this is not a Core ML model");
     spec.encoded = source.stored.file.view();
-    if (source.package && source.stored.folder.contains("weights"))
-      spec.weights_folder = source.stored.folder.path_of("weights");
+    if (!source.package || !source.package->is_as_on_disk()) return;
+    const fs::path weights = source.stored.folder.path_of("weights");
+    if (fs::is_directory(weights)) spec.weights_folder = weights;
   });
   return spec;
 }

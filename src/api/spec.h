@@ -4,15 +4,18 @@
 #include <filesystem>
 #include <string>
 
+#include "api/model_source.h"
+
 namespace transom {
 
 struct Spec {
   std::string encoded;
-  /// Empty if the model has no such folder.
+  /// Empty if there is no such folder on the disk.
   std::filesystem::path weights_folder;
 };
 
-Spec load_spec(const std::filesystem::path& path);
+/// It has a folder of weights only while that still holds what the source read from it.
+Spec spec_of(const ModelSource& source);
 
 /// Writes an .mlmodel or an .mlpackage, after reading it back. With `check_shapes`, the network must also take the
 /// extremes of the shapes that its description allows; if not, the error names the first op that cannot.

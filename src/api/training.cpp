@@ -16,7 +16,8 @@ train::ModelSource training_source(const fs::path& path, const TrainingOptions& 
     return read_model(source, requests, samples).program;
   };
   const auto has_shape = [](const InputSpec& input) { return input.shape.has_value(); };
-  return {path.string(), read, source.format == Format::torchscript && std::ranges::none_of(options.inputs, has_shape)};
+  const bool follows_samples = source.format == Format::torchscript && std::ranges::none_of(options.inputs, has_shape);
+  return {path.string(), read, follows_samples, [source] { source.stored.expect_unchanged(); }};
 }
 
 train::ModelSource training_source(Bytes onnx_model) {
@@ -89,7 +90,7 @@ void TrainingSession::load_checkpoint(const fs::path& path) {
 }
 
 Report TrainingSession::convert(const fs::path& destination, const ConvertOptions& options) const {
-  return convert_live(trainer_->name(), destination, options, {}, TrainingAccess::reader_of(*this));
+  return convert_built(trainer_->name(), TrainingAccess::reader_of(*this), destination, options);
 }
 
 }  // namespace transom

@@ -84,12 +84,14 @@ Report verify(const std::filesystem::path& source, const std::filesystem::path& 
   expect_valid_tolerance(options.tolerance);
   std::vector<NamedTensors> all_samples = options.more_samples;
   if (!samples.empty()) all_samples.insert(all_samples.begin(), samples);
-  ModelFile second = open_model(converted);
+  const ModelSource other = open_source(converted);
+  ModelFile second{};
+  using_source(converted, other, [&] { second = read_model(other); });
   const ModelSource found = open_source(source);
   const bool takes_any_shape = found.format == Format::torchscript && all_samples.empty();
   Report report{.device_rules_checked = is_coreml(second.format)};
   for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
-  in_file(source, [&] {
+  using_source(source, found, [&] {
     const Program first = read_model(found, takes_any_shape ? requests_like(second.program) : InputRequests(),
                                      all_samples.empty() ? samples : all_samples[0])
                               .program;
@@ -105,6 +107,7 @@ Report verify(const std::filesystem::path& source, const std::filesystem::path& 
       report.checks.push_back(*labels);
     report.warnings.insert(report.warnings.end(), findings.warnings.begin(), findings.warnings.end());
   });
+  in_file(converted, [&] { other.stored.expect_unchanged(); });
   return report;
 }
 

@@ -17,8 +17,10 @@ class Bytes {
   Bytes() = default;
   explicit Bytes(std::string contents);
   Bytes(std::string_view view, std::shared_ptr<const void> owner) : view_(view), owner_(std::move(owner)) {}
-  /// Maps a file into memory.
+  /// Maps a file into memory, or copies it if it is small.
   static Bytes map(const std::filesystem::path& path);
+  /// Whether these are of a mapped file that has been overwritten in place. Nothing made from them can be trusted then.
+  bool has_changed() const;
 
   std::string_view view() const { return view_; }
   size_t size() const { return view_.size(); }

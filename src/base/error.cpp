@@ -6,7 +6,7 @@ namespace transom {
 
 Error::Error(std::string_view message) : std::runtime_error(printable_lines(message)) {}
 
-void throw_formatted(fmt::string_view format, fmt::format_args arguments) {
+void detail::throw_formatted(fmt::string_view format, fmt::format_args arguments) {
   throw Error(fmt::vformat(format, arguments));
 }
 

@@ -30,11 +30,13 @@ Folder::Folder(const fs::path& path) : root_(path.empty() ? path : fs::canonical
 Folder Folder::around(const fs::path& anchor) {
   Folder folder(fs::absolute(anchor).parent_path());
   folder.real_root_ = fs::weakly_canonical(fs::absolute(anchor)).parent_path();
+  folder.anchor_ = fs::absolute(anchor);
+  folder.anchor_stamp_ = FileStamp::of(anchor);
   return folder;
 }
 
 Folder::Folder(const ZipReader& archive) {
-  for (const std::string& name : archive.names()) known_->emplace(name, archive.read(name));
+  for (const std::string& name : archive.names()) known_->emplace(name, File{archive.read(name)});
 }
 
 Folder Folder::beside(std::string_view name) const {
@@ -56,7 +58,7 @@ fs::path Folder::on_disk(const std::string& full_name) const {
 std::optional<Bytes> Folder::known(const std::string& full_name) const {
   const auto lock = lock_process();
   const auto found = known_->find(full_name);
-  return found == known_->end() ? std::nullopt : std::optional(found->second);
+  return found == known_->end() ? std::nullopt : std::optional(found->second.contents);
 }
 
 Folder::Files Folder::all_known() const {
@@ -66,21 +68,39 @@ Folder::Files Folder::all_known() const {
 
 fs::path Folder::path_of(std::string_view name) const { return on_disk(full_name(name)); }
 
-bool Folder::contains(std::string_view name) const { return known(full_name(name)) || is_there(path_of(name)); }
+void Folder::expect_same_anchor() const {
+  check(anchor_.empty() || FileStamp::of(anchor_) == anchor_stamp_,
+        "the model was replaced while it was being read; try again");
+}
+
+void Folder::read_all() {
+  for (const std::string& name : names()) read(name);
+  expect_same_anchor();
+  is_complete_ = true;
+}
+
+bool Folder::contains(std::string_view name) const {
+  const std::string key = full_name(name);
+  const auto is_inside = [&](const auto& entry) { return entry.first.starts_with(key + "/"); };
+  return known(key) || (looks_at_disk() ? is_there(on_disk(key)) : std::ranges::any_of(all_known(), is_inside));
+}
 
 Bytes Folder::read(std::string_view name) const {
   const std::string key = full_name(name);
-  std::optional<Bytes> file = known(key);
-  if (!file) {
-    check(is_there(on_disk(key)), "\"{}\" is missing; copy or download the model with all its files", name);
-    const fs::path path = fs::canonical(on_disk(key));
-    check(is_within(path, root_) || is_within(path, real_root_),
-          "\"{}\" is a link that leaves the model's folder; if you trust it, put the file itself there", name);
-    file = Bytes::map(path);
-    const auto lock = lock_process();
-    file = known_->emplace(key, *file).first->second;
+  if (std::optional<Bytes> file = known(key)) return *file;
+  if (!looks_at_disk() || !is_there(on_disk(key))) {
+    if (looks_at_disk()) expect_same_anchor();
+    fail("\"{}\" is missing; copy or download the model with all its files", name);
   }
-  return *file;
+  const fs::path path = fs::canonical(on_disk(key));
+  check(is_within(path, root_) || is_within(path, real_root_),
+        "\"{}\" is a link that leaves the model's folder; if you trust it, put the file itself there", name);
+  File file{.stamp = FileStamp::of(path)};
+  file.contents = Bytes::map(path);
+  // A writer replaces the anchor before any other file, so this one is the anchor's own if that is still there.
+  expect_same_anchor();
+  const auto lock = lock_process();
+  return known_->emplace(key, file).first->second.contents;
 }
 
 std::vector<std::string> Folder::names() const {
@@ -88,7 +108,7 @@ std::vector<std::string> Folder::names() const {
   for (const auto& [name, contents] : all_known()) {
     if (name.starts_with(prefix_)) names.insert(name.substr(prefix_.size()));
   }
-  if (const fs::path top = root_ / prefix_; !root_.empty() && is_there(top)) {
+  if (const fs::path top = root_ / prefix_; looks_at_disk() && is_there(top)) {
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(top)) {
       const std::string name = entry.path().lexically_relative(top).generic_string();
       if (!fs::is_directory(entry.symlink_status()) && !is_desktop_litter(name)) names.insert(name);
@@ -103,6 +123,17 @@ bool Folder::has_read(const fs::path& file) const {
                              [&](const auto& entry) { return fs::equivalent(on_disk(entry.first), file, ignored); });
 }
 
+bool Folder::is_as_on_disk() const {
+  return !root_.empty() && std::ranges::all_of(all_known(), [&](const auto& entry) {
+    return FileStamp::of(on_disk(entry.first)) == entry.second.stamp;
+  });
+}
+
+bool Folder::has_changed() const {
+  const auto lock = lock_process();
+  return std::ranges::any_of(*known_, [](const auto& entry) { return entry.second.contents.has_changed(); });
+}
+
 void Folder::copy_to(const fs::path& path) const {
   for (const std::string& name : names()) {
     const fs::path copy = path_inside(path, name);
@@ -111,6 +142,16 @@ void Folder::copy_to(const fs::path& path) const {
     check(!error, "cannot write {}: {}", name, error.message());
     write_file(copy, read(name).view());
   }
+}
+
+StoredModel StoredModel::at(const fs::path& path) {
+  check(is_there(path), "cannot open {}: there is no such file", path.string());
+  Folder folder = Folder::around(path);
+  return {Bytes::map(path), std::move(folder)};
+}
+
+void StoredModel::expect_unchanged() const {
+  check(!file.has_changed() && !folder.has_changed(), "the file was overwritten while it was in use; load it again");
 }
 
 }  // namespace transom

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/mapped_file.h"
 
 namespace transom {
 
@@ -20,12 +21,16 @@ class Folder {
   /// Without a path, it has no files.
   Folder(const std::filesystem::path& path = {});
   /// The folder that holds the file `anchor`. Links may lead to where that file really is, as in a download cache.
+  /// Once the anchor is replaced, no further file is read, since it would belong to another model.
   static Folder around(const std::filesystem::path& anchor);
   /// All entries, inflated and with their checksums checked.
   explicit Folder(const ZipReader& archive);
 
   /// The same files, with names taken from the folder that holds `name`.
   Folder beside(std::string_view name) const;
+
+  /// Reads all files now, and from then on no longer looks at the disk.
+  void read_all();
 
   bool contains(std::string_view name) const;
   Bytes read(std::string_view name) const;
@@ -34,29 +39,45 @@ class Folder {
   /// Empty in an archive.
   std::filesystem::path path_of(std::string_view name) const;
   bool has_read(const std::filesystem::path& file) const;
+  /// Whether each file that was read still lies where it was, as it was.
+  bool is_as_on_disk() const;
+  /// See `Bytes::has_changed`.
+  bool has_changed() const;
 
   /// Makes the folder `path`, with plain copies of all files.
   void copy_to(const std::filesystem::path& path) const;
 
  private:
-  using Files = std::map<std::string, Bytes>;
+  struct File {
+    Bytes contents;
+    std::optional<FileStamp> stamp;
+  };
+  using Files = std::map<std::string, File>;
 
   std::string full_name(std::string_view name) const;
   std::filesystem::path on_disk(const std::string& full_name) const;
   std::optional<Bytes> known(const std::string& full_name) const;
   Files all_known() const;
+  bool looks_at_disk() const { return !root_.empty() && !is_complete_; }
+  void expect_same_anchor() const;
 
   /// By full name. It is guarded by the process's lock.
   std::shared_ptr<Files> known_ = std::make_shared<Files>();
   std::filesystem::path root_;
   std::filesystem::path real_root_;
+  std::filesystem::path anchor_;
+  std::optional<FileStamp> anchor_stamp_;
+  bool is_complete_ = false;
   /// Empty, or ends in a slash.
   std::string prefix_;
 };
 
 /// A model's main file, and the folder in which to look for the files that it names.
 struct StoredModel {
-  static StoredModel at(const std::filesystem::path& path) { return {Bytes::map(path), Folder::around(path)}; }
+  static StoredModel at(const std::filesystem::path& path);
+
+  /// Fails if one of the files has been overwritten under its mapping.
+  void expect_unchanged() const;
 
   Bytes file;
   Folder folder;

@@ -47,14 +47,14 @@ constexpr Kind kKinds[] = {
     {0, "\xff\xd8\xff", "a picture", kToPng},
 };
 
+}  // namespace
+
 bool is_web_page(std::string_view text) {
   std::string start(trim(without_byte_order_mark(text.substr(0, 512))));
   for (char& c : start) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   constexpr std::string_view kOpenings[] = {"<!doctype", "<html", "<head", "<body", "<?xml", "<!-- "};
   return std::ranges::any_of(kOpenings, [&](std::string_view opening) { return start.starts_with(opening); });
 }
-
-}  // namespace
 
 std::string_view without_byte_order_mark(std::string_view text) {
   constexpr std::string_view kMark = "\xef\xbb\xbf";

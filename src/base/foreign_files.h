@@ -12,6 +12,8 @@ constexpr std::string_view kHowToExport =
     "load it in Python, and save it with torch.export.save(torch.export.export(model, inputs), \"model.pt2\")";
 constexpr std::string_view kFetchAgain = "download or save it again";
 
+bool is_web_page(std::string_view text);
+
 /// Refuses what a failed download leaves in the place of a file: nothing, a Git LFS pointer or a web page.
 void expect_downloaded(const Bytes& file);
 

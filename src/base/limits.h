@@ -39,6 +39,9 @@ constexpr uint64_t most_inflated(uint64_t stored_bytes) {
 
 /// Of a PNG or a JPEG.
 constexpr int64_t kPixels = int64_t{1} << 26;
+constexpr uint64_t kPictureMetadataBytes = uint64_t{1} << 26;
+/// The passes of a progressive JPEG, each of which takes time for all its pixels.
+constexpr int kJpegScans = 100;
 /// Of a file of class labels.
 constexpr uint64_t kLabelBytes = uint64_t{1} << 25;
 

@@ -1,10 +1,12 @@
 #include "base/staged_output.h"
 
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <fcntl.h>
@@ -122,6 +124,54 @@ void inherit_permissions(const fs::path& staged, const fs::path& destination) {
     fs::permissions(staged, old.permissions() | fs::perms::owner_read | fs::perms::owner_write, ignored);
 }
 
+/// Waits until the disk holds a file, or a folder's list of names.
+void flush(const fs::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;  // A folder may be writable and not readable.
+#ifdef F_FULLFSYNC
+  // On macOS, fsync stops at the drive's cache.
+  const int status = fcntl(file, F_FULLFSYNC) == 0 ? 0 : fsync(file);
+#else
+  const int status = fsync(file);
+#endif
+  const int cause = errno;
+  close(file);
+  // Some file systems have no such call.
+  check(status == 0 || cause == EINVAL || cause == ENOTSUP, "cannot write {}: {}", path.filename().string(),
+        std::strerror(cause));
+}
+
+void flush_all_in(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) flush(entry.path());
+}
+
+/// Lets one writer at a time move its files into a folder, whatever process it is in.
+class FolderTurn {
+ public:
+  explicit FolderTurn(const fs::path& folder) : lock_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
+    // A turn takes a few renames. Another program may hold a lock on the folder for good.
+    constexpr auto kLongestWait = std::chrono::seconds(30);
+    const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
+    while (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      if (std::chrono::steady_clock::now() > deadline) {
+        close(lock_);
+        fail("cannot write in {}: another program holds a lock on that folder", folder.string());
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+  FolderTurn(const FolderTurn&) = delete;
+  FolderTurn& operator=(const FolderTurn&) = delete;
+  ~FolderTurn() {
+    // A child that was forked meanwhile shares the lock, so closing would not release it.
+    flock(lock_, LOCK_UN);
+    close(lock_);
+  }
+
+ private:
+  int lock_;
+};
+
 void link_or_copy(const fs::path& from, const fs::path& to) {
   std::error_code error;
   fs::create_hard_link(from, to, error);
@@ -131,7 +181,8 @@ void link_or_copy(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
-StagedOutput::StagedOutput(const fs::path& destination) : destination_(without_trailing_slash(destination)) {
+StagedOutput::StagedOutput(const fs::path& destination, Flush flush)
+    : destination_(without_trailing_slash(destination)), flush_(flush) {
   const fs::path parent = folder_of(destination_);
   std::error_code error;
   check(fs::is_directory(parent, error), "cannot write {}: the folder {} does not exist", destination_.string(),
@@ -164,11 +215,19 @@ void StagedOutput::start_over() const {
   for (const fs::path& entry : entries_starting_with(folder_ / kNew, "")) fs::remove_all(entry);
 }
 
+bool StagedOutput::needs_flush() const { return flush_ == Flush::always || is_taken(destination_); }
+
 void StagedOutput::commit() {
   expect_replaceable(destination_);
   inherit_permissions(path(), destination_);
-  const auto lock = lock_process();
-  replace(path(), destination_, folder_ / kOld);
+  const bool flushes = needs_flush();
+  if (flushes) flush_all_in(folder_ / kNew);
+  {
+    const auto lock = lock_process();
+    replace(path(), destination_, folder_ / kOld);
+  }
+  // The old output is deleted next, which must not reach the disk first.
+  if (flushes) flush(folder_of(destination_));
 }
 
 void StagedOutput::commit_with_companion(Repoint repoint) {
@@ -183,22 +242,31 @@ void StagedOutput::commit_with_companion(Repoint repoint) {
     inherit_permissions(staged, old);
   }
 
+  const bool flushes = needs_flush();
+  if (flushes) flush_all_in(folder_ / kNew);
+  const auto move_in = [&](const fs::path& from, const fs::path& to) {
+    {
+      const auto lock = lock_process();
+      move(from, to);
+    }
+    if (flushes) flush(parent);
+  };
+
   // Two files cannot be replaced in one step. So while the companion is, the model is an interim copy of the new one,
   // which has the new companion under a name of its own.
+  const FolderTurn turn(parent);
   const std::string interim_prefix = companion.filename().string() + std::string(kPrefix);
-  const std::string interim_name = companion.filename().string() + folder_.filename().string();
-  const bool replaces_pair = is_taken(destination_) && is_taken(place);
-  if (replaces_pair) {
+  if (is_taken(destination_) && is_taken(place)) {
+    const std::string interim_name = companion.filename().string() + folder_.filename().string();
     repoint(path(), interim_name, folder_ / "interim");
     link_or_copy(companion, folder_ / "interim.data");
+    flush(folder_ / "interim");
+    flush(folder_ / "interim.data");
+    move_in(folder_ / "interim.data", parent / interim_name);
+    move_in(folder_ / "interim", destination_);
   }
-  const auto lock = lock_process();
-  if (replaces_pair) {
-    move(folder_ / "interim.data", parent / interim_name);
-    move(folder_ / "interim", destination_);
-  }
-  move(companion, place);
-  move(path(), destination_);
+  move_in(companion, place);
+  move_in(path(), destination_);
   std::error_code ignored;
   for (const fs::path& interim : entries_starting_with(parent, interim_prefix)) fs::remove(interim, ignored);
 }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace transom {
 
@@ -25,7 +25,7 @@ std::optional<int64_t> parse_integer(std::string_view text);
 /// `text` with every character that a C identifier cannot hold replaced.
 std::string to_identifier(std::string_view text);
 
-/// A base for formatters that take no options. It needs only fmt's small header.
+/// A base for formatters that take no options.
 struct PlainFormatter {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   static fmt::appender write(std::string_view text, fmt::format_context& context);

@@ -13,6 +13,7 @@ void expect_blocks(Value x, int64_t height, int64_t width) {
 
 Value depth_to_space(Builder& b, Value x, int64_t height, int64_t width, BlockOrder order) {
   expect_blocks(x, height, width);
+  if (height == width && order == BlockOrder::channels_first) return b.build(PixelShuffle{height}, {x});
   const Dim channels = floor_div(x.dim(1), Dim(height) * width);
   const bool first = order == BlockOrder::channels_first;
   const Shape depth = first ? Shape{channels, height, width} : Shape{height, width, channels};
@@ -23,6 +24,7 @@ Value depth_to_space(Builder& b, Value x, int64_t height, int64_t width, BlockOr
 
 Value space_to_depth(Builder& b, Value x, int64_t height, int64_t width, BlockOrder order) {
   expect_blocks(x, height, width);
+  if (height == width && order == BlockOrder::channels_first) return b.build(PixelUnshuffle{height}, {x});
   const Dim rows = floor_div(x.dim(2), height);
   const Dim columns = floor_div(x.dim(3), width);
   const Value blocks =

@@ -1,23 +1,16 @@
 #include "compose/detection.h"
 
+#include <algorithm>
 #include <limits>
 
 namespace transom::compose {
 namespace {
 
 constexpr double kLowest = -std::numeric_limits<double>::infinity();
+/// More boxes than any model has, and still an int32.
+constexpr double kNoLimit = 1 << 30;
 /// No image is this many pixels across.
 constexpr int64_t kMostSamples = 1 << 16;
-
-/// Of boxes given as their four coordinates, which broadcast.
-Value intersection_over_union(Builder& b, const Values& one, const Values& other) {
-  const auto area = [&](const Values& box) { return b.mul(b.sub(box[2], box[0]), b.sub(box[3], box[1])); };
-  const auto shared = [&](int side) {
-    return b.max(b.sub(b.min(one[side + 2], other[side + 2]), b.max(one[side], other[side])), 0);
-  };
-  const Value intersection = b.mul(shared(0), shared(1));
-  return b.div(intersection, b.sub(b.add(area(one), area(other)), intersection));
-}
 
 void expect_regions(Builder& b, Value x, const Regions& regions) {
   check(x.rank() == 4 && regions.boxes.rank() == 2 && regions.boxes.dim(1) == 4 && regions.images.rank() == 1,
@@ -77,36 +70,23 @@ Value images_of(Builder& b, const Regions& regions) { return b.along_axis(b.cast
 
 }  // namespace
 
-// Each round keeps the best box that is still open, so there are only as many rounds as survivors.
 Survivors suppress_overlaps(Builder& b, const Suppression& task) {
   check(task.scores.rank() == 2 && task.boxes.rank() == 3 && task.boxes.dim(2) == 4, "{} are not boxes with scores {}",
         task.boxes.type(), task.scores.type());
   const Shape& shape = task.scores.shape();
   const Value order = b.build(ArgSort{1, true, shape[1]}, {task.scores});
-  const auto take = [&](Value x, Value positions) { return b.build(GatherAlong{1}, {x, positions}); };
-  Values boxes;
-  for (int side = 0; side < 4; ++side) boxes.push_back(take(b.pick(task.boxes, 2, side), order));
-  const Value classes = task.classes ? take(task.classes, order) : Value();
-  const Value position = b.iota(shape[1]);
+  const auto sorted = [&](Value x) { return b.build(GatherAlong{1}, {x, order}); };
+  const Value boxes = b.build(GatherAlong{1}, {task.boxes, b.expand(b.unsqueeze(order, 2), shape.followed_by({4}))});
+  const Value eligible = task.eligible ? sorted(task.eligible) : b.full(DType::boolean, shape, 1);
 
-  const auto any_open = [&](const Values& carried) {
-    const Value open = b.less(0, b.reduce(ReduceFn::sum, b.cast(carried[0], DType::i32), {0, 1}));
-    return task.most_kept ? b.logical_and(open, b.less(carried[2], b.cast(task.most_kept, DType::i64))) : open;
-  };
-  const auto keep_best = [&](const Values& carried) {
-    const Value open = carried[0];
-    const Value first = b.reduce(ReduceFn::min, b.select(open, position, shape[1] - 1), {1});
-    const Value chosen = b.logical_and(open, b.equal(position, first));
-    Values best;
-    for (const Value side : boxes) best.push_back(take(side, first));
-    const Value overlap = intersection_over_union(b, best, boxes);
-    Value beaten = b.greater(overlap, b.cast(task.most_overlap, overlap.dtype()));
-    if (classes) beaten = b.logical_and(beaten, b.equal(classes, take(classes, first)));
-    return Values{b.logical_and(open, b.logical_not(b.logical_or(chosen, beaten))), b.logical_or(carried[1], chosen),
-                  b.add(carried[2], 1)};
-  };
-  const Value open = task.eligible ? take(task.eligible, order) : b.full(DType::boolean, shape, 1);
-  return {order, b.while_loop({open, b.full(DType::boolean, shape, 0), b.sizes({0})}, any_open, keep_best)[1]};
+  const std::optional<double> most_overlap = scalar_of(task.most_overlap);
+  const std::optional<double> most_kept = task.most_kept ? scalar_of(task.most_kept) : kNoLimit;
+  if (most_overlap && most_kept && !task.classes) {
+    const NonMaxSuppression op{*most_overlap, static_cast<int64_t>(std::clamp(*most_kept, 0.0, kNoLimit))};
+    return {order, b.build(op, {boxes, eligible})};
+  }
+  const Value classes = task.classes ? sorted(task.classes) : Value();
+  return {order, SuppressionLoop{boxes, eligible, task.most_overlap, task.most_kept, classes}.build(b)};
 }
 
 Value roi_align(Builder& b, Value x, const Regions& regions, const RegionSampling& how) {

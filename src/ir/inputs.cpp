@@ -22,9 +22,10 @@ class Resolver {
   ResolvedInputs resolve() && {
     check(requests_.inputs.size() <= declared_.names.size(), "{} inputs are described, but the model has {}: {}",
           requests_.inputs.size(), declared_.names.size(), join(declared_.names));
-    for (size_t i = 0; i < requests_.inputs.size(); ++i) {
+    const std::vector<InputSpec> specs = in_order_of(declared_.names, requests_.inputs);
+    for (size_t i = 0; i < specs.size(); ++i) {
       with_context([&] { return fmt::format("input \"{}\" ({})", declared_.names[i], declared_.types[i]); },
-                   [&] { apply(requests_.inputs[i], i); });
+                   [&] { apply(specs[i], i); });
     }
     for (const Type& type : declared_.types) {
       for (const Dim& size : type.shape) keep_unmentioned(size);
@@ -117,6 +118,8 @@ class Resolver {
     std::vector<std::string> known;
     for (const auto& entry : named_) known.push_back(entry.first);
     for (const SizeSpec& size : requests_.sizes) {
+      check(find_size(size.name) == &size, "the size {} is described twice; for several values, give a list",
+            size.name);
       check(named_.contains(size.name), "the model has no size named {}; it has {}", size.name,
             known.empty() ? "only fixed sizes" : join(known));
     }
@@ -158,6 +161,22 @@ Dim ResolvedInputs::translate(const Dim& declared) const {
     const auto found = std::ranges::find(replacements, symbol, &std::pair<Dim, Dim>::first);
     return found == replacements.end() ? symbol : found->second;
   });
+}
+
+std::vector<InputSpec> in_order_of(const std::vector<std::string>& names, const std::vector<InputSpec>& described) {
+  std::map<std::string_view, size_t> open_places;
+  for (size_t i = 0; i < names.size(); ++i) open_places.emplace(names[i], i);
+  std::vector<const InputSpec*> placed(std::max(names.size(), described.size()));
+  std::vector<const InputSpec*> others;
+  for (const InputSpec& spec : described) {
+    const auto place = open_places.extract(spec.name);
+    (place ? placed[place.mapped()] : others.emplace_back()) = &spec;
+  }
+  std::vector<InputSpec> ordered;
+  auto next = others.begin();
+  for (const InputSpec* spec : placed)
+    ordered.push_back(spec != nullptr ? *spec : next != others.end() ? **next++ : InputSpec());
+  return ordered;
 }
 
 ResolvedInputs resolve_inputs(const DeclaredInputs& declared, const InputRequests& requests) {

@@ -52,6 +52,10 @@ struct ResolvedInputs : DeclaredInputs {
   Dim translate(const Dim& declared) const;
 };
 
+/// One description for each of the named inputs. A description that has an input's name goes to that input, and the
+/// others go to the remaining inputs in order. Any that are left over come last.
+std::vector<InputSpec> in_order_of(const std::vector<std::string>& names, const std::vector<InputSpec>& described);
+
 /// A request may rename, narrow or fix what the file declares. Widening it is an error.
 ResolvedInputs resolve_inputs(const DeclaredInputs& declared, const InputRequests& requests);
 

@@ -218,4 +218,34 @@ Types Flip::types(TypeRule& rule) const {
   return {rule.input(0)};
 }
 
+Types PixelShuffle::types(TypeRule& rule) const {
+  const auto& [dtype, x] = rule.only_input();
+  check(x.rank() == 4 && factor > 0, "cannot shuffle {} by {}", x, factor);
+  const Dim area = Dim(factor) * factor;
+  rule.require(divides(area, x[1]), "the square of the factor divides the channels");
+  return {{dtype, {x[0], floor_div(x[1], area), x[2] * factor, x[3] * factor}}};
+}
+
+std::optional<Values> PixelShuffle::decompose(Builder& b, const Values& in) const {
+  const Shape& x = in[0].shape();
+  const Dim channels = floor_div(x[1], factor * factor);
+  const Value cells = b.transpose(b.reshape(in[0], {x[0] * channels, factor, factor, x[2], x[3]}), {0, 3, 1, 4, 2});
+  return Values{b.reshape(cells, {x[0], channels, x[2] * factor, x[3] * factor})};
+}
+
+Types PixelUnshuffle::types(TypeRule& rule) const {
+  const auto& [dtype, x] = rule.only_input();
+  check(x.rank() == 4 && factor > 0, "cannot unshuffle {} by {}", x, factor);
+  for (const int axis : {2, 3}) rule.require(divides(factor, x[axis]), "the factor divides the sides");
+  return {{dtype, {x[0], x[1] * factor * factor, floor_div(x[2], factor), floor_div(x[3], factor)}}};
+}
+
+std::optional<Values> PixelUnshuffle::decompose(Builder& b, const Values& in) const {
+  const Shape& x = in[0].shape();
+  const Dim rows = floor_div(x[2], factor);
+  const Dim columns = floor_div(x[3], factor);
+  const Value cells = b.transpose(b.reshape(in[0], {x[0] * x[1], rows, factor, columns, factor}), {0, 2, 4, 1, 3});
+  return Values{b.reshape(cells, {x[0], x[1] * factor * factor, rows, columns})};
+}
+
 }  // namespace transom

@@ -81,6 +81,20 @@ struct Flip {
   TRANSOM_OP("flip", axes);
 };
 
+/// Spreads each run of factor² channels of [batch, channels, height, width] over a square of pixels, row by row.
+struct PixelShuffle {
+  int64_t factor = 1;
+  TRANSOM_OP("pixel_shuffle", factor);
+  std::optional<Values> decompose(Builder& b, const Values& in) const;
+};
+
+/// The inverse of `PixelShuffle`.
+struct PixelUnshuffle {
+  int64_t factor = 1;
+  TRANSOM_OP("pixel_unshuffle", factor);
+  std::optional<Values> decompose(Builder& b, const Values& in) const;
+};
+
 /// The positions in `larger` of the axes of size 1 that it has over `smaller`, if that is the only difference.
 std::optional<Ints> added_unit_axes(const Shape& smaller, const Shape& larger);
 

@@ -17,11 +17,11 @@ bool is_any_of(const Op& op) {
 
 std::span<const OpDefinition* const> all_ops() {
   return kDefinitions<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape, Transpose, Expand,
-                      Slice, SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong, ScatterAlong, NonZero, Reduce,
-                      ArgExtreme, CumSum, ArgSort, MatMul, Linear, Attention, Conv, ConvTranspose, Pool, Upsample,
-                      ResizeLinear, GridSample, BatchNorm, LayerNorm, RmsNorm, VectorNorm, InstanceNorm, Softmax,
-                      Recurrent, Fft, If, While, Detach, Watch, Uniform, BatchMoments, ConvWeightGradient,
-                      PoolGradient>;
+                      Slice, SliceUpdate, Concat, Pad, Flip, PixelShuffle, PixelUnshuffle, Gather, GatherAlong,
+                      ScatterAlong, NonZero, Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Attention, Conv,
+                      ConvTranspose, Pool, Upsample, ResizeLinear, GridSample, BatchNorm, LayerNorm, RmsNorm,
+                      VectorNorm, InstanceNorm, Softmax, Recurrent, Fft, NonMaxSuppression, If, While, Detach, Watch,
+                      Uniform, BatchMoments, ConvWeightGradient, PoolGradient>;
 }
 
 std::vector<Op> all_named_ops() {
@@ -39,14 +39,15 @@ std::vector<Op> all_named_ops() {
 
 bool is_data_operand(const Op& op, size_t index) {
   if (is_any_of<Select, If>(op)) return index != 0;
-  return index != 1 || !is_any_of<Gather, GatherAlong, ScatterAlong>(op);
+  return index != 1 || !is_any_of<Gather, GatherAlong, ScatterAlong, NonMaxSuppression>(op);
 }
 
 bool is_elementwise(const Op& op) { return is_any_of<Unary, Binary, Select, Cast, Activation>(op); }
 
 bool only_moves_data(const Op& op) {
   if (const auto* scatter = op.as<ScatterAlong>()) return scatter->mode == ScatterMode::update;
-  return is_any_of<Select, Reshape, Transpose, Expand, Slice, SliceUpdate, Concat, Pad, Flip, Gather, GatherAlong>(op);
+  return is_any_of<Select, Reshape, Transpose, Expand, Slice, SliceUpdate, Concat, Pad, Flip, PixelShuffle,
+                   PixelUnshuffle, Gather, GatherAlong>(op);
 }
 
 }  // namespace transom

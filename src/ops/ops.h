@@ -3,6 +3,7 @@
 #include <span>
 
 #include "ops/control.h"
+#include "ops/detection.h"
 #include "ops/elementwise.h"
 #include "ops/fourier.h"
 #include "ops/indexing.h"

@@ -73,6 +73,7 @@ Graph legalize(const Graph& graph, const Target& target) {
     const Support support = target.supports(node);
     if (support.native) return std::nullopt;
     if (support.dtype) return compute_in(b, node, *support.dtype);
+    if (auto own_form = target.lower != nullptr ? target.lower(b, node) : std::nullopt) return own_form;
     if (auto parts = node.op.decompose(b, node.inputs)) return parts;
     if (auto arithmetic = lower_bitwise(b, node, target.largest_integer)) return arithmetic;
     return any_type(node, [](const Type& type) { return is_complex(type.dtype); }) ? lower_complex(b, node)
@@ -109,7 +110,7 @@ std::vector<std::string> find_blockers(const Graph& graph, const Target& target)
 
 void expect_legal(const Graph& graph, const Target& target) {
   const std::vector<std::string> blockers = find_blockers(graph, target);
-  check(blockers.empty(), "{} cannot hold this model exactly:\n  {}", target.name, join(blockers, "\n  "));
+  check(blockers.empty(), "{} cannot hold this model exactly:{}", target.name, TextBlock::of(blockers));
 }
 
 }  // namespace transom

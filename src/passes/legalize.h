@@ -22,12 +22,18 @@ struct Support {
   std::optional<DType> dtype;
 };
 
+class Builder;
+
 /// What a writer, or the runtime, accepts.
 struct Target {
   std::string name;
   std::function<Support(const Node&)> supports;
+  /// The target's own form of a node that it does not support, which is tried before the op's decomposition.
+  std::optional<Values> (*lower)(Builder&, const Node&) = nullptr;
   int most_rank = std::numeric_limits<int>::max();
   bool has_complex = false;
+  /// Whether its writer puts an attention together again, if all of that is in one precision.
+  bool fuses_attention = false;
   /// Off for the runtime, so that verification runs the source without the rewrites that it is checking.
   bool simplifies = true;
   /// Integer arithmetic beyond this overflows.

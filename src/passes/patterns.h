@@ -31,4 +31,18 @@ struct SumOfSquares {
 };
 std::optional<SumOfSquares> as_sum_of_squares(Value value);
 
+/// softmax(query keyᵀ * row_factor + bias) value, in which only the bias broadcasts. The factor and the bias may be
+/// absent.
+struct AttentionParts {
+  Value query;
+  Value key;
+  Value value;
+  Value row_factor;
+  Value bias;
+  /// From the product of query and key to the product with the value.
+  std::vector<const Node*> steps;
+};
+/// The attention that ends in `last`, if nothing else uses what lies inside it. `uses` is from `count_uses`.
+std::optional<AttentionParts> as_attention(const Node& last, const std::vector<int>& uses);
+
 }  // namespace transom::patterns

@@ -36,10 +36,8 @@ Graph to_single_precision(const Graph& graph, std::optional<DType> only) {
 }
 
 bool has_half_precision(const Graph& graph) {
-  bool found = std::ranges::any_of(graph.inputs(), is_short, &Value::dtype);
-  for_each_node(graph.body(),
-                [&](const Node& node) { found = found || std::ranges::any_of(node.types, is_short, &Type::dtype); });
-  return found;
+  return std::ranges::any_of(graph.inputs(), is_short, &Value::dtype) ||
+         any_node(graph, [](const Node& node) { return std::ranges::any_of(node.types, is_short, &Type::dtype); });
 }
 
 }  // namespace transom

@@ -12,11 +12,11 @@ void UnsupportedOps::add(Location location) {
 }
 
 void UnsupportedOps::expect_none(std::string_view advice) const {
-  std::string lines;
+  std::vector<std::string> lines;
   for (const auto& [first, count] : found_) {
-    lines += count == 1 ? fmt::format("  {}\n", first) : fmt::format("  {} ({} times in all)\n", first, count);
+    lines.push_back(count == 1 ? first.str() : fmt::format("{} ({} times in all)", first, count));
   }
-  check(found_.empty(), "these ops are not supported:\n{}{}", lines, advice);
+  check(found_.empty(), "these ops are not supported:{}\n{}", TextBlock::of(lines), TextBlock{std::string(advice)});
 }
 
 }  // namespace transom

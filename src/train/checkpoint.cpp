@@ -22,6 +22,18 @@ Program step_count_model(int64_t steps) {
   return {std::move(b).finish({count}), {.outputs = {"steps"}}};
 }
 
+/// A run must not be lost because ONNX cannot hold its model.
+onnx::Translation translate_or_stand_in(FunctionRef<Program()> model, int64_t steps,
+                                        const onnx::WriteOptions& options) {
+  try {
+    return onnx::translate(model(), options);
+  } catch (const Error& error) {
+    onnx::Translation stand_in = onnx::translate(step_count_model(steps), options);
+    stand_in.warnings = {fmt::format("The checkpoint resumes training, but cannot run the model: {}", error.what())};
+    return stand_in;
+  }
+}
+
 Tensor take(Slots& slots, const std::string& name, DType dtype) {
   const auto entry = slots.extract(name);
   check(entry && entry.mapped().dtype() == dtype, "this is not a checkpoint: it has no \"{}\"", name);
@@ -46,17 +58,11 @@ std::vector<std::string> write_checkpoint(const std::filesystem::path& path, con
                                                 {kRatesName, tensor_of(DType::f64, {std::ssize(rates)}, rates)}}};
   options.training_state.insert(options.training_state.end(), snapshot.slots.begin(), snapshot.slots.end());
 
-  StagedOutput output(path);
-  std::vector<std::string> warnings;
-  try {
-    warnings = onnx::write(model(), output.path(), options);
-  } catch (const Error& error) {
-    // A run must not be lost over that. If the disk was the cause, this fails too.
-    onnx::write(step_count_model(snapshot.steps), output.path(), options);
-    warnings = {fmt::format("The checkpoint resumes training, but cannot run the model: {}", error.what())};
-  }
+  const onnx::Translation translation = translate_or_stand_in(model, snapshot.steps, options);
+  StagedOutput output(path, StagedOutput::Flush::always);
+  onnx::write(translation, output.path(), options);
   output.commit_with_companion(onnx::repoint);
-  return warnings;
+  return translation.warnings;
 }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path) {

@@ -50,12 +50,15 @@ std::optional<Type> target_type(const Loss& loss, const Type& output, bool has_p
   return Type{DType::i64, output.shape.without(class_axis(loss, output))};
 }
 
-Value build_loss(Builder& b, const Loss& loss, Value output, Value target) {
+BuiltLoss build_loss(Builder& b, const Loss& loss, Value output, Value target) {
   const Value wide = b.cast(output, kernels::compute_dtype(output.dtype()));
   const Losses losses = !target            ? Losses{wide}
                         : classifies(loss) ? of_classes(b, loss, wide, target)
                                            : of_errors(b, loss, b.sub(wide, target));
-  return losses.reduced(b, loss.sums ? compose::Reduction::sum : compose::Reduction::mean);
+  if (loss.sums) return {losses.reduced(b, compose::Reduction::sum), b.scalar(DType::f64, 1)};
+  const Value terms = losses.weights ? b.cast(compose::total(b, losses.weights), DType::f64)
+                                     : b.scalar(DType::f64, losses.values.shape().product());
+  return {losses.reduced(b, compose::Reduction::mean), terms};
 }
 
 }  // namespace transom::train

@@ -10,6 +10,8 @@
 namespace transom::train {
 namespace {
 
+const std::string kUpdates = "setting/updates";
+
 std::string setting_slot(size_t optimizer, std::string_view name) {
   return fmt::format("setting/{}/{}", optimizer, name);
 }
@@ -17,45 +19,70 @@ std::string setting_slot(size_t optimizer, std::string_view name) {
 /// The update of one weight. A complex one is updated as two real ones, a part at a time.
 class Update {
  public:
-  Update(StageBuilder& stage, const Optimizer& optimizer, size_t number, std::string name)
-      : stage_(stage), b_(stage.b), optimizer_(optimizer), number_(number), name_(std::move(name)) {}
+  /// `earlier` is the number of updates that the weight has had. With `was_read`, nothing changes unless that is true.
+  Update(StageBuilder& stage, const Optimizer& optimizer, size_t number, std::string name, Value earlier,
+         Value was_read)
+      : stage_(stage),
+        b_(stage.b),
+        optimizer_(optimizer),
+        number_(number),
+        name_(std::move(name)),
+        earlier_(earlier),
+        was_read_(was_read) {}
 
   Value operator()(Value weight, Value gradient) {
     type_ = weight.type();
+    const Value before = weight;
     if (optimizer_.weight_decay != 0 && optimizer_.kind == Optimizer::Kind::adamw) {
       weight = b_.mul(weight, setting("shrinkage"));
     } else if (optimizer_.weight_decay != 0) {
       gradient = b_.add(gradient, b_.mul(weight, setting("weight_decay")));
     }
     const Value direction = optimizer_.kind == Optimizer::Kind::sgd ? sgd(gradient) : adam(gradient);
-    return b_.sub(weight, b_.mul(direction, setting("step_size")));
+    return if_read(b_.sub(weight, b_.mul(direction, narrowed(step_size()))), before);
   }
 
  private:
-  Value setting(std::string_view name) {
-    return b_.cast(stage_.read(setting_slot(number_, name), {DType::f64, {}}), type_.dtype);
+  Value exact_setting(std::string_view name) { return stage_.read(setting_slot(number_, name), {DType::f64, {}}); }
+  Value narrowed(Value number) { return b_.cast(number, type_.dtype); }
+  Value setting(std::string_view name) { return narrowed(exact_setting(name)); }
+  Value if_read(Value changed, Value unchanged) {
+    return was_read_ ? b_.select(was_read_, changed, unchanged) : changed;
+  }
+
+  /// The share of a running mean that its start at zero no longer takes up.
+  Value bias(const std::string& state) {
+    return b_.sub(1, b_.pow(exact_setting(state + "_bias"), b_.add(earlier_, 1)));
+  }
+
+  Value step_size() {
+    const Value rate = exact_setting("learning_rate");
+    return optimizer_.kind == Optimizer::Kind::sgd ? rate : b_.div(rate, bias("mean"));
   }
 
   /// Adds a share of `news` to what is kept of a running sum, and returns that.
-  Value accumulate(const std::string& state, Value news) {
+  Value accumulate(const std::string& state, Value news, Value share) {
     const std::string slot = fmt::format("{}{}/{}", kOptimizerState, state, name_);
-    const Value kept = b_.mul(stage_.read(slot, type_), setting(state + "_kept"));
-    const Value sum = b_.add(kept, b_.mul(news, setting(state + "_share")));
-    stage_.write(slot, sum);
+    const Value before = stage_.read(slot, type_);
+    const Value kept = b_.mul(before, setting(state + "_kept"));
+    const Value sum = b_.add(kept, b_.mul(news, share));
+    stage_.write(slot, if_read(sum, before));
     return sum;
   }
 
   Value sgd(Value gradient) {
-    if (optimizer_.momentum == 0)
-      return optimizer_.dampen_first_step ? b_.mul(gradient, setting("velocity_share")) : gradient;
-    const Value velocity = accumulate("velocity", gradient);
+    Value share = setting("velocity_share");
+    if (optimizer_.momentum == 0) return optimizer_.dampen_first_step ? b_.mul(gradient, share) : gradient;
+    if (!optimizer_.dampen_first_step) share = b_.select(b_.less(0, earlier_), share, 1);
+    const Value velocity = accumulate("velocity", gradient, share);
     return optimizer_.nesterov ? b_.add(gradient, b_.mul(velocity, setting("velocity_kept"))) : velocity;
   }
 
   Value adam(Value gradient) {
-    const Value mean = accumulate("mean", gradient);
-    const Value square = accumulate("square", b_.mul(gradient, gradient));
-    return b_.div(mean, b_.add(b_.mul(b_.sqrt(square), setting("root_correction")), setting("epsilon")));
+    const Value mean = accumulate("mean", gradient, setting("mean_share"));
+    const Value square = accumulate("square", b_.mul(gradient, gradient), setting("square_share"));
+    const Value correction = narrowed(b_.div(1, b_.sqrt(bias("square"))));
+    return b_.div(mean, b_.add(b_.mul(b_.sqrt(square), correction), setting("epsilon")));
   }
 
   StageBuilder& stage_;
@@ -63,8 +90,20 @@ class Update {
   const Optimizer& optimizer_;
   size_t number_;
   std::string name_;
+  Value earlier_;
+  Value was_read_;
   Type type_;
 };
+
+/// The number of updates that a weight has had. Only those that it has missed are stored with it.
+Value count_updates(StageBuilder& stage, const Descent& descent) {
+  Builder& b = stage.b;
+  const Value all = stage.read(kUpdates, {DType::f64, {}});
+  if (!descent.was_read) return all;
+  const Value skipped = stage.read(kSkippedUpdates + descent.name, all.type());
+  stage.write(kSkippedUpdates + descent.name, b.select(descent.was_read, skipped, b.add(skipped, 1)));
+  return b.sub(all, skipped);
+}
 
 void clip_norm(Builder& b, std::vector<Descent>& descents, double limit) {
   constexpr double kAgainstZero = 1e-6;
@@ -78,19 +117,19 @@ void clip_norm(Builder& b, std::vector<Descent>& descents, double limit) {
     descent.gradient = b.mul(descent.gradient, b.cast(factor, descent.gradient.dtype()));
 }
 
-std::map<std::string_view, double> settings_of(const Optimizer& o, int64_t updates) {
-  const auto bias = [&](double beta) { return o.bias_correction ? 1 - std::pow(beta, updates + 1) : 1; };
+std::map<std::string_view, double> settings_of(const Optimizer& o) {
   return {
-      {"step_size", o.kind == Optimizer::Kind::sgd ? o.learning_rate : o.learning_rate / bias(o.beta1)},
+      {"learning_rate", o.learning_rate},
       {"weight_decay", o.weight_decay},
       {"shrinkage", 1 - o.learning_rate * o.weight_decay},
       {"velocity_kept", o.momentum},
-      {"velocity_share", updates > 0 || o.dampen_first_step ? 1 - o.dampening : 1},
+      {"velocity_share", 1 - o.dampening},
       {"mean_kept", o.beta1},
       {"mean_share", 1 - o.beta1},
       {"square_kept", o.beta2},
       {"square_share", 1 - o.beta2},
-      {"root_correction", 1 / std::sqrt(bias(o.beta2))},
+      {"mean_bias", o.bias_correction ? o.beta1 : 0},
+      {"square_bias", o.bias_correction ? o.beta2 : 0},
       {"epsilon", o.epsilon},
   };
 }
@@ -109,12 +148,13 @@ void build_updates(StageBuilder& stage, const TrainingOptions& options, std::vec
   if (options.clip_norm) clip_norm(b, descents, *options.clip_norm);
   for (const Descent& descent : descents) {
     const size_t number = optimizer_for(options.optimizers, descent.name);
+    const Value earlier = count_updates(stage, descent);
     const auto update = [&](const std::string& name, Value weight, Value gradient) {
       if (const std::optional<double> limit = options.clip_value)
         gradient = b.build(Activation{ActivationFn::clamp, -*limit, *limit}, {gradient});
-      return Update(stage, options.optimizers[number], number, name)(weight, gradient);
+      return Update(stage, options.optimizers[number], number, name, earlier, descent.was_read)(weight, gradient);
     };
-    const auto& [name, weight, gradient] = descent;
+    const auto& [name, weight, gradient, was_read] = descent;
     Value updated = update(name, b.real(weight), b.real(gradient));
     if (is_complex(weight.dtype()))
       updated = b.complex(updated, update(name + "/imag", b.imag(weight), b.imag(gradient)));
@@ -123,9 +163,9 @@ void build_updates(StageBuilder& stage, const TrainingOptions& options, std::vec
 }
 
 Slots settings_for(const std::vector<Optimizer>& optimizers, int64_t updates) {
-  Slots slots;
+  Slots slots{{kUpdates, tensor_of(DType::f64, {}, {static_cast<double>(updates)})}};
   for (size_t number = 0; number < optimizers.size(); ++number) {
-    for (const auto& [name, value] : settings_of(optimizers[number], updates))
+    for (const auto& [name, value] : settings_of(optimizers[number]))
       slots[setting_slot(number, name)] = tensor_of(DType::f64, {}, {value});
   }
   return slots;

@@ -5,11 +5,16 @@
 
 namespace transom::train {
 
+/// The beginning of the slot that counts the updates in which a weight had not been read.
+inline const std::string kSkippedUpdates = kOptimizerState + "skipped/";
+
 /// A weight before an update, and its gradient.
 struct Descent {
   std::string name;
   Value weight;
   Value gradient;
+  /// A bool scalar, for a weight that not every step reads.
+  Value was_read;
 };
 
 /// The position of the first optimizer whose pattern fits the weight. Fails if none does.

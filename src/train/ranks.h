@@ -2,7 +2,7 @@
 
 #include "train/stage.h"
 
-// The processes that Open MPI's `mpirun` started together. Any other process is alone, and never loads MPI.
+// The processes that an MPI launcher started together. Any other process is alone, and never loads MPI.
 namespace transom::train::ranks {
 
 int own();
@@ -13,7 +13,7 @@ int count();
 
 /// Gives every rank the tensors of the first.
 void share_first(Slots& slots);
-/// Gives every rank the mean of each tensor that is not of integers.
-void average(Slots& slots);
+/// Gives every rank the weighted mean of each tensor that is not of integers.
+void average(Slots& slots, double weight);
 
 }  // namespace transom::train::ranks

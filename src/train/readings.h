@@ -16,6 +16,8 @@ struct ModelSource {
   std::function<Program(const InputRequests& requests, const NamedTensors& samples)> read;
   /// Whether it takes inputs of any shape, and has to be read anew for each.
   bool follows_samples = false;
+  /// Fails if the file that the model's constants lie in has been overwritten.
+  std::function<void()> expect_unchanged = [] {};
 };
 
 /// The model in training, with the tensors that the options name, and with `is_trained` as they decide.

@@ -10,10 +10,12 @@ namespace transom::train {
 /// Tensors by the names of their slots, such as "weight/conv1.bias".
 using Slots = std::map<std::string, Tensor>;
 
-// The beginnings of the names of slots. The first three kinds last from step to step, and are in checkpoints.
+// The beginnings of the names of slots. The first four kinds last from step to step, and are in checkpoints.
 inline const std::string kWeight = "weight/";
 inline const std::string kOptimizerState = "optimizer/";
 inline const std::string kGradientSum = "gradient_sum/";
+/// Above 0 if a weight that is only read in a branch has been read since the last update.
+inline const std::string kReads = "reads/";
 inline const std::string kInput = "input/";
 inline const std::string kOutput = "output/";
 inline const std::string kGradient = "gradient/";
@@ -21,6 +23,8 @@ inline const std::string kGradient = "gradient/";
 inline const std::string kTarget = "target";
 inline const std::string kRandomKey = "random key";
 inline const std::string kLoss = "loss";
+/// The number of terms that the loss is the mean of.
+inline const std::string kLossTerms = "loss terms";
 
 Slots slots_under(const Slots& slots, std::string_view prefix);
 void erase_under(Slots& slots, std::string_view prefix);

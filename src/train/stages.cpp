@@ -11,6 +11,7 @@
 #include "passes/simplify.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
+#include "train/reach.h"
 
 namespace transom::train {
 namespace {
@@ -34,6 +35,7 @@ class Forward {
       inputs.push_back(stage.read(kInput + name, graph.inputs()[inputs.size()].type()));
       tensors_[name] = inputs.back();
     }
+    if (!inputs.empty() && inputs[0].rank() > 0) batch_size_ = inputs[0].dim(0);
     for (const Weight& weight : program.weights)
       weights.push_back(stage.read(kWeight + weight.name, held_type(weight)));
     const Value key = stage.read(kRandomKey, {DType::i64, {}});
@@ -70,8 +72,11 @@ class Forward {
     const Value output = loss.output.empty() ? outputs[0] : tensor(loss.output);
     const std::optional<Type> target = target_type(loss, output.type(), has_probabilities);
     stage_.b.set_location(std::make_shared<const Location>(Location{.op = "the loss"}));
-    const Value value = build_loss(stage_.b, loss, output, target ? read_target(*target) : Value());
+    const auto [value, terms] = build_loss(stage_.b, loss, output, target ? read_target(*target) : Value());
     stage_.write(kLoss, value);
+    // A model that gives its own loss as one number is taken to have averaged over its batch.
+    const bool is_own_mean = !target && !loss.sums && output.shape().product() == 1;
+    stage_.write(kLossTerms, is_own_mean ? stage_.b.scalar(DType::f64, batch_size_) : terms);
     return value;
   }
 
@@ -97,6 +102,7 @@ class Forward {
   StageBuilder& stage_;
   const Program& program_;
   Shape input_symbols_;
+  Dim batch_size_ = 1;
   std::map<std::string, Value> tensors_;
   std::map<size_t, DType> own_dtypes_;
 };
@@ -118,8 +124,12 @@ std::vector<Descent> build_backward(StageBuilder& stage, Forward& model, const P
     sources.push_back(model.tensor(name));
     check(is_inexact(sources.back().dtype()), "\"{}\" is {}, and has no gradient", name, sources.back().dtype());
   }
+  const Values reads = find_conditional_reads(b, loss, sources);
   const Values found = gradients(b, loss, sources);
-  for (size_t i = 0; i < descents.size(); ++i) descents[i].gradient = found[i];
+  for (size_t i = 0; i < descents.size(); ++i) {
+    descents[i].gradient = found[i];
+    descents[i].was_read = reads[i];
+  }
   for (size_t i = descents.size(); i < sources.size(); ++i) {
     const Value gradient = found[i] ? found[i] : b.full(sources[i].dtype(), sources[i].shape(), 0);
     model.show(kGradient + options.gradients[i - descents.size()], sources[i], gradient);
@@ -152,7 +162,10 @@ Stage build_step(const Program& program, const TrainingOptions& options, bool ha
   if (applies) {
     build_updates(stage, options, descents);
   } else {
-    for (const Descent& descent : descents) stage.write(kGradientSum + descent.name, descent.gradient);
+    for (const Descent& descent : descents) {
+      stage.write(kGradientSum + descent.name, descent.gradient);
+      if (descent.was_read) stage.write(kReads + descent.name, stage.b.cast(descent.was_read, DType::f32));
+    }
   }
   return std::move(stage).finish();
 }
@@ -164,6 +177,8 @@ Stage build_update(const Slots& state, const TrainingOptions& options) {
     const std::string name = slot.substr(kGradientSum.size());
     const Value weight = stage.read(kWeight + name, Type::of(sum));
     descents.push_back({name, weight, stage.b.div(stage.read(slot, weight.type()), options.accumulation)});
+    if (state.contains(kReads + name))
+      descents.back().was_read = stage.b.less(0, stage.read(kReads + name, {DType::f32, {}}));
   }
   build_updates(stage, options, descents);
   return std::move(stage).finish();

@@ -48,6 +48,13 @@ void keep(Slots& kept, const Slots& results, std::string_view prefix) {
   for (const auto& [slot, tensor] : slots_under(results, prefix)) kept[slot] = tensor;
 }
 
+/// Whether the slot adds up over the steps between two updates.
+bool is_summed(std::string_view slot) { return slot.starts_with(kGradientSum) || slot.starts_with(kReads); }
+
+void erase_sums(Slots& slots) {
+  std::erase_if(slots, [](const auto& slot) { return is_summed(slot.first); });
+}
+
 std::map<std::string, Type> types_of(const Slots& slots) {
   std::map<std::string, Type> types;
   for (const auto& [slot, tensor] : slots) types.emplace(slot, Type::of(tensor));
@@ -58,6 +65,7 @@ std::map<std::string, Type> types_of(const Slots& slots) {
 void expect_slots(const Slots& saved, const std::map<std::string, Type>& wanted, std::string_view prefix,
                   std::string_view other) {
   for (const auto& [slot, type] : wanted) {
+    if (slot.starts_with(kSkippedUpdates) && !saved.contains(slot)) continue;  // None have been.
     check(!slot.starts_with(prefix) || (saved.contains(slot) && Type::of(saved.at(slot)) == type),
           "the checkpoint is of another {}: it has no \"{}\" of {}", other, slot, type);
   }
@@ -98,6 +106,7 @@ const Trainer::Plan& Trainer::plan_for(Purpose purpose, const Batch& batch) {
   for (const auto& [name, tensor] : reads_again ? batch.inputs : NamedTensors())
     key += fmt::format(" {}: {}", name, Type::of(tensor));
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+  expect_unchanged_files();
 
   const NamedTensors& samples = reads_again ? batch.inputs : options_.samples;
   std::shared_ptr<const Program> program = program_;
@@ -130,7 +139,15 @@ Slots Trainer::run(const Plan& plan, const Batch& batch, Slots given) const {
     given[kTarget] = with_context([] { return "the target"; }, [&] { return conform(*batch.target, target->second); });
   }
   given[kRandomKey] = random_key(now_);
-  return plan.stage.run(given, now_.slots);
+  expect_unchanged_files();
+  Slots results = plan.stage.run(given, now_.slots);
+  expect_unchanged_files();
+  return results;
+}
+
+void Trainer::expect_unchanged_files() const {
+  trained_.expect_unchanged();
+  evaluated_.expect_unchanged();
 }
 
 StepResult Trainer::step(const Batch& batch) {
@@ -153,12 +170,12 @@ StepResult Trainer::step(const Batch& batch) {
 
 /// Every step is averaged, and not only each update, so that all ranks are always in the same state.
 void Trainer::update_apart(Snapshot& next, Slots results) {
-  std::erase_if(results, [](const auto& slot) {
-    return !slot.first.starts_with(kWeight) && !slot.first.starts_with(kGradientSum);
-  });
-  ranks::average(results);
+  const double terms = results.contains(kLossTerms) ? to_double(results.at(kLossTerms)) : 1;
+  std::erase_if(results, [](const auto& slot) { return !slot.first.starts_with(kWeight) && !is_summed(slot.first); });
+  ranks::average(results, terms);
   keep(next.slots, results, kWeight);
-  for (const auto& [slot, gradient] : slots_under(results, kGradientSum)) {
+  for (const auto& [slot, gradient] : results) {
+    if (!is_summed(slot)) continue;
     const auto [entry, is_first] = next.slots.emplace(slot, gradient);
     if (is_first) continue;
     Tensor sum(gradient.dtype(), gradient.shape());
@@ -168,10 +185,10 @@ void Trainer::update_apart(Snapshot& next, Slots results) {
   if (++next.pending < options_.accumulation) return;
 
   std::string key;
-  for (const auto& entry : slots_under(next.slots, kGradientSum)) key += entry.first;
+  for (const auto& entry : next.slots) key += is_summed(entry.first) ? entry.first : "";
   if (!updates_.contains(key)) updates_.emplace(key, build_update(next.slots, options_));
   keep(next.slots, updates_.at(key).run(settings_for(options_.optimizers, next.updates), next.slots), "");
-  erase_under(next.slots, kGradientSum);
+  erase_sums(next.slots);
   next.pending = 0;
   ++next.updates;
 }
@@ -223,7 +240,7 @@ void Trainer::set_optimizers(const std::vector<Optimizer>& optimizers) {
     plans_.clear();
     updates_.clear();
   }
-  if (optimizers.empty()) erase_under(now_.slots, kGradientSum);
+  if (optimizers.empty()) erase_sums(now_.slots);
   options_.optimizers = optimizers;
 }
 
@@ -245,15 +262,17 @@ int64_t Trainer::steps() const {
 
 Program Trainer::trained_program(InputRequests requests, const NamedTensors& samples) const {
   const std::scoped_lock lock(mutex_);
+  expect_unchanged_files();
   // What a conversion does not say of an input stays as the session has it.
-  requests.inputs.resize(std::max(requests.inputs.size(), options_.inputs.size()));
+  const std::vector<InputSpec> own = in_order_of(program_->signature.inputs, options_.inputs);
+  requests.inputs = in_order_of(program_->signature.inputs, requests.inputs);
   bool keeps_shapes = false;
-  for (size_t i = 0; i < options_.inputs.size(); ++i) {
+  for (size_t i = 0; i < own.size(); ++i) {
     InputSpec& input = requests.inputs[i];
     keeps_shapes = keeps_shapes || !input.shape;
-    if (input.name.empty()) input.name = options_.inputs[i].name;
-    if (!input.shape) input.shape = options_.inputs[i].shape;
-    if (!input.dtype) input.dtype = options_.inputs[i].dtype;
+    if (input.name.empty()) input.name = own[i].name;
+    if (!input.shape) input.shape = own[i].shape;
+    if (!input.dtype) input.dtype = own[i].dtype;
   }
   for (const SizeSpec& size : options_.sizes) {
     if ((keeps_shapes || options_.inputs.empty()) &&
@@ -287,6 +306,8 @@ void Trainer::expect_fitting(const Checkpoint& checkpoint) {
     const auto weight = now_.slots.find(kWeight + slot.substr(kGradientSum.size()));
     check(weight != now_.slots.end() && Type::of(weight->second) == Type::of(sum), "\"{}\" fits no weight", slot);
   }
+  for (const auto& [slot, reads] : slots_under(saved.slots, kReads))
+    check(Type::of(reads) == Type{DType::f32, {}}, "\"{}\" is damaged", slot);
   if (saved.updates == 0) return;
   const NamedTensors& samples = options_.samples;
   const Stage whole = build_step(*plan_for(Purpose::training, {samples}).program, options_, false, true);

@@ -42,6 +42,7 @@ class Trainer {
   const Plan& plan_for(Purpose purpose, const Batch& batch);
   Slots run(const Plan& plan, const Batch& batch, Slots given) const;
   bool updates_apart() const;
+  void expect_unchanged_files() const;
   void update_apart(Snapshot& next, Slots results);
   void expect_fitting(const Checkpoint& checkpoint);
 

@@ -99,7 +99,7 @@ class Disturber {
 /// Whether a result of the op can jump when a float operand moves a little.
 bool is_decision(const Node& node) {
   const Op& op = node.op;
-  if (op.as<ArgSort>() != nullptr) return true;
+  if (op.as<ArgSort>() || op.as<NonMaxSuppression>()) return true;
   if (std::ranges::none_of(node.inputs, is_float, &Value::dtype)) return false;
   const auto* binary = op.as<Binary>();
   return (binary != nullptr && (kernels::is_comparison(binary->fn) || binary->fn == BinaryFn::mod ||

@@ -22,6 +22,25 @@ constexpr int64_t kLargeSize = 1024;
 constexpr size_t kMostConditions = 16;
 constexpr int64_t kLongestWalk = 1 << 14;
 
+/// The sizes that are to be large while the others are small. A few take turns. Many are grouped by each bit of their
+/// position, which still sets every size against every other, both ways round.
+std::vector<Shape> groups_to_grow(const Shape& symbols) {
+  constexpr size_t kMostSingles = 8;
+  std::vector<Shape> groups;
+  if (symbols.size() <= 1) return groups;
+  if (symbols.size() <= kMostSingles) {
+    for (const Dim& symbol : symbols) groups.push_back({symbol});
+    return groups;
+  }
+  for (size_t bit = 1; bit < symbols.size(); bit *= 2) {
+    Shape with_bit;
+    Shape without_bit;
+    for (size_t i = 0; i < symbols.size(); ++i) ((i & bit) != 0 ? with_bit : without_bit).push_back(symbols[i]);
+    groups.insert(groups.end(), {with_bit, without_bit});
+  }
+  return groups;
+}
+
 class Planner {
  public:
   Planner(const Program& program, const std::vector<Condition>& further, Bindings usual)
@@ -43,8 +62,8 @@ class Planner {
     add("smallest", smallest);
     add("awkward", choose_sizes(program_, SizeChoice::awkward, further_));
     plan_.push_back({"largest", toward(usual_, symbols_)});
-    for (const Dim& symbol : symbols_.size() > 1 ? symbols_ : Shape())
-      plan_.push_back({"largest", toward(smallest.value_or(usual_), {symbol})});
+    for (const Shape& group : groups_to_grow(symbols_))
+      plan_.push_back({"largest", toward(smallest.value_or(usual_), group)});
     for (const Condition& condition : conditions()) add_both_sides(condition);
     return std::move(plan_);
   }
@@ -80,15 +99,19 @@ class Planner {
   }
 
   /// `start`, with the `growing` symbols a share of the way to their tops, on a logarithmic scale.
-  Bindings grown(Bindings start, const Shape& growing, double share) const {
+  Bindings grown(const Bindings& start, const Shape& growing, double share) const {
+    Bindings result;
     for (const Dim& symbol : growing) {
       const int64_t from = std::max<int64_t>(start.evaluate(symbol), 1);
       const int64_t top = std::max(top_of(symbol), from);
       const double value =
           static_cast<double>(from) * std::pow(static_cast<double>(top) / static_cast<double>(from), share);
-      start = with(start, symbol, share == 1 ? top : std::clamp<int64_t>(std::llround(value), from, top));
+      result.bind(symbol, share == 1 ? top : std::clamp<int64_t>(std::llround(value), from, top));
     }
-    return start;
+    for (const Dim& symbol : symbols_) {
+      if (!result.find(symbol)) result.bind(symbol, start.evaluate(symbol));
+    }
+    return result;
   }
 
   bool is_affordable(const Bindings& sizes, const Cost& budget) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <tuple>
 #include <unordered_map>
 
@@ -71,10 +72,11 @@ class Search {
       if (distance <= range.highest - start) values.push_back(start + distance);
     }
     if (choice_ != SizeChoice::awkward) return values;
+    std::set<int64_t> seen{usual, range.lowest};
+    for (const Dim& other : symbols_) seen.insert(bound.find(other).value_or(usual));
     std::ranges::stable_sort(values, {}, [&](int64_t value) {
-      const bool seen = value == usual || value == range.lowest ||
-                        std::ranges::any_of(symbols_, [&](const Dim& other) { return bound.find(other) == value; });
-      return std::tuple(seen, std::abs(value - usual) > kAwkwardReach, std::countr_zero(static_cast<uint64_t>(value)));
+      return std::tuple(seen.contains(value), std::abs(value - usual) > kAwkwardReach,
+                        std::countr_zero(static_cast<uint64_t>(value)));
     });
     return values;
   }

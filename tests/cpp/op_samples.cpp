@@ -43,6 +43,11 @@ constexpr Row kRows[] = {
     {kImage, "y = pad(x, mode=replicate, before=[2, 0, 3, 0], after=[0, 0, n, 7])"},
     {kImage, "y = pad(x, mode=circular, before=[0, 0, m//2, 5], after=[1, 0, 0, 2])"},
     {kImage, "y = flip(x, axes=[0, 3])"},
+    {"x: f32[n, 8, m, 3]", "y: f32[n, 2, 2*m, 6] = pixel_shuffle(x, factor=2)"},
+    {"x: f32[n, 2, 3*m, 6]", "y: f32[n, 18, m, 2] = pixel_unshuffle(x, factor=3)"},
+    {"x: f32[2, n, 2], e: bool[2, n]",
+     "s = constant(value=f32[]{3}); z = add(x, s); c = concat(x, z, axis=2);"
+     "y: bool[2, n] = non_max_suppression(c, e, most_overlap=0.25, most_kept=3)"},
     {"x: f32[2, 3, n], i: i64[m, 2]", "y: f32[2, m, 2, n] = gather(x, i, axis=1)"},
     {"x: bool[n, 3], i: i64[n, 5]", "y: bool[n, 5] = gather_along(x, i, axis=1)"},
     {"x: f32[3, n], i: i64[4, n], z: f32[4, n]", "y: f32[3, n] = scatter_along(x, i, z, axis=0, mode=add)"},

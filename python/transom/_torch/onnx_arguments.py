@@ -14,8 +14,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from transom._core import Error
-from transom._inputs import RangeDim, TensorType
+from transom._inputs import RangeDim, Shape, TensorType
 from transom._torch.nesting import Arguments, tensors_in
+from transom._torch.preserving import buffers_of, preserving
 from transom._torch.running import summary
 from transom._torch.scripts import with_numbers_as_tensors
 
@@ -75,6 +76,44 @@ class Example:
             axes = _from_dynamic_axes(dynamic_axes or {}, names, output_names)
         sizes = _Sizes()
         return [TensorType(n, sizes.shape(n, t.shape, a)) for n, t, a in zip(names, tensors, axes, strict=True)]
+
+    def with_empty_sizes(self, inputs: Sequence[TensorType]) -> list[TensorType] | None:
+        """The inputs with a lower bound of 0 for sizes such as that of a past, or None if there are no such sizes."""
+        shapes = [list(entry.shape.shape) if isinstance(entry.shape, Shape) else [] for entry in inputs]
+        sizes = {size.symbol: size for shape in shapes for size in shape if isinstance(size, RangeDim)}
+        emptied = {
+            name: RangeDim(0, size.upper_bound, size.default, name)
+            for name, size in sizes.items()
+            if size.lower_bound == 1 and len(sizes) > 1 and self._runs_without(size, shapes, list(sizes.values()))
+        }
+        widened = ([emptied.get(s.symbol, s) if isinstance(s, RangeDim) else s for s in shape] for shape in shapes)
+        return (
+            [TensorType(entry.name, shape) for entry, shape in zip(inputs, widened, strict=True)] if emptied else None
+        )
+
+    def _runs_without(self, empty: RangeDim, shapes: Sequence[Sequence[int | RangeDim]], sizes: list[RangeDim]) -> bool:
+        """Whether the model gives elements in all its results when a size is 0, which an empty batch does not."""
+        from transom._torch.capture import FlatModule, resized
+
+        others = {size.default for size in sizes if size is not empty}
+
+        def value(size: int | RangeDim) -> int:
+            if not isinstance(size, RangeDim):
+                return size
+            # A mask is as long as the past and the present together.
+            return (
+                size.default - empty.default
+                if size is empty or size.default - empty.default in others
+                else size.default
+            )
+
+        tensors = [resized(x, list(map(value, shape))) for x, shape in zip(self._flat.tensors, shapes, strict=True)]
+        objects = [self._model, *(leaf for leaf in self._flat.leaves if not isinstance(leaf, torch.Tensor))]
+        try:
+            with preserving(buffers_of(self._model), objects), torch.no_grad(), torch.random.fork_rng(devices=[]):
+                return all(result.numel() > 0 for result in FlatModule(self._model, self._flat)(*tensors))
+        except Exception:
+            return False
 
     def _by_name(self) -> dict[str, Any]:
         parameters = inspect.signature(getattr(self._model, "forward", lambda: None)).parameters.values()

@@ -91,8 +91,13 @@ def _sample_like(example: Arguments, sample: Arguments) -> list[Packed]:
 def _module_sources(
     model: torch.nn.Module, request: Request, examples: Any, folder: Path, failures: list[Error]
 ) -> Iterator[Source]:
-    inputs, states = request.inputs, _state_names(request)
-    arguments = Arguments(capture.invent_examples(model, inputs) if examples is None else examples, model.forward)
+    def example_call() -> Arguments:
+        return Arguments(
+            capture.invent_examples(model, request.inputs) if examples is None else examples, model.forward
+        )
+
+    request.order_by(example_call().names)
+    inputs, states, arguments = request.inputs, _state_names(request), example_call()
     buffers, kept = buffers_of(model), [model, *(x for x in arguments.leaves if not isinstance(x, torch.Tensor))]
 
     def fitted() -> tuple[torch.Tensor, ...]:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, MutableSequence
 from typing import Any
 
-from transom._core import Error
-from transom._spec import load_spec_and_weights, save_spec
+from transom._core import Error, open_source
+from transom._spec import save_spec, spec_of
 
 __all__ = ["load_spec", "rename_feature", "save_spec"]
 
@@ -17,7 +17,7 @@ Rename = Callable[[str], str]
 
 def load_spec(model_path: str | os.PathLike[str]) -> Any:
     """The `Model` message of an .mlmodel or an .mlpackage."""
-    return load_spec_and_weights(model_path)[0]
+    return spec_of(open_source(model_path))
 
 
 def rename_feature(

@@ -37,6 +37,7 @@ struct Feature {
   /// Of a label or its probabilities: whether classes are strings, and not integers.
   bool has_named_classes = false;
 
+  bool is_ranged() const { return !ranges.empty() && enumerated_shapes.empty(); }
   bool is_image() const { return kind >= FeatureKind::gray_image && kind <= FeatureKind::bgr_image; }
 };
 

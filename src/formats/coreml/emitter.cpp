@@ -80,9 +80,13 @@ void Emitter::Call::finish(const Node& node, std::vector<Variable> unused) {
 }
 
 Emitter::Name Emitter::Call::named(const Name& name, const MilType& type) {
-  op_.outputs = {{name, type}};
-  out_.operations_.push_back(std::move(op_));
+  giving({{name, type}});
   return name;
+}
+
+void Emitter::Call::giving(std::vector<Variable> results) {
+  op_.outputs = std::move(results);
+  out_.operations_.push_back(std::move(op_));
 }
 
 Emitter::Emitter(const Program& program, int version)
@@ -147,7 +151,10 @@ void Emitter::wrap_small_integer(const Node& node) {
 
 void Emitter::add_constant(const Name& name, const Tensor& value) {
   check(fits_int32(value), "an integer does not fit in the 32 bits that Core ML has");
-  const MilType type = mil_type(Type::of(value));
+  add_constant(name, mil_type(Type::of(value)), value);
+}
+
+void Emitter::add_constant(const Name& name, const MilType& type, const Tensor& value) {
   constants_.push_back({.type = "const", .outputs = {{name, type}}, .value = cast(value, dtype_of(type.dtype))});
 }
 

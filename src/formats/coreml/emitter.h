@@ -40,6 +40,7 @@ class Emitter : public SizeArithmetic {
     /// Writes it as a step on the way there, and returns its result.
     Name step(const MilType& type) { return named(out_.names_.temporary(op_.type), type); }
     Name named(const Name& name, const MilType& type);
+    void giving(std::vector<Variable> results);
 
    private:
     Emitter& out_;
@@ -55,6 +56,7 @@ class Emitter : public SizeArithmetic {
   Call call(std::string_view type) { return {*this, type}; }
 
   void add_constant(const Name& name, const Tensor& value);
+  void add_constant(const Name& name, const MilType& type, const Tensor& value);
   Block nested_block(const Region& region);
 
  private:

@@ -4,32 +4,13 @@
 
 #include "base/cast.h"
 #include "formats/coreml/emitter.h"
+#include "formats/coreml/native_forms.h"
+#include "formats/coreml/states.h"
 #include "formats/coreml/traits.h"
 #include "ops/builder.h"
 
 namespace transom::coreml {
 namespace {
-
-void rename_uses(Block& block, const std::string& from, const std::string& to) {
-  for (Operation& op : block.operations) {
-    for (auto& parameter : op.inputs) std::ranges::replace(parameter.second, from, to);
-    for (Block& inner : op.blocks) rename_uses(inner, from, to);
-  }
-}
-
-/// The emitter has written each state as an input and an output.
-void bind_states(Block& main, size_t count, ValueNames& names) {
-  const size_t first_output = main.outputs.size() - count;
-  for (size_t i = 0; i < count; ++i) {
-    Variable& state = main.inputs[main.inputs.size() - count + i];
-    const Variable value{names.temporary("state"), state.type};
-    state.type.kind = MilKind::state;
-    rename_uses(main, state.name, value.name);
-    main.operations.insert(main.operations.begin(), {"read_state", {{"input", {state.name}}}, {value}});
-    main.operations.push_back({"write_state", {{"input", {state.name}}, {"data", {main.outputs[first_output + i]}}}});
-  }
-  main.outputs.resize(first_output);
-}
 
 Operation labels_constant(const Classes& classes, std::string name) {
   Operation op{.type = "const"};
@@ -54,7 +35,9 @@ Block emit_function(const Program& program, int version) {
     plain = without_label(program);
     std::ranges::replace(plain->signature.outputs, signature.outputs[*classes->scores_output], array);
   }
-  Emitter emitter(plain ? *plain : program, version);
+  const Program& emitted = plain ? *plain : program;
+  const Program native{to_native_forms(emitted, version), emitted.signature};
+  Emitter emitter(native, version);
   Block main = emitter.emit_program();
   bind_states(main, signature.state_count, emitter.names());
   if (!classes) return main;

@@ -4,6 +4,8 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/half.h"
+#include "formats/coreml/names.h"
 #include "formats/coreml/signatures.h"
 
 namespace transom::coreml {
@@ -17,6 +19,11 @@ bool has_any(const Ints& values, bool (*predicate)(int64_t)) { return std::range
 bool is_negative(int64_t value) { return value < 0; }
 bool is_nonzero(int64_t value) { return value != 0; }
 
+bool is_arithmetic(const Definition* value) {
+  return value != nullptr && value->producer != nullptr &&
+         std::ranges::count(kBinaryNames, value->producer->type, &BinaryName::name) > 0;
+}
+
 class OperationChecker {
  public:
   OperationChecker(std::string_view op, const Operands& operands, int version)
@@ -28,6 +35,7 @@ class OperationChecker {
     check_ranks();
     check_windows();
     check_shapes();
+    check_forms();
     if (op_ == "pad") check_pad();
     return std::move(found_);
   }
@@ -149,6 +157,30 @@ class OperationChecker {
       forbid(axis < -rank() || axis >= rank() || shape("x")[axis < 0 ? axis + rank() : axis] != 1, 48,
              "an axis is not of size 1");
     }
+  }
+
+  void check_forms() {
+    const auto number = [&](std::string_view name) {
+      const Operation* given = constant(name);
+      return given != nullptr && given->value.size() == 1 ? std::optional(to_double(given->value)) : std::nullopt;
+    };
+    const auto varies = [&](int64_t axis) {
+      return axis >= -rank() && axis < rank() && shape("x")[axis < 0 ? axis + rank() : axis] == kUnknown;
+    };
+    forbid(op_ == "clip" && version_ >= kIos17 && number("beta") && number("alpha") >= number("beta"), 89,
+           "its lower bound is not below its upper one");
+    forbid(op_.ends_with("_norm") && !op_.starts_with("reduce_") && holds("x", MilDType::fp16) &&
+               number("epsilon") > 0 && number("epsilon") < Half::kSmallest / 2,
+           66, "its epsilon rounds to 0 in float16");
+    forbid(op_ == "expand_dims" && rank() == 0 && is_arithmetic(operand("x")), 90,
+           "its operand is computed at rank 0, which a device makes rank 1");
+    forbid((op_ == "layer_norm" || op_ == "instance_norm") && rank() == 5, 91, "rank 5 aborts on the GPU");
+    forbid(op_ == "reduce_mean" && version_ == kIos15 && std::ranges::any_of(integers("axes"), varies), 92,
+           "a mean over flexible sizes does not load on iOS 15.4");
+    forbid(holds("attn_mask", MilDType::boolean) && std::ranges::count(shape("attn_mask"), kUnknown) > 0, 94,
+           "a bool mask of varying shape has failed to load");
+    if (op_ == "resample" && text("padding_mode") == "constant" && text("sampling_mode") == "bilinear")
+      found_.push_back({58, "devices may differ on what constant padding gives near the edge", true});
   }
 
   void check_pad() {

@@ -29,7 +29,7 @@ auto at_fixed_shapes(Read read) {
 }  // namespace
 
 BrokenModel::BrokenModel(const Error& error, bool is_ml_program, std::vector<Violation> broken)
-    : Error(fmt::format("{}\nThe file breaks these rules:\n  {}", error.what(), join(broken, "\n  "))),
+    : Error(fmt::format("{}\nThe file breaks these rules:{}", error.what(), TextBlock::of(broken))),
       cause(error.what()),
       is_program(is_ml_program),
       violations(std::move(broken)) {}

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/coreml/interface_rules.h"
 #include "formats/coreml/op_rules.h"
 
 namespace transom::coreml {
@@ -25,6 +26,7 @@ class Checker {
       report(0, "the opset \"{}\" does not belong to version {}", model_.opset, model_.version);
     check_block(model_.main);
     check_interface();
+    check_states();
     return std::move(found_);
   }
 
@@ -113,7 +115,7 @@ class Checker {
       if (!used_.contains(input.name)) report(8, "nothing reads the input \"{}\"", input.name);
       if (scope_.contains(input.name)) check_input(input, *scope_.at(input.name).type);
     }
-    check_enumerations();
+    std::ranges::move(check_flexible_inputs(model_), std::back_inserter(found_));
     for (const Feature& output : model_.outputs) {
       if (inputs.contains(output.name)) report(9, "\"{}\" is both an input and an output", output.name);
       if (scope_.contains(output.name) && output.kind == FeatureKind::array)
@@ -121,15 +123,22 @@ class Checker {
     }
   }
 
-  void check_enumerations() {
-    std::multiset<size_t> lengths;
-    for (const Feature& input : model_.inputs) {
-      if (input.enumerated_shapes.size() > kMostEnumeratedShapes)
-        report(13, "\"{}\" has too many enumerated shapes", input.name);
-      if (input.enumerated_shapes.size() > 1) lengths.insert(input.enumerated_shapes.size());
+  /// The function's writes of states.
+  void check_states() {
+    for (const Operation& op : model_.main.operations) {
+      const auto data = op.inputs.find("data");
+      if (op.type != "write_state" || data == op.inputs.end() || data->second.empty()) continue;
+      const std::string& name = data->second[0];
+      const Operation* producer = scope_.contains(name) ? scope_.at(name).producer : nullptr;
+      if (std::ranges::count(model_.main.outputs, name) > 0)
+        report(85, "the output \"{}\" is also written to a state", name);
+      if (producer == nullptr) continue;
+      if (producer->type == "const") report(86, "a state is written from the constant \"{}\"", name);
+      const auto is_write = [](const Operation& between) { return between.type == "write_state"; };
+      if (producer->type == "slice_update" && producer < &op && !std::all_of(producer + 1, &op, is_write))
+        found_.push_back(
+            {84, fmt::format("\"{}\" is not written to its state at once, so that is copied", name), true});
     }
-    if (lengths.size() > 1 && (model_.version < kIos18 || *lengths.begin() != *lengths.rbegin()))
-      report(14, "several inputs can only have enumerated shapes from iOS 18, and then as many each");
   }
 
   void check_boundary_dtype(const Feature& feature, MilDType held) {

@@ -63,6 +63,13 @@ void describe_traits(const Program& program, Description& description) {
   description.states.assign(first_state, description.inputs.end());
   description.inputs.erase(first_state, description.inputs.end());
   description.outputs.resize(description.outputs.size() - signature.state_count);
+  // Beside a state, a device takes an input without a range for an enumerated one, which does not mix with ranges.
+  if (signature.state_count > 0 && std::ranges::any_of(description.inputs, &Feature::is_ranged)) {
+    for (Feature& input : description.inputs) {
+      for (size_t axis = input.ranges.size(); axis < input.shape.size(); ++axis)
+        input.ranges.push_back({input.shape[axis], input.shape[axis]});
+    }
+  }
   if (!signature.classes) return;
 
   const bool has_names = std::holds_alternative<std::vector<std::string>>(signature.classes->labels);

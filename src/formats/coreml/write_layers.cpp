@@ -130,9 +130,10 @@ struct Rules {
     call.operands(node, {"x"}).finish(node);
   }
 
-  /// Rule 58. The nearest pixel at a tie is not specified.
+  /// The nearest pixel at a tie is not specified.
   static Support supports(const Node& node, const GridSample& op, int version) {
     if (node.types[0].rank() != 4 || op.filter != Filter::linear) return Support::no("it only samples images linearly");
+    if (op.outside == Outside::zeros) return Support::no("what it gives near the edge is disputed");
     return half_since(kIos16, node, version);
   }
   static void emit(Emitter& out, const Node& node, const GridSample& op) {
@@ -189,6 +190,7 @@ struct Rules {
   }
 
   static Support supports(const Node& node, const LayerNorm& /*op*/, int /*version*/) {
+    if (node.inputs[0].rank() == kMostRank) return Support::no("rank 5 aborts on the GPU");
     return Support::only_if(has_constant_parameters(node), "it takes constant parameters");
   }
   static void emit(Emitter& out, const Node& node, const LayerNorm& op) {

@@ -4,8 +4,10 @@
 
 #include "base/cast.h"
 #include "formats/coreml/common/forms.h"
+#include "formats/coreml/lower_ops.h"
 #include "formats/coreml/names.h"
 #include "formats/coreml/write_layers.h"
+#include "formats/coreml/write_native.h"
 #include "ops/builder.h"
 #include "passes/emit_table.h"
 
@@ -143,8 +145,13 @@ struct Rules {
     out.call("cast").operands(node, {"x"}).text("dtype", entry->first).finish(node);
   }
 
-  static Support supports(const Node& /*node*/, const Activation& op, int /*version*/) {
-    return Support::only_if(op.fn != ActivationFn::clamp || op.alpha < op.beta, "the bounds of clip must differ");
+  /// The bounds of `clip` must differ as they are stored.
+  static Support supports(const Node& node, const Activation& op, int /*version*/) {
+    const auto stored = [&](double bound) {
+      return to_double(tensor_of(dtype_of(storage_of(data_dtype(node))), {}, {bound}));
+    };
+    return Support::only_if(op.fn != ActivationFn::clamp || stored(op.alpha) < stored(op.beta),
+                            "the bounds of clip must differ");
   }
   static void emit(Emitter& out, const Node& node, const Activation& op) {
     Call call = out.call(kActivationNames[static_cast<size_t>(op.fn)]);
@@ -249,7 +256,10 @@ struct Rules {
     out.call("non_zero").operands(node, {"x"}).finish(node);
   }
 
-  static Support supports(const Node& node, const Reduce& /*op*/, int /*version*/) { return except_bool(node); }
+  static Support supports(const Node& node, const Reduce& /*op*/, int version) {
+    if (version == kIos15 && averages_flexible_axes(node)) return Support::no("it fails to load on iOS 15.4");
+    return except_bool(node);
+  }
   static void emit(Emitter& out, const Node& node, const Reduce& op) {
     out.call(node.op.name()).operands(node, {"x"}).integers("axes", op.axes).flag("keep_dims", true).finish(node);
   }
@@ -310,6 +320,7 @@ const EmitTable<Emitter>& table_for(const Node& node) {
       EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
                              Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
                              Reduce, ArgExtreme, CumSum, ArgSort, MatMul, If, While>();
+  if (native_rules().has(node)) return native_rules();
   return layer_rules().has(node) ? layer_rules() : rows;
 }
 

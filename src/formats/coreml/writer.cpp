@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "formats/coreml/boundary.h"
 #include "formats/coreml/function.h"
+#include "formats/coreml/lower_ops.h"
 #include "formats/coreml/traits.h"
 #include "formats/coreml/write_ops.h"
 #include "ops/recurrent.h"
@@ -20,7 +21,9 @@ namespace {
 Target target(int version) {
   return {.name = fmt::format("Core ML for iOS {}", ios_of_version(version)),
           .supports = [version](const Node& node) { return supports_op(node, version); },
+          .lower = lower_op,
           .most_rank = kMostRank,
+          .fuses_attention = version >= kIos18,
           .largest_integer = integer_limits(DType::i32).highest};
 }
 
@@ -41,7 +44,8 @@ std::vector<std::string> all_blockers(const Graph& graph, const Signature& signa
   return at_interface.empty() ? find_blockers(graph, target(version)) : at_interface;
 }
 
-/// The first version that has the interface, and that keeps the weights in the precision that is asked for.
+/// The first version that has the interface and the native ops, and that keeps the weights in the precision that is
+/// asked for.
 int oldest_version(const Program& source, Precision precision) {
   if (!trait_blockers(source.graph, source.signature, kIos17).empty()) return kIos18;
   const auto is_native_recurrence = [](const Node* node) {
@@ -50,7 +54,11 @@ int oldest_version(const Program& source, Precision precision) {
   if (precision == Precision::fp16 && std::ranges::any_of(source.graph.body().nodes, is_native_recurrence))
     return kIos17;
   const auto has_half = [](const Values& values) { return std::ranges::count(values, DType::f16, &Value::dtype) > 0; };
-  return has_half(source.graph.inputs()) || has_half(source.graph.outputs()) ? kIos16 : kIos15;
+  const auto is_better_on_ios16 = [](const Node& node) {
+    return averages_flexible_axes(node) || node.op.as<PixelUnshuffle>() != nullptr;
+  };
+  const Graph& graph = source.graph;
+  return has_half(graph.inputs()) || has_half(graph.outputs()) || any_node(graph, is_better_on_ios16) ? kIos16 : kIos15;
 }
 
 MilModel assemble(const Program& program, const Graph& source, int version) {
@@ -78,8 +86,8 @@ Translation translate(const Program& source, const WriteOptions& options) {
     }
     if (found.empty()) return {assemble(program, source.graph, version), warnings};
     const bool hopeless = version == newest || !all_blockers(program.graph, signature, newest).empty();
-    check(!hopeless, "{} cannot hold this model exactly:\n  {}", options.ios ? target(version).name : "Core ML",
-          join(found, "\n  "));
+    check(!hopeless, "{} cannot hold this model exactly:{}", options.ios ? target(version).name : "Core ML",
+          TextBlock::of(found));
   }
 }
 

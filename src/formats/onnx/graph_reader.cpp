@@ -32,8 +32,8 @@ int64_t default_opset(const std::vector<ProtoReader>& imports, int64_t version) 
     check(entry.bytes(opset::kDomain) != kOwnDomain || entry.integer(opset::kVersion) <= kOwnOpset,
           "the model has version {} of {}, which needs a newer Transom", entry.integer(opset::kVersion), kOwnDomain);
   }
-  check(version >= kOldestReadOpset && version <= kNewestReadOpset,
-        "the model has opset {}, and only {} to {} can be read", version, kOldestReadOpset, kNewestReadOpset);
+  check(version >= kOldestReadOpset, "the model has opset {}, and only those from {} on can be read", version,
+        kOldestReadOpset);
   return version;
 }
 
@@ -47,7 +47,7 @@ const Datum& GraphReader::Scope::find(std::string_view name) const {
 }
 
 GraphReader::GraphReader(const ModelContext& context, const ProtoReader& proto, const Body& main)
-    : context_(context), main_(main), opset_(default_opset(proto.messages(model::kOpsetImport), kNewestReadOpset)) {
+    : context_(context), main_(main), opset_(default_opset(proto.messages(model::kOpsetImport), kNewestKnownOpset)) {
   check(proto.has(model::kOpsetImport),
         "the model names no opset, so it may be truncated; download or export it again");
   for (const ProtoReader& entry : proto.messages(model::kFunctions)) {

@@ -15,6 +15,7 @@ class GraphReader {
   /// Fails, listing them all, if the main graph needs ops that are not supported.
   GraphReader(const ModelContext& context, const ProtoReader& proto, const Body& main);
 
+  int64_t opset() const { return opset_; }
   Data read(const Data& inputs);
 
  private:

@@ -50,13 +50,14 @@ class InputTypes {
 
 DeclaredInputs declared_inputs(const ProtoReader& proto, const Body& main, const InputRequests& requests) {
   const std::set<std::string_view> fed(main.inputs.begin(), main.inputs.end());
+  const std::vector<InputSpec> specs = in_order_of({main.inputs.begin(), main.inputs.end()}, requests.inputs);
   DeclaredInputs declared;
   InputTypes types;
   for (const ProtoReader& input : proto.messages(graph::kInput)) {
     if (!fed.contains(input.bytes(kName))) continue;
     std::optional<size_t> rank;
-    if (const size_t index = declared.names.size(); index < requests.inputs.size() && requests.inputs[index].shape)
-      rank = requests.inputs[index].shape->size();
+    if (const size_t index = declared.names.size(); index < specs.size() && specs[index].shape)
+      rank = specs[index].shape->size();
     const std::string& name = declared.names.emplace_back(input.bytes(kName));
     declared.types.push_back(
         with_context([&] { return fmt::format("input \"{}\"", name); }, [&] { return types.read(input, rank); }));
@@ -110,9 +111,15 @@ class Source {
     b.intercept([&](Builder& builder, const Node& node) { return tracker.intercept(builder, node); });
     const Values inputs = build_inputs(b, resolved, guards);
     Program program{.signature = {resolved.names, {}, resolved.default_sizes}};
+    GraphReader reader({b, tensors_, tracker}, proto_, main_);
+    if (reader.opset() > kNewestKnownOpset) {
+      program.warnings.push_back(
+          fmt::format("The model has opset {}, and its ops are read as opset {} defines them. None of them has an "
+                      "attribute, an input or an output that is new.",
+                      reader.opset(), kNewestKnownOpset));
+    }
     Values outputs;
-    for (const Datum& output :
-         GraphReader({b, tensors_, tracker}, proto_, main_).read({inputs.begin(), inputs.end()})) {
+    for (const Datum& output : reader.read({inputs.begin(), inputs.end()})) {
       const std::string& name = program.signature.outputs.emplace_back(main_.outputs[outputs.size()]);
       outputs.push_back(
           with_context([&] { return fmt::format("output \"{}\"", name); }, [&] { return tensor_in(output); }));

@@ -25,7 +25,7 @@ constexpr UnaryName kUnaryNames[] = {
     {UnaryFn::exp, "Exp", true},
     {UnaryFn::log, "Log", true},
     {UnaryFn::sin, "Sin", true},
-    {UnaryFn::cos, "Cos", true},
+    {UnaryFn::cos, "Cos", false},
     {UnaryFn::tan, "Tan", false},
     {UnaryFn::asin, "Asin", false},
     {UnaryFn::acos, "Acos", false},

@@ -10,7 +10,8 @@
 namespace transom::onnx {
 
 constexpr int kOldestReadOpset = 6;
-constexpr int kNewestReadOpset = 27;
+/// A newer one is read too. What it adds to an op is refused, like any attribute or input that no reader looks at.
+constexpr int kNewestKnownOpset = 29;
 /// The newest is the newest that ONNX Runtime runs.
 constexpr int kOldestWrittenOpset = 12;
 constexpr int kNewestWrittenOpset = 26;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/cast.h"
+#include "formats/onnx/lower_ops.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/write_layers.h"
 #include "formats/onnx/write_shapes.h"
@@ -20,6 +21,8 @@ using Ports = std::vector<Emitter::Port>;
 // The opsets in which these came.
 constexpr int kSoftmaxOfOneAxisSince = 13;
 constexpr int kBFloat16Since = 13;
+constexpr int kHalfCumSumSince = 14;
+constexpr int kBFloat16RegionsSince = 16;
 constexpr int kScatterSumsSince = 16;
 constexpr int kLayerNormSince = 17;
 constexpr int kScatterExtremesSince = 18;
@@ -85,6 +88,9 @@ struct Rules {
 
   static bool is_gelu(const Unary& op) { return op.fn == UnaryFn::gelu || op.fn == UnaryFn::gelu_tanh; }
   static Support supports(const Node& node, const Unary& op, int opset) {
+    if (op.fn == UnaryFn::cos && data_dtype(node) == DType::f64) return Support::no("it has no float64 form");
+    // In float16 the runtime's exponential overflows.
+    if (op.fn == UnaryFn::softplus && data_dtype(node) == DType::f16) return Support::via(DType::f32);
     const UnaryName* entry = entry_for(unary_names(), op.fn);
     if (entry == nullptr && !(is_gelu(op) && opset >= kGeluSince)) return Support::no("there is no such op");
     return entry != nullptr && entry->in_double ? Support::yes() : except_double(node);
@@ -218,6 +224,7 @@ struct Rules {
   }
 
   static Support supports(const Node& node, const Reduce& op, int /*opset*/) {
+    if (takes_int64_extreme(node)) return Support::no("ONNX Runtime compares only 32 bits");
     return op.fn == ReduceFn::prod ? except_double(node) : except_bool(node);
   }
   /// What ONNX Runtime's extremes do with NaN depends on where it lies, so it is looked for separately.
@@ -257,11 +264,16 @@ struct Rules {
     finish_unless_flagged(out, node, flags, {op.axis}, out.step("ArgMax", {flags}, on_axis(op.axis)), place);
   }
 
+  static Support supports(const Node& node, const CumSum& /*op*/, int opset) {
+    return data_dtype(node) == DType::f16 && opset < kHalfCumSumSince ? Support::via(DType::f32) : Support::yes();
+  }
   static void emit(Emitter& out, const Node& node, const CumSum& op) {
     out.finish(node, "CumSum", with(out.operands(node), {out.scalar(DType::i64, static_cast<double>(op.axis))}));
   }
 
-  static Support supports(const Node& node, const ArgSort& /*op*/, int /*opset*/) { return except_bool(node); }
+  static Support supports(const Node& node, const ArgSort& op, int /*opset*/) {
+    return may_sort_no_rows(op, node.inputs[0]) ? Support::no("TopK crashes on an empty tensor") : except_bool(node);
+  }
   static void emit(Emitter& out, const Node& node, const ArgSort& op) {
     const Names in = with(out.operands(node), {out.size(op.count)});
     out.emit_node("TopK", in, {out.names().temporary("values"), out.names().define(node.result())},
@@ -428,6 +440,8 @@ Support supports_op(const Node& node, int opset) {
   const DType dtype = data_dtype(node);
   const bool has_bfloat16 = dtype == DType::bf16 || node.types[0].dtype == DType::bf16;
   if (takes_any_type && has_bfloat16 && opset < kBFloat16Since) return since(kBFloat16Since, opset);
+  if (!node.regions.empty() && std::ranges::count(node.types, DType::bf16, &Type::dtype) > 0)
+    return since(kBFloat16RegionsSince, opset);
   if (!takes_any_type && dtype == DType::bf16) return Support::via(DType::f32);
   if (!takes_any_type && is_integer(dtype) && byte_width(dtype) < 4) return Support::via(DType::i32);
   if (!takes_any_type && is_unsigned(dtype)) return Support::via(DType::i64);

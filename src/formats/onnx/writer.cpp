@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/onnx/accuracy.h"
+#include "formats/onnx/lower_ops.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
 #include "formats/onnx/write_ops.h"
@@ -32,7 +33,8 @@ Target target(int opset) {
   check(opset >= kOldestWrittenOpset && opset <= kNewestWrittenOpset, "opset {} is not supported; choose {} to {}",
         opset, kOldestWrittenOpset, kNewestWrittenOpset);
   return {.name = fmt::format("ONNX opset {}", opset),
-          .supports = [opset](const Node& node) { return supports_op(node, opset); }};
+          .supports = [opset](const Node& node) { return supports_op(node, opset); },
+          .lower = lower_op};
 }
 
 Program lower(const Program& source, const WriteOptions& options) {
@@ -40,7 +42,7 @@ Program lower(const Program& source, const WriteOptions& options) {
   const Target opset = target(options.opset);
   if (options.precision == Precision::fp32) graph = to_single_precision(graph);
   graph = options.precision == Precision::fp16 ? options.narrow(half::prepare(graph, opset)) : fuse(graph);
-  return {legalize(keep_accuracy(std::move(graph)), opset), source.signature};
+  return {avoid_pad_fusion(legalize(keep_accuracy(std::move(graph)), opset)), source.signature};
 }
 
 }  // namespace
@@ -50,10 +52,26 @@ std::vector<std::string> blockers(const Program& source) {
   return find_blockers(lower(source, usual).graph, target(usual.opset));
 }
 
-std::vector<std::string> write(const Program& source, const fs::path& path, const WriteOptions& options) {
-  const Program program = lower(source, options);
-  expect_legal(program.graph, target(options.opset));
+Translation translate(const Program& source, const WriteOptions& options) {
+  Translation translation{lower(source, options)};
+  expect_legal(translation.program.graph, target(options.opset));
+  if (!input_symbols(translation.program.graph).empty())
+    translation.size_record = SizeRecord::of(translation.program, source.graph).str();
+  if (rounds_doubles(source.graph, options.opset)) {
+    translation.warnings = {
+        "Some float64 ops are computed in float32, because ONNX Runtime has no float64 form of them."};
+  }
+  return translation;
+}
 
+std::vector<std::string> write(const Program& source, const fs::path& path, const WriteOptions& options) {
+  Translation translation = translate(source, options);
+  write(translation, path, options);
+  return std::move(translation.warnings);
+}
+
+void write(const Translation& translation, const fs::path& path, const WriteOptions& options) {
+  const Program& program = translation.program;
   const std::string data_name = external_data_name(path);
   std::optional<OutputFile> data;
   uint64_t bytes = weight_bytes(program.graph);
@@ -64,8 +82,8 @@ std::vector<std::string> write(const Program& source, const fs::path& path, cons
       .bytes(model::kProducerName, "transom")
       .message(model::kGraph, Emitter(program, options.opset, data ? &*data : nullptr, data_name).emit_program())
       .message(model::kOpsetImport, ProtoWriter().bytes(opset::kDomain, "").integer(opset::kVersion, options.opset));
-  if (!input_symbols(program.graph).empty())
-    encoded.map_entry(model::kMetadataProps, SizeRecord::kKey, SizeRecord::of(program, source.graph).str());
+  if (!translation.size_record.empty())
+    encoded.map_entry(model::kMetadataProps, SizeRecord::kKey, translation.size_record);
   if (!options.training_state.empty()) {
     ProtoWriter state;
     state.bytes(graph::kName, "state");
@@ -77,9 +95,6 @@ std::vector<std::string> write(const Program& source, const fs::path& path, cons
   OutputFile file(path);
   encoded.write_to(file);
   file.close();
-
-  if (!rounds_doubles(source.graph, options.opset)) return {};
-  return {"Some float64 ops are computed in float32, because ONNX Runtime has no float64 form of them."};
 }
 
 }  // namespace transom::onnx

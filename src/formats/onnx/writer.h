@@ -22,7 +22,18 @@ struct WriteOptions {
 /// What keeps the model out of the default opset, one line each.
 std::vector<std::string> blockers(const Program& source);
 
-/// Writes `path`, and for a large model `path` + ".data". Returns the warnings.
+/// A model in the ops of an opset.
+struct Translation {
+  Program program;
+  /// Empty if all sizes are fixed.
+  std::string size_record;
+  std::vector<std::string> warnings;
+};
+
+Translation translate(const Program& source, const WriteOptions& options);
+/// Writes `path`, and for a large model `path` + ".data".
+void write(const Translation& translation, const std::filesystem::path& path, const WriteOptions& options);
+/// Does both, and returns the warnings.
 std::vector<std::string> write(const Program& source, const std::filesystem::path& path, const WriteOptions& options);
 
 /// Copies a model. Its external data, if any, is gathered in one file that is named after the copy.

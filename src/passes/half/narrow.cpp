@@ -10,6 +10,7 @@
 
 #include "base/half.h"
 #include "passes/half/scaling.h"
+#include "passes/patterns.h"
 #include "passes/precision.h"
 #include "passes/rewrite.h"
 #include "passes/simplify.h"
@@ -97,6 +98,8 @@ class Narrower::Run {
   bool is_candidate(const Node& node) const {
     const Roles& roles = narrower_.roles_;
     const auto is_wide = [](Value x) { return is_float(x.dtype()) && x.dtype() != DType::f16; };
+    // The areas of boxes overflow.
+    if (node.op.as<NonMaxSuppression>() != nullptr) return false;
     return computes_on_floats(node) && !roles.is_in_loop(node) && std::ranges::any_of(node.inputs, is_wide) &&
            (roles.is_signal(node.result()) ||
             std::ranges::any_of(node.inputs, [&](Value x) { return roles.is_signal(x); }));
@@ -119,13 +122,16 @@ class Narrower::Run {
   std::optional<Values> narrow(Builder& b, const Node& old, const Values& inputs) {
     if (!is_candidate(old)) return std::nullopt;
     const auto keep = [&](Reason reason) {
-      kept_.emplace_back(&old, reason);
+      kept_.emplace_back(&old, reasons_[&old] = reason);
       return std::nullopt;
     };
     const Reason exempted = exemption_(old);
     const Reason ruled = narrower_.precise_[old.first_value_id];
     if (exempted != Reason::none || ruled != Reason::none)
       return keep(ruled == Reason::none || exempted == Reason::selected ? exempted : ruled);
+    if (const auto scores = narrower_.attention_scores_.find(&old);
+        scores != narrower_.attention_scores_.end() && reasons_.contains(scores->second))
+      return keep(reasons_.at(scores->second));
     if (has_faint_factor(old)) return keep(Reason::underflow);
 
     std::vector<int> held;
@@ -176,6 +182,7 @@ class Narrower::Run {
   std::vector<Scaled> scaled_;
   std::map<std::pair<size_t, int>, Tensor> weights_;
   std::vector<std::pair<const Node*, Reason>> kept_;
+  std::map<const Node*, Reason> reasons_;
 };
 
 Narrower::Narrower(const Prepared& prepared, Evidence evidence)
@@ -183,7 +190,16 @@ Narrower::Narrower(const Prepared& prepared, Evidence evidence)
       evidence_(std::move(evidence)),
       roles_(graph_, prepared.marks, constants_),
       magnitudes_(graph_, roles_, evidence_, constants_),
-      precise_(find_precise_ops(graph_, prepared.marks, roles_, magnitudes_)) {}
+      precise_(find_precise_ops(graph_, prepared.marks, roles_, magnitudes_)) {
+  if (!prepared.marks.keeps_attention_whole) return;
+  const std::vector<int> uses = count_uses(graph_);
+  for (const Node* node : roles_.nodes()) {
+    const std::optional<patterns::AttentionParts> attention = patterns::as_attention(*node, uses);
+    if (!attention) continue;
+    for (const Node* step : std::span(attention->steps).subspan(1))
+      attention_scores_.emplace(step, attention->steps[0]);
+  }
+}
 
 Narrowed Narrower::narrow(FunctionRef<Reason(const Node&)> exemption) const { return Run(*this, exemption).run(); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "passes/half/rules.h"
 
@@ -41,6 +42,8 @@ class Narrower {
   Roles roles_;
   Magnitudes magnitudes_;
   std::vector<Reason> precise_;
+  /// For each later step of an attention that is kept whole, its product of query and key.
+  std::map<const Node*, const Node*> attention_scores_;
 };
 
 /// The inputs that a model is made safe for before anything is known of them.

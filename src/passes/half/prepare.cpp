@@ -9,7 +9,7 @@
 namespace transom::half {
 
 Prepared prepare(const Graph& graph, const Target& target) {
-  Marks marks;
+  Marks marks{.keeps_attention_whole = target.fuses_attention};
   bool has_bfloat16 = false;
   for_each_node(graph.body(), [&](const Node& node) {
     if (node.op.as<Fft>() != nullptr && node.location) marks.fourier_transforms.insert(node.location);
@@ -18,7 +18,8 @@ Prepared prepare(const Graph& graph, const Target& target) {
   // The form of these ops depends on their precision, so they stay whole until that is chosen.
   Target lenient = target;
   lenient.supports = [&](const Node& node) {
-    const bool stays = node.op.as<RmsNorm>() || node.op.as<VectorNorm>() || node.op == Unary{UnaryFn::gelu_tanh};
+    const bool stays = node.op.as<RmsNorm>() || node.op.as<VectorNorm>() || node.op.as<NonMaxSuppression>() ||
+                       node.op == Unary{UnaryFn::gelu_tanh};
     return stays ? Support::yes() : target.supports(node);
   };
   // bfloat16 has the range of float32, and needs the same care.

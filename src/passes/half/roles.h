@@ -12,6 +12,8 @@ struct Marks {
   std::set<LocationPtr> fourier_transforms;
   /// They bring a mask into the range of float16.
   std::set<LocationPtr> mask_preparations;
+  /// Whether an attention whose scores need float32 is to stay so as a whole, and so be one op.
+  bool keeps_attention_whole = false;
 };
 
 /// Where an op lies among the layers, which are the products with learned weights. A float32 op in the middle cuts a

@@ -167,6 +167,9 @@ class Rules {
       return range.magnitude() > kLargestAngle ? Reason::angle : Reason::none;
     if (op.as<GridSample>() != nullptr && index == 1) return Reason::coordinate;
     if (rounds(node)) return is_free || range.magnitude() > kLargestCoordinate ? Reason::coordinate : Reason::none;
+    // In float16 a mask of -1e9 would pass for one of -inf.
+    if (zone == Zone::front && op == Binary{BinaryFn::equal} && scalar_of(node.inputs[1]) == -Interval::kInfinity)
+      return Reason::mask;
     // The best class of a model's scores is as well found in float16.
     if (decides(node) && node.types[0].dtype == DType::boolean && is_private_[node.first_value_id]) return Reason::none;
     if (decides(node))

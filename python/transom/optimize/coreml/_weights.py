@@ -108,10 +108,8 @@ def _rewrite(model: Model, plan: _Plan | None, examples: Any, verify: bool) -> C
         raise Error(
             f"mlmodel must come from transom's convert, load or MLModel, and cannot be a {type(model).__name__}"
         )
-    # Metadata that was edited is not in the model's file yet.
-    current = Model(model._spec, weights_dir=model.weights_dir) if "_loaded_spec" in vars(model) else model
-    source = current._path
+    source = model._with_edits()._source
     folder = ScratchFolder()
-    written = folder.path / ("model.onnx" if source.suffix == ".onnx" else "model.mlpackage")
+    written = folder.path / ("model.onnx" if source.is_onnx else "model.mlpackage")
     report = _core.compress(source, written, plan, bool(verify), pack_samples(examples))
     return CompressedModel(model, folder, written, parse_report(*report))

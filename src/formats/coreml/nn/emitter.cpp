@@ -93,6 +93,11 @@ void Emitter::finish(const Node& node, const Record& parameters, const Names& in
   add_layer(parameters, inputs, {names_.define(node.result())});
 }
 
+void Emitter::declare_rank(int rank) {
+  for (const std::string_view field : {"inputTensor", "outputTensor"})
+    layers_.back().message(Record(field).integer("rank", rank));
+}
+
 /// Rules 72 and 74.
 void Emitter::add_constant(const Name& name, const Tensor& value) {
   check(is_exact_as_float(value), "an integer is beyond 2^24, which floats cannot hold");

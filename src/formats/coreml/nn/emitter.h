@@ -35,6 +35,8 @@ class Emitter : public SizeArithmetic {
   /// Writes the layer that gives a node's result, by default from the node's own operands.
   void finish(const Node& node, const Record& parameters, const Names& inputs);
   void finish(const Node& node, const Record& parameters) { finish(node, parameters, blobs(node.inputs)); }
+  /// States the one rank of the input and the output of the last layer.
+  void declare_rank(int rank);
   void copy(const Name& from, const Name& to) { add_layer(Record("copy"), {from}, {to}); }
 
   /// A region as the network `field` of a layer. It reads its parameters from blobs, and copies its results to some.

@@ -242,6 +242,12 @@ Program read(const Network& network, const InputRequests& requests, std::vector<
   for (const Feature& output : described.outputs) {
     outputs.push_back(as_output(b, network, blobs, output));
     names.push_back(output.name);
+    const Shape& shape = outputs.back().shape();
+    const bool is_declared_fixed = !output.shape.empty() && output.ranges.empty();
+    if (is_declared_fixed && network.maps_ranks_exactly() && !shape.is_constant()) {
+      violations.push_back({11, fmt::format("the output \"{}\" is described as [{}], and is {}", output.name,
+                                            join(output.shape), shape)});
+    }
   }
   Program program{.signature = {resolved.names, names, resolved.default_sizes}, .warnings = interface_notes(described)};
   training.finish(outputs, program);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "formats/coreml/interface_rules.h"
 
 namespace transom::coreml::nn {
 namespace {
@@ -83,9 +84,8 @@ class Checker {
       forbid(!used_.contains(input.name), 8, "nothing reads the input \"{}\"", input.name);
       forbid(!network_.maps_ranks_exactly() && !input.is_image() && rank != 1 && rank != 3, 71,
              "the input \"{}\" has rank {}, which needs the exact mapping of ranks", input.name, rank);
-      forbid(input.enumerated_shapes.size() > kMostEnumeratedShapes, 13, "\"{}\" has too many enumerated shapes",
-             input.name);
     }
+    std::ranges::move(check_flexible_inputs(described_), std::back_inserter(found_));
     Names outputs;
     for (const Feature& output : described_.outputs) {
       forbid(inputs.contains(output.name), 9, "\"{}\" is both an input and an output", output.name);
@@ -102,6 +102,8 @@ class Checker {
     forbid(number >= kFirstRankedLayerKind && !network_.maps_ranks_exactly(), 71,
            "it needs the exact mapping of ranks");
     forbid(number >= kFirstIos14LayerKind && described_.version < kIos14, 0, "it needs iOS 14");
+    forbid(kind == "rankPreservingReshape" && !(layer.has("inputTensor") && layer.has("outputTensor")), 83,
+           "it does not declare the ranks of its input and output");
     if (kind == "loadConstantND") check_constant(layer.message(kind));
     if (kind == "convolution" || kind == "convolution3d")
       check_convolution(layer.message(kind), layer.texts("input").size());

@@ -16,6 +16,7 @@ constexpr std::pair<std::string_view, std::string_view> kMessages[] = {
     {"preprocessing", "featureName=1 scaler=10 meanImage=11"},
     {"scaler", "channelScale=10 blueBias=20 greenBias=21 redBias=22 grayBias=30"},
     {"meanImage", "meanImage=1"},
+    {"inputTensor outputTensor", "rank=1 dimValue=2"},
     {"weights", "floatValue=1 float16Value=2 rawValue=30 quantization=40 isUpdatable=50"},
     {"quantization", "numberOfBits=1 linearQuantization=101 lookupTableQuantization=102"},
     {"linearQuantization", "scale=1 bias=2"},

@@ -185,6 +185,7 @@ struct Rules {
     const Ints pinned = hidden_fixed_sizes(op, node.inputs[0].shape());
     if (pinned == Ints(pinned.size(), 0)) return out.finish(node, layer, inputs);
     out.finish(node, Record("rankPreservingReshape").integers("targetShape", pinned), {out.step(layer, inputs)});
+    out.declare_rank(node.types[0].rank());  // Apple's validator refuses this one layer without.
   }
 
   static void emit(Emitter& out, const Node& node, const Flip& op) {

@@ -42,9 +42,9 @@ std::vector<std::string> all_blockers(const Graph& graph, const Signature& signa
 
 void refuse_unless_empty(const std::vector<std::string>& blockers) {
   check(blockers.empty(),
-        "a NeuralNetwork cannot hold this model exactly:\n  {}\n"
+        "a NeuralNetwork cannot hold this model exactly:{}\n"
         "Use ML Program instead: write an .mlpackage, or pass convert_to=\"mlprogram\".",
-        join(blockers, "\n  "));
+        TextBlock::of(blockers));
 }
 
 Record labels_of(const Classes& classes) {

@@ -79,15 +79,20 @@ Results rotary_embedding(OnnxNode& n) {
 Results linear_attention(OnnxNode& n) {
   Builder& b = n.b;
   n.ignore("chunk_size");  // A hint for tuning.
-  const int64_t heads = n.integer("kv_num_heads");
-  const int64_t query_heads = n.integer("q_num_heads");
-  check(heads > 0 && query_heads % heads == 0, "{} heads cannot serve {}", heads, query_heads);
+  const int64_t key_heads = n.integer("kv_num_heads");
+  const int64_t given_query_heads = n.integer("q_num_heads");
+  // With more heads of values, each head of queries and keys serves several of them.
+  const int64_t heads = n.integer("v_num_heads", 0) != 0 ? n.integer("v_num_heads") : key_heads;
+  const int64_t query_heads = heads == key_heads ? given_query_heads : heads;
+  check(key_heads > 0 && heads > 0 && heads % key_heads == 0 && query_heads % heads == 0 &&
+            (heads == key_heads || given_query_heads == key_heads),
+        "{} heads of queries, {} of keys and {} of values do not fit together", given_query_heads, key_heads, heads);
   const size_t rule = n.choice("update_rule", {"gated_delta", "gated", "delta", "linear"});
   const auto by_head = [&](size_t index, const Dim& count) {
     return compose::split_heads(b, precise(b, n.input(index)), count);
   };
-  const Value query = by_head(0, query_heads);
-  const Value key = by_head(1, heads);
+  const Value query = compose::repeat_heads(b, by_head(0, given_query_heads), query_heads);
+  const Value key = compose::repeat_heads(b, by_head(1, key_heads), heads);
   const Value value = by_head(2, heads);
   const Value decay = rule <= 1 ? b.exp(by_head(4, heads)) : Value();
   const Value rate = rule % 2 == 0 ? by_head(5, n.input(5).shape().padded_to(3)[2]) : Value();
@@ -101,12 +106,17 @@ Results linear_attention(OnnxNode& n) {
     const Value written = rate ? b.mul(b.sub(row(value), b.matmul(row(key), state)), row(rate)) : row(value);
     state = b.add(state, b.mul(b.swap_axes(row(key), 2, 3), written));
     const Value read = b.matmul(b.reshape(row(query), {key.dim(0), heads, query_heads / heads, key.dim(3)}), state);
-    return Round{{state}, {b.reshape(read, {key.dim(0), value.dim(3) * query_heads})}};
+    Round done{{state}, {b.reshape(read, {key.dim(0), value.dim(3) * query_heads})}};
+    if (n.wants(2)) done.emitted.push_back(state);
+    return done;
   });
   const Value sums = b.swap_axes(whole.emitted[0], 0, 1);
   const double scale = n.real("scale", 0);
   const Value y = scale != 0 ? b.mul(sums, scale) : b.div(sums, b.sqrt(b.scalar(sums.dtype(), key.dim(3))));
-  return Values{b.cast(y, n.input(0).dtype()), b.cast(tensor_in(whole.carried[0]), (past ? past : n.input(0)).dtype())};
+  const DType state_dtype = (past ? past : n.input(0)).dtype();
+  Values results{b.cast(y, n.input(0).dtype()), b.cast(tensor_in(whole.carried[0]), state_dtype)};
+  if (n.wants(2)) results.push_back(b.cast(b.swap_axes(whole.emitted[1], 0, 1), state_dtype));
+  return results;
 }
 
 constexpr OnnxOp kOps[] = {

@@ -27,7 +27,9 @@ Results non_max_suppression(OnnxNode& n) {
   compose::Suppression task{.boxes = b.reshape(b.expand(boxes, shape.followed_by({4})), {rows, shape[2], 4}),
                             .scores = b.reshape(n.input(1), {rows, shape[2]}),
                             .most_overlap = scalar(3, boxes.dtype()),
-                            .most_kept = b.min(scalar(2, DType::i64), shape[2])};
+                            .most_kept = scalar(2, DType::i64)};
+  // A computed limit is often the largest int64, which not every target can hold.
+  if (constant_of(task.most_kept) == nullptr) task.most_kept = b.min(task.most_kept, shape[2]);
   if (n.optional_input(4)) task.eligible = b.greater(task.scores, scalar(4, boxes.dtype()));
   const auto [order, kept] = compose::suppress_overlaps(b, task);
   const Value places = b.nonzero(kept);

@@ -1,12 +1,15 @@
 // Arithmetic, logic, casts and activations.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "compose/activations.h"
 #include "compose/integers.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
+#include "passes/patterns.h"
 
 namespace transom::onnx {
 namespace {
@@ -177,11 +180,46 @@ Results dropout(OnnxNode& n) {
   return Values{compose::apply_dropout(b, x, mask, ratio), b.cast(mask, mask_dtype)};
 }
 
+/// torch.onnx writes atan2(y, x) as `x < 0 ? (y > 0 ? a + pi : a - pi) : a`, with `a = atan(y / x)`. As arithmetic
+/// that is NaN at the origin, where the model meant 0. Absent if these are not the operands of the outer choice.
+Value as_angle(Builder& b, Value is_left, Value turned, Value angle) {
+  using namespace patterns;
+  if (!is_unary(angle, UnaryFn::atan) || !is_binary(operand(angle), BinaryFn::div) ||
+      !is_binary(is_left, BinaryFn::less) || turned.produced_by<Select>() == nullptr)
+    return {};
+  const Value y = operand(operand(angle), 0);
+  const Value x = operand(operand(angle), 1);
+  const Value is_above = operand(turned);
+  const auto turns = [&](Value result, BinaryFn fn) {
+    return is_binary(result, fn) && operand(result) == angle &&
+           std::abs(scalar_of(operand(result, 1)).value_or(0) - std::numbers::pi) < 1e-3;
+  };
+  const bool matches = operand(is_left) == x && scalar_of(operand(is_left, 1)) == 0 &&
+                       is_binary(is_above, BinaryFn::less) && scalar_of(operand(is_above)) == 0 &&
+                       operand(is_above, 1) == y && turns(operand(turned, 1), BinaryFn::add) &&
+                       turns(operand(turned, 2), BinaryFn::sub);
+  if (!matches) return {};
+  // Everywhere else the file's own arithmetic stands, with its -pi on the negative axis.
+  const Value is_origin = b.logical_and(b.equal(x, 0), b.equal(y, 0));
+  return b.select(is_origin, 0, b.select(is_left, turned, angle));
+}
+
+Results where(OnnxNode& n) {
+  const Value angle = as_angle(n.b, n.input(0), n.input(1), n.input(2));
+  return angle ? angle : n.b.select(n.input(0), n.input(1), n.input(2));
+}
+
+UnaryFn gelu_kind(OnnxNode& n) {
+  return n.choice("approximate", {"none", "tanh"}) == 0 ? UnaryFn::gelu : UnaryFn::gelu_tanh;
+}
+
 constexpr OnnxOp kOps[] = {
     {"Neg|Abs|Sign|Floor|Ceil|Round|Sqrt|Exp|Log|Sin|Cos|Tan|Asin|Acos|Atan|Sinh|Cosh|Tanh|Asinh|Acosh|Atanh|Erf|"
      "Sigmoid|Softplus|Not|IsNaN",
      unary},
     {"Reciprocal", [](OnnxNode& n) -> Results { return n.b.div(1, n.input(0)); }},
+    {"Expm1", [](OnnxNode& n) -> Results { return n.b.unary(UnaryFn::expm1, n.input(0)); }},
+    {"Log1p", [](OnnxNode& n) -> Results { return n.b.unary(UnaryFn::log1p, n.input(0)); }},
     {"IsInf", is_infinite},
 
     {"Add", binary<BinaryFn::add>},
@@ -206,7 +244,7 @@ constexpr OnnxOp kOps[] = {
     {"Xor|BitwiseXor", bitwise<BinaryFn::bit_xor>},
     {"BitwiseNot", bitwise_not},
     {"BitShift", bit_shift},
-    {"Where", [](OnnxNode& n) -> Results { return n.b.select(n.input(0), n.input(1), n.input(2)); }},
+    {"Where", where},
 
     {"Cast", [](OnnxNode& n) -> Results { return cast_to(n, dtype_of(n.integer("to"))); }},
     {"CastLike", [](OnnxNode& n) -> Results { return cast_to(n, n.input(1).dtype()); }},
@@ -228,11 +266,10 @@ constexpr OnnxOp kOps[] = {
        return n.b.mul(activation(n, ActivationFn::elu, n.real("alpha", 1.67326324F)), n.real("gamma", 1.05070099F));
      }},
     {"Celu", celu},
-    {"Gelu",
-     [](OnnxNode& n) -> Results {
-       return n.b.unary(n.choice("approximate", {"none", "tanh"}) == 0 ? UnaryFn::gelu : UnaryFn::gelu_tanh,
-                        n.input(0));
-     }},
+    {"Gelu", [](OnnxNode& n) -> Results { return n.b.unary(gelu_kind(n), n.input(0)); }},
+    {"GeGLU", [](OnnxNode& n) -> Results { return n.b.mul(n.b.unary(gelu_kind(n), n.input(0)), n.input(1)); }},
+    {"SwiGLU",
+     [](OnnxNode& n) -> Results { return n.b.mul(compose::swish(n.b, n.input(0), n.real("alpha", 1)), n.input(1)); }},
     {"HardSigmoid",
      [](OnnxNode& n) -> Results {
        return activation(n, ActivationFn::hard_sigmoid, n.real("alpha", 0.2F), n.real("beta", 0.5));

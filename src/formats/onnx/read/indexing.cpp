@@ -9,7 +9,24 @@
 namespace transom::onnx {
 namespace {
 
-ScatterMode reduction(OnnxNode& n) { return static_cast<ScatterMode>(n.choice("reduction", kScatterModes)); }
+/// `scatter(data, updates, mode)` with the node's reduction. A mean counts the data as one of its terms.
+Value reduced(OnnxNode& n, FunctionRef<Value(Value, Value, ScatterMode)> scatter) {
+  Builder& b = n.b;
+  const Value data = n.input(0);
+  const Value updates = n.input(2);
+  if (n.text("reduction", "none") != "mean")
+    return scatter(data, updates, static_cast<ScatterMode>(n.choice("reduction", kScatterModes)));
+  const DType dtype = is_float(data.dtype()) ? precise(b, data).dtype() : DType::i64;
+  const Value sums = scatter(b.cast(data, dtype), b.cast(updates, dtype), ScatterMode::add);
+  const Value counts = scatter(b.full(dtype, data.shape(), 1), b.full(dtype, updates.shape(), 1), ScatterMode::add);
+  return b.cast(is_float(dtype) ? b.div(sums, counts) : b.floor_div(sums, counts), data.dtype());
+}
+
+Results scatter_nd(OnnxNode& n) {
+  return reduced(n, [&](Value data, Value updates, ScatterMode mode) {
+    return compose::scatter_nd(n.b, data, n.input(1), updates, mode);
+  });
+}
 
 Results gather(OnnxNode& n) {
   const Value x = n.input(0);
@@ -29,7 +46,10 @@ Results gather_elements(OnnxNode& n) {
 Results scatter_elements(OnnxNode& n) {
   const Value x = n.input(0);
   const int64_t axis = n.axis(0, x.rank());
-  return compose::scatter_elements(n.b, x, n.b.wrap_indices(n.input(1), x.dim(axis)), axis, n.input(2), reduction(n));
+  const Value indices = n.b.wrap_indices(n.input(1), x.dim(axis));
+  return reduced(n, [&](Value data, Value updates, ScatterMode mode) {
+    return compose::scatter_elements(n.b, data, indices, axis, updates, mode);
+  });
 }
 
 Results tensor_scatter(OnnxNode& n) {
@@ -103,8 +123,7 @@ constexpr OnnxOp kOps[] = {
        return compose::gather_nd(n.b, n.input(0), n.input(1), n.integer("batch_dims", 0));
      }},
     {"Scatter|ScatterElements", scatter_elements},
-    {"ScatterND",
-     [](OnnxNode& n) -> Results { return compose::scatter_nd(n.b, n.input(0), n.input(1), n.input(2), reduction(n)); }},
+    {"ScatterND", scatter_nd},
     {"TensorScatter", tensor_scatter},
     {"NonZero",
      [](OnnxNode& n) -> Results {

@@ -212,7 +212,8 @@ Results depth_to_space(OnnxNode& n) {
 
 Results space_to_depth(OnnxNode& n) {
   const int64_t block = n.integer("blocksize");
-  return compose::space_to_depth(n.b, n.input(0), block, block, compose::BlockOrder::channels_last);
+  return compose::space_to_depth(n.b, n.input(0), block, block,
+                                 static_cast<compose::BlockOrder>(n.choice("mode", {"DCR", "CRD"})));
 }
 
 Results trilu(OnnxNode& n) {

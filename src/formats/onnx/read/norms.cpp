@@ -114,13 +114,14 @@ Results rms_norm(OnnxNode& n) {
   return n.b.mul(n.b.cast(unit, n.input(1).dtype()), n.input(1));
 }
 
-/// The data as [batch, groups, elements].
+/// The data as [batch, groups, rows, columns]. One long axis would not fit the Neural Engine.
 Value by_group(OnnxNode& n) {
   const Value x = stashed(n);
   const int64_t groups = n.integer("num_groups");
   check(x.rank() >= 2 && groups > 0, "cannot make {} groups of {}", groups, x.type());
   n.b.require(divides(groups, x.dim(1)), "the groups divide the channels");
-  return n.b.reshape(x, {x.dim(0), groups, floor_div(x.dim(1), groups) * x.shape().from(2).product()});
+  const Shape group = x.shape().from(1).with(0, floor_div(x.dim(1), groups));
+  return n.b.reshape(x, {x.dim(0), groups, group.first(group.rank() - 1).product(), group.back()});
 }
 
 Value group_norm(OnnxNode& n) {
@@ -136,7 +137,7 @@ Value group_norm(OnnxNode& n) {
 /// PopART's own also gives the mean and the inverse deviation of each group.
 Results group_norm_with_statistics(OnnxNode& n) {
   Builder& b = n.b;
-  const auto [mean, variance] = moments(b, precise(b, by_group(n)), {2});
+  const auto [mean, variance] = moments(b, precise(b, by_group(n)), {2, 3});
   const auto listed = [&](Value statistic) { return b.flatten(b.cast(statistic, n.input(0).dtype())); };
   return Values{group_norm(n), listed(mean), listed(b.unary(UnaryFn::rsqrt, b.add(variance, epsilon(n))))};
 }
@@ -164,8 +165,9 @@ Results lp_normalization(OnnxNode& n) {
 Results mean_variance_norm(OnnxNode& n) {
   Builder& b = n.b;
   const Value x = precise(b, n.input(0));
-  const auto [mean, variance] = moments(b, x, wrap_axes(n.integers("axes", {0, 2, 3}), x.rank()));
-  return b.cast(b.div(b.sub(x, mean), b.add(b.sqrt(variance), 1e-9)), n.input(0).dtype());
+  const Ints axes = n.integers("axes", {0, 2, 3});
+  const auto [mean, variance] = moments(b, x, axes.empty() ? axis_range(0, x.rank()) : wrap_axes(axes, x.rank()));
+  return b.cast(b.div(b.sub(x, mean), b.add(b.sqrt(variance), n.real("epsilon", 1e-9))), n.input(0).dtype());
 }
 
 Value softmax(Builder& b, Value x, int64_t axis) { return b.build(Softmax{axis}, {x}); }

@@ -121,6 +121,11 @@ Results cumulative_product(OnnxNode& n) {
   return running_total(n, 1, [&](Value x, int64_t axis) { return compose::cumulative_product(n.b, x, axis); });
 }
 
+Results cumulative_log_sum_exp(OnnxNode& n) {
+  const Value x = n.input(0);
+  return n.b.cast(compose::cumulative_log_sum_exp(n.b, precise(n.b, x), n.axis(0, x.rank())), x.dtype());
+}
+
 constexpr OnnxOp kOps[] = {
     {"ReduceSum", reduce<sum>},
     {"ReduceMean", reduce<mean>},
@@ -138,6 +143,7 @@ constexpr OnnxOp kOps[] = {
     {"ArgMax|ArgMin", arg_extreme},
     {"CumSum", cumulative_sum},
     {"CumProd", cumulative_product},
+    {"LogCumSumExp", cumulative_log_sum_exp},
 };
 
 }  // namespace

@@ -104,6 +104,21 @@ Value resized(Builder& b, Value x, const Targets& targets, const compose::Resamp
   return b.cast(b.min(b.max(y, limits.lowest), limits.highest), x.dtype());
 }
 
+/// A scale such as 1.1 leaves a small image at its size. ONNX Runtime and PyTorch then copy it.
+Value resized_or_copied(Builder& b, Value x, const Targets& targets, const compose::Resampling& how) {
+  Dim change = 0;
+  for (const ResizedAxis& to : targets) change = change + max(to.size - x.dim(to.axis), x.dim(to.axis) - to.size);
+  const bool may_keep_size =
+      std::ranges::any_of(targets, [](const ResizedAxis& to) { return to.scale > 1 && to.scale < 2; });
+  if (!may_keep_size || b.proves(less(0, change))) return resized(b, x, targets, how);
+  if (change == 0) return x;
+  const Value y = resized(b, x, targets, how);
+  Shape extra;
+  for (int axis = 0; axis < x.rank(); ++axis) extra.push_back(y.dim(axis) - x.dim(axis));
+  const Value padded = b.pad(x, PadMode::constant, Shape::filled(x.rank(), 0), extra);
+  return b.select(b.equal(b.scalar(DType::i64, change), 0), b.reshape(padded, y.shape()), y);
+}
+
 std::vector<double> scales_in_attributes(OnnxNode& n) {
   if (n.has("scales")) return n.reals("scales");
   return {1, 1, n.real("height_scale", 0), n.real("width_scale", 0)};
@@ -124,7 +139,7 @@ Results resize_simply(OnnxNode& n) {
   for (const ResizedAxis& to : growing) {
     if (how.kernel == ResizeKernel::nearest) n.b.require(less_equal(x.dim(to.axis), to.size), "the axis grows");
   }
-  const Value grown = resized(n.b, x, growing, how);
+  const Value grown = shrinking.empty() ? resized_or_copied(n.b, x, growing, how) : resized(n.b, x, growing, how);
   how.rounding = Rounding::up;
   return resized(n.b, grown, shrinking, how);
 }
@@ -173,7 +188,7 @@ Results resize(OnnxNode& n) {
   const auto has_several = [&](const ResizedAxis& to) { return b.proves(less(1, to.size)); };
   if (how.alignment == Alignment::centres_or_first && std::ranges::all_of(targets, has_several))
     how.alignment = Alignment::centres;
-  return resized(b, x, targets, how);
+  return how.alignment == Alignment::region ? resized(b, x, targets, how) : resized_or_copied(b, x, targets, how);
 }
 
 Results grid_sample(OnnxNode& n) {

@@ -57,6 +57,11 @@ Value cosine_window(OnnxNode& n, double a0, double a1, double a2) {
   return b.cast(a2 == 0 ? wave : b.add(wave, b.mul(b.cos(b.mul(angle, 2)), a2)), dtype);
 }
 
+Results hamming_window(OnnxNode& n) {
+  if (n.opset() < 29) return cosine_window(n, 25. / 46, 21. / 46, 0);
+  return cosine_window(n, n.real("alpha", 0.54F), n.real("beta", 0.46F), 0);
+}
+
 /// Triangles whose corners are evenly spaced in mels, each moved down to a whole bin.
 Results mel_weight_matrix(OnnxNode& n) {
   constexpr int64_t kMostBins = 1 << 14;
@@ -86,7 +91,7 @@ constexpr OnnxOp kOps[] = {
     {"DFT", dft},
     {"STFT", stft},
     {"HannWindow", [](OnnxNode& n) -> Results { return cosine_window(n, 0.5, 0.5, 0); }},
-    {"HammingWindow", [](OnnxNode& n) -> Results { return cosine_window(n, 25. / 46, 21. / 46, 0); }},
+    {"HammingWindow", hamming_window},
     {"BlackmanWindow", [](OnnxNode& n) -> Results { return cosine_window(n, 0.42, 0.5, 0.08); }},
     {"MelWeightMatrix", mel_weight_matrix},
 };

@@ -120,9 +120,12 @@ Results causal_conv(OnnxNode& n) {
   const Value x = n.input(0);
   const Value weight = n.input(1);
   check(x.rank() == 3 && weight.rank() == 3, "cannot convolve {} with {}", x.type(), weight.type());
-  const Dim kept = weight.dim(2) - 1;
+  const int64_t dilation = n.integer("dilation", 1);
+  check(dilation >= 1 && dilation <= kMostWindowPadding, "cannot dilate by {}", dilation);
+  const Dim kept = (weight.dim(2) - 1) * dilation;
   const Value signal = n.optional_input(3) ? b.concat({n.input(3), x}, 2) : b.pad_axis(x, 2, kept, 0);
-  Value y = b.build(Conv{{1}, {1}, {0}, {0}, weight.dim(0).value()}, with_bias(signal, weight, n.optional_input(2)));
+  Value y =
+      b.build(Conv{{1}, {dilation}, {0}, {0}, weight.dim(0).value()}, with_bias(signal, weight, n.optional_input(2)));
   if (n.choice("activation", {"none", "silu", "swish"}) != 0) y = b.unary(UnaryFn::silu, y);
   return Values{y, b.slice(signal, 2, x.dim(2), kept)};
 }

@@ -67,6 +67,7 @@ ScriptInputs::ScriptInputs(Heap& heap, const Function& forward, const Objects* e
       break;
     }
   }
+  requests_.inputs = in_order_of(names_, requests_.inputs);
 }
 
 size_t ScriptInputs::requested_count() const { return std::max(requests_.inputs.size(), samples_.size()); }

@@ -39,7 +39,8 @@ class ScriptInputs {
   Object fill(Builder& b, const Object& pattern, const Values& inputs) const;
 
   Heap& heap_;
-  const InputRequests& requests_;
+  /// Its inputs are in the order of the names, once those are known.
+  InputRequests requests_;
   const NamedTensors& samples_;
   /// The arguments, with the position of an input in place of each tensor or number.
   Objects patterns_;

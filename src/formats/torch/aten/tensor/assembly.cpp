@@ -137,19 +137,12 @@ Argument repeat_interleave(Call& c) {
 template <bool kInverse>
 Argument pixel_shuffle(Call& c) {
   const Value x = c.self();
-  const Dim r = c.at(1).size();
+  const int64_t factor = c.integer(kInverse ? "downscale_factor" : "upscale_factor");
   check(x.rank() >= 3, "needs an image, got {}", x.type());
   const Shape leading = x.shape().first(x.rank() - 3);
-  const Dim channels = kInverse ? x.dim(-3) : floor_div(x.dim(-3), r * r);
-  const Dim height = kInverse ? floor_div(x.dim(-2), r) : x.dim(-2);
-  const Dim width = kInverse ? floor_div(x.dim(-1), r) : x.dim(-1);
-  const Dim planes = leading.product() * channels;
-  if (kInverse) {
-    const Value cells = c.b.transpose(c.b.reshape(x, {planes, height, r, width, r}), {0, 2, 4, 1, 3});
-    return c.b.reshape(cells, leading.followed_by({channels * r * r, height, width}));
-  }
-  const Value cells = c.b.transpose(c.b.reshape(x, {planes, r, r, height, width}), {0, 3, 1, 4, 2});
-  return c.b.reshape(cells, leading.followed_by({channels, height * r, width * r}));
+  const Value images = c.b.reshape(x, x.shape().spliced(0, leading.rank(), {leading.product()}));
+  const Value result = c.b.build(kInverse ? Op(PixelUnshuffle{factor}) : Op(PixelShuffle{factor}), {images});
+  return c.b.reshape(result, result.shape().spliced(0, 1, leading));
 }
 
 constexpr AtenOp kOps[] = {

@@ -1,3 +1,4 @@
+// PNG and JPEG files, for the command. The library and the Python package do not link their decoders.
 #pragma once
 
 #include <filesystem>
@@ -5,10 +6,12 @@
 #include "base/bytes.h"
 #include "transom/tensor.h"
 
-namespace transom::cli {
+namespace transom {
+
+bool is_picture_file(const Bytes& file);
 
 /// A PNG or a JPEG, upright, as bytes of height x width x channels.
 Tensor read_picture(const Bytes& file);
 void write_png(const std::filesystem::path& path, const Tensor& picture);
 
-}  // namespace transom::cli
+}  // namespace transom
