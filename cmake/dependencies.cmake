@@ -72,6 +72,9 @@ endif()
 
 transom_find_or_build(fmt 8.1 fmtlib/fmt/archive/12.2.0.tar.gz
                       8b852bb5aa6e7d8564f9e81394055395dd1d1936d38dfd3a17792a02bebd7af0)
+if(TARGET fmt AND NOT EXISTS ${fmt_SOURCE_DIR}/include/fmt/base.h)
+  target_compile_definitions(fmt PRIVATE FMT_CONSTEVAL=)  # Before version 11, Clang 20 refuses its own format strings.
+endif()
 # Its package accepts only its own minor version, so none is asked for.
 transom_find_or_build(simdjson "" simdjson/simdjson/archive/refs/tags/v3.12.3.tar.gz
                       d0af071f2f4187d8b26b556e83ef832b634bd5feb4e2f537b9dabbd334d4e334)

@@ -157,7 +157,7 @@ std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec
   check(scores < plain, "the classifier's scores, \"{}\", are not among the outputs: {}", spec.scores,
         join(signature.outputs));
   const Type& type = program.graph.outputs()[scores].type();
-  const auto count = std::visit([](const auto& labels) { return std::ssize(labels); }, spec.labels);
+  const int64_t count = std::visit([](const auto& labels) { return std::ssize(labels); }, spec.labels);
   check(is_float(type.dtype) && type.shape.product() == count &&
             (count == 1 || std::ranges::count(type.shape, Dim(count)) == 1),
         "there are {} class labels, but the output \"{}\" is {}", count, signature.outputs[scores], type);

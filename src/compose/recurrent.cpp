@@ -29,8 +29,8 @@ Values recur_forward(Builder& b, const RecurrentLayer& layer, Value x, const Val
 
 Value reorder_gates(Builder& b, Value stacked, const Ints& order) {
   if (!stacked) return stacked;
-  b.require(divides(std::ssize(order), stacked.dim(0)), "all gates have the same width");
-  const Dim width = floor_div(stacked.dim(0), std::ssize(order));
+  b.require(divides(int64_t{std::ssize(order)}, stacked.dim(0)), "all gates have the same width");
+  const Dim width = floor_div(stacked.dim(0), int64_t{std::ssize(order)});
   Values gates;
   for (const int64_t gate : order) gates.push_back(b.slice(stacked, 0, width * gate, width));
   return b.concat(gates, 0);

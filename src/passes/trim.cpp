@@ -96,7 +96,7 @@ Parts choose_trimmed(const Graph& graph) {
 
 Graph trim_unread_rows(Graph graph) {
   const Parts trimmed = choose_trimmed(graph);
-  if (std::ranges::none_of(trimmed, &std::optional<Slice>::has_value)) return graph;
+  if (std::ranges::none_of(trimmed, [](const std::optional<Slice>& part) { return part.has_value(); })) return graph;
   // Each trimmed node is also copied whole, which keeps the types. Nothing uses that copy in the end.
   Values built(graph.value_count());
   const NodeRewrite trim = [&](Builder& b, const Node& old, Values inputs) -> std::optional<Values> {

@@ -18,7 +18,8 @@ using Context = std::unique_ptr<spng_ctx, void (*)(spng_ctx*)>;
 
 void expect_decoded(int status) {
   check(status != SPNG_IO_EOF, "the picture is truncated; {}", kFetchAgain);
-  check(status != SPNG_ECHUNK_CRC, "a checksum is wrong, so the picture is damaged; {}", kFetchAgain);
+  check(status != SPNG_ECHUNK_CRC && status != SPNG_EIDAT_STREAM,
+        "its data or a checksum is wrong, so the picture is damaged; {}", kFetchAgain);
   check(status == 0, "the picture cannot be read ({}); save it again as a plain PNG or JPEG", spng_strerror(status));
 }
 

@@ -159,7 +159,8 @@ class Planner {
     const Sampler sampler(source_, given);
     const Draw as_given{.keeps_given = true};
     const size_t plain = given.size() - source_.signature.state_count;
-    const bool is_whole = std::ranges::all_of(std::span(given).first(plain), &std::optional<Tensor>::has_value);
+    const bool is_whole =
+        std::ranges::all_of(std::span(given).first(plain), [](const auto& tensor) { return tensor.has_value(); });
     Trial trial = run("given", *sizes, {sampler.make(*sizes, as_given)}, sampler.origin(as_given));
     if (is_whole && !trial.has_results()) fail("on your sample, {}", trial.check.detail);
     if (trial.has_results() && !sampler.invents_any()) done_.insert(trial.check.sizes);

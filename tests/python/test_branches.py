@@ -1,5 +1,6 @@
 """A live module's conditions on sizes and values become branches, errors or refusals."""
 
+import copy
 import math
 from types import SimpleNamespace
 
@@ -321,3 +322,46 @@ def test_pooling_in_one_dimension_leaves_the_length_flexible():
     assert converted.report.capture == "export"
     for x in (randn(1, 2, 4), randn(1, 2, 99)):
         np.testing.assert_allclose(*converted.predict({converted.input_names[0]: x}).values(), model(x), atol=0.01)
+
+
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shared, self.first, self.second, self.third = (nn.Linear(4, 4) for _ in range(4))
+        nn.init.zeros_(self.shared.weight)  # So the first steps give the experts gradients of zero.
+
+    def forward(self, x):
+        if bool(x[0, 0] > 0):
+            x = self.first(x)
+        elif bool(x[0, 1] > 0):
+            x = self.second(x) + self.first(x)
+        else:
+            x = self.third(x)
+        return self.shared(x)
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("AdamW", {"weight_decay": 0.1}), ("SGD", {"momentum": 0.9, "dampening": 0.3})]
+)
+def test_the_weights_of_a_branch_that_is_not_taken_are_left_alone(kind, settings, accumulation, tmp_path):
+    def new_session():
+        optimizer = getattr(transom, kind)(0.05, **settings)
+        return transom.TrainingSession(script, "mse", optimizer, example_inputs=randn(3, 4), accumulation=accumulation)
+
+    module = Experts()
+    script = torch.jit.script(copy.deepcopy(module))
+    session, optimizer = new_session(), getattr(torch.optim, kind)(module.parameters(), 0.05, **settings)
+    for step, signs in enumerate([(1, 1), (1, 1), (-1, 1), (1, 1), (-1, -1), (-1, -1), (-1, 1), (-1, -1)], 1):
+        x, target = randn(3, 4), randn(3, 4)
+        x[0, :2] = torch.tensor(signs)
+        (F.mse_loss(module(x), target) / accumulation).backward()
+        if step % accumulation == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+        session.step(x, target)
+        if step == 3:
+            session.save_checkpoint(tmp_path / "checkpoint.onnx")
+            (session := new_session()).load_checkpoint(tmp_path / "checkpoint.onnx")
+    for name, weight in module.named_parameters():
+        assert_close([session.weights[name]], [weight.detach().numpy()], 1e-4)

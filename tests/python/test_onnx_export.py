@@ -8,7 +8,7 @@ import torch
 from torch.export import Dim
 
 import transom
-from support import assert_close, onnxruntime_runner, run_torch, to_numpy
+from support import Function, assert_close, onnxruntime_runner, run_torch, to_numpy, transom_runner
 
 
 class Whitening(torch.nn.Module):
@@ -111,3 +111,21 @@ def test_what_cannot_be_honoured_is_refused(options, message, tmp_path):
     with pytest.raises(transom.Error, match=message):
         transom.onnx.export(torch.nn.ReLU(), torch.randn(2, 3), tmp_path / "m.onnx", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_past_may_be_empty_and_an_empty_batch_is_not_promised(tmp_path):
+    def extend(past, x, mask):
+        if past.shape[1] == 0:
+            x = x + 1
+        return torch.cat([past, x], 1) * mask[..., None]
+
+    axes = {"past": {0: "batch", 1: "before"}, "x": {0: "batch", 1: "now"}, "mask": {0: "batch", 1: "total"}}
+    examples = torch.rand(2, 5, 4), torch.rand(2, 3, 4), torch.rand(2, 8)
+    transom.onnx.export(
+        Function(extend), examples, path := tmp_path / "m.onnx", input_names=list(axes), dynamic_axes=axes
+    )
+    first = torch.rand(2, 0, 4), torch.rand(2, 3, 4), torch.rand(2, 3)
+    for run in (onnxruntime_runner(path), transom_runner(path)):
+        assert_close(run([x.numpy() for x in first]), [extend(*first).numpy()])
+    (record,) = onnx.load(path).metadata_props
+    assert "size before: 0.." in record.value and "size batch: 1.." in record.value

@@ -268,5 +268,5 @@ def test_refusals(body, message, tmp_path):
 
 
 def test_old_opsets_are_refused(tmp_path):
-    with pytest.raises(transom.Error, match="opset 5, and only 6 to"):
+    with pytest.raises(transom.Error, match="opset 5, and only those from 6 on"):
         transom.load(saved(parse("(float[3] x) => (float[3] y) { y = Relu(x) }", opset=5), tmp_path))

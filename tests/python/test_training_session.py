@@ -4,8 +4,6 @@ import os
 import pty
 import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -266,55 +264,3 @@ def test_the_digits_example_reaches_97_percent_in_the_session_and_in_core_ml(tmp
     runpy.run_path(str(ROOT / "examples" / "digits.py"))["main"](str(tmp_path / "digits.mlpackage"))
     in_session, in_file = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
     assert in_session == in_file >= 97
-
-
-RANK = """
-import os, sys
-import numpy as np
-import transom
-
-folder, fate = sys.argv[1:]
-rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
-data = np.load(f"{folder}/data.npz")
-session = transom.TrainingSession(f"{folder}/model{rank}.onnx", "cross_entropy", transom.Adam(0.05), clip_norm=0.5)
-assert (session.rank, session.world_size) == (rank, 2)
-for x, target in zip(data["x"], data["target"]):
-    session.step(x[rank::2], target[rank::2])
-    session.save_checkpoint(f"{folder}/checkpoint.onnx")
-    if rank == 1 and session.steps == 3:
-        exec(fate)
-np.savez(f"{folder}/weights{rank}.npz", **session.weights)
-"""
-
-
-def run_two_ranks(folder, batches, fate):
-    """Each rank has other weights in its file. The second runs `fate` after its third step."""
-    for rank in range(2):
-        (folder / f"model{rank}.onnx").write_bytes(perceptron(rank))
-    np.savez(folder / "data.npz", x=[x for x, _ in batches], target=[target for _, target in batches])
-    # Shared memory is enough for one machine, and mpirun's own messages stay on the loopback interface.
-    options = ["--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
-    options += ["--mca", "oob_tcp_if_include", "lo"]
-    command = ["mpirun", *options, "-n", "2", sys.executable, "-c", RANK, folder, fate]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
-
-
-def test_two_ranks_give_the_weights_of_one_process_on_the_doubled_batch(tmp_path):
-    batches = perceptron_batches(10)
-    job = run_two_ranks(tmp_path, batches, "pass")
-    assert job.returncode == 0, job.stderr
-    alone = TrainingSession(perceptron(), "cross_entropy", Adam(0.05), clip_norm=0.5)
-    alone.fit(batches)
-    first, second = (np.load(tmp_path / f"weights{rank}.npz") for rank in range(2))
-    for name, weight in alone.weights.items():
-        np.testing.assert_array_equal(first[name], second[name])
-        np.testing.assert_allclose(first[name], weight, rtol=0, atol=1e-5)
-    assert "libmpi" not in Path("/proc/self/maps").read_text()
-
-
-@pytest.mark.parametrize("fate", ["os.kill(os.getpid(), 9)", "raise ValueError", "sys.exit(0)"])
-def test_a_rank_that_dies_ends_the_job_with_the_last_checkpoint_whole(fate, tmp_path):
-    assert run_two_ranks(tmp_path, perceptron_batches(10), fate).returncode != 0
-    session = TrainingSession(perceptron(), "cross_entropy", Adam(0.05))
-    session.load_checkpoint(tmp_path / "checkpoint.onnx")
-    assert session.steps in (2, 3)

@@ -3,6 +3,8 @@
 Verification cannot see that runtime's missing kernels, its fusions or its bugs. This is where they show.
 """
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -38,11 +40,13 @@ def filters(x, *shape):
 
 
 def grid(x):
-    return torch.linspace(-1.2, 1.2, 30).reshape(1, 3, 5, 2).to(x.dtype).expand(x.shape[0], -1, -1, -1)
+    """In quarters, so that PyTorch's own rounding of the coordinates does not count."""
+    return (torch.arange(30) % 11 / 4 - 1.25).reshape(1, 3, 5, 2).to(x.dtype).expand(x.shape[0], -1, -1, -1)
 
 
 UNARY = "neg abs sign floor ceil round trunc exp expm1 sin cos tan atan sinh cosh tanh asinh erf relu sigmoid isnan"
 ACTIVATIONS = "gelu silu softplus logsigmoid leaky_relu elu hardsigmoid hardswish mish relu6 softsign"
+REDUCTIONS = "sum mean amax amin argmax argmin cumsum softmax log_softmax logsumexp any all"
 BINARY = "add sub mul minimum maximum eq lt le atan2 bitwise_and bitwise_or bitwise_xor logical_and"
 OPS = {name: getattr(torch, name) for name in UNARY.split()}
 OPS |= {name: getattr(F, name) for name in ACTIVATIONS.split()}
@@ -54,7 +58,7 @@ OPS |= {name: lambda x, name=name: getattr(torch, name)(x / 4) for name in ("asi
 for axis in (1, -1):
     OPS |= {
         f"{name} on axis {axis}": lambda x, name=name, axis=axis: getattr(torch, name)(x, axis)
-        for name in "sum mean amax amin argmax argmin cumsum softmax log_softmax logsumexp any all".split()
+        for name in REDUCTIONS.split()
     }
 OPS |= {
     "saturated activations": lambda x: torch.cat([f(x * 60) for f in (F.logsigmoid, F.softplus, F.gelu, torch.tanh)]),
@@ -174,6 +178,8 @@ def test_onnx_runtime_matches_pytorch(name, dtype, tmp_path):
         pytest.skip("PyTorch does not have it")
     if dtype not in FLOATS and results[0][1].dtype.kind == "f" and name != "divide":
         pytest.skip("PyTorch computes it in float32, which has its own case")
+    if dtype not in FLOATS and re.search("convolution|pool|resizing", name):
+        pytest.skip("Transom refuses it for integers")
     torch.jit.trace(case, values(dtype, SHAPE[0]), check_trace=False).save(source := tmp_path / "case.pt")
     rows = transom.RangeDim(0 if len(results) > 1 else 1, 8, default=SHAPE[0])
     inputs = [transom.TensorType(shape=(rows, *SHAPE[1:]), dtype=results[0][0].dtype)]

@@ -19,7 +19,7 @@ Abs|Acos|Acosh|Asin|Asinh|Atan|Atanh|BitwiseAnd|BitwiseNot|BitwiseOr|BitwiseXor|
 GlobalAveragePool|GlobalMaxPool|GreaterOrEqual|HardSwish|Identity|IsNaN|LessOrEqual|Log|MatMul|MatMulInteger|Max|Mean
 Min|Mish|Neg|NonZero|Not=logical_not|Optional|OptionalGetElement|OptionalHasElement|PRelu|QLinearMatMul|Reciprocal|Relu
 Round|SequenceAt|SequenceConstruct|SequenceErase|SequenceInsert|SequenceLength|Sigmoid|Sign|Sin|Sinh|Size|Softplus
-Softsign|Sqrt|Sum|Tan|Tanh|Tile|Where
+Softsign|Sqrt|Sum|Tan|Tanh|Tile|Where|Expm1|Log1p
 Add|And=logical_and|Div|Equal|Greater|Less|Mul|Or=logical_or|Pow|Sub|Xor=logical_xor axis@-6 broadcast@-6
 AffineGrid align_corners
 ArgMax|ArgMin axis keepdims select_last_index@12-
@@ -28,15 +28,17 @@ AveragePool kernel_shape:ints! ceil_mode@10- count_include_pad@7- dilations:ints
 BatchNormalization * epsilon:float is_test@-6 momentum:float spatial@-8 training_mode@14-
 BitCast to:type!
 BitShift direction:text!
-BlackmanWindow|HammingWindow|HannWindow output_datatype:type periodic
+BlackmanWindow|HannWindow output_datatype:type periodic
+HammingWindow alpha:float@29- beta:float@29- output_datatype:type periodic
 Cast to:type! round_mode:text@24- saturate@19-
 CastLike round_mode:text@24- saturate@19-
-CausalConvWithState *2 activation:text
-Celu|Elu|LeakyRelu|Swish|ThresholdedRelu alpha:float
-CenterCropPad|MeanVarianceNormalization axes:ints
+CausalConvWithState *2 activation:text dilation@29-
+Celu|Elu|LeakyRelu|SwiGLU|Swish|ThresholdedRelu alpha:float
+CenterCropPad axes:ints
+MeanVarianceNormalization axes:ints epsilon:float@29-
 Clip max:float@-10 min:float@-10
 Col2Im dilations:ints pads:ints strides:ints
-Compress|Flatten|Gather|GatherElements|Hardmax|LogSoftmax|OneHot|Scatter|Softmax axis
+Compress|Flatten|Gather|GatherElements|Hardmax|LogCumSumExp|LogSoftmax|OneHot|Scatter|Softmax axis
 Concat axis!
 ConcatFromSequence axis! new_axis
 ConstantOfShape value:tensor
@@ -54,9 +56,10 @@ EyeLike dtype:type k
 GRU * activation_alpha:floats activation_beta:floats activations:texts clip:float direction:text hidden_size \
   layout@14- linear_before_reset output_sequence@-6
 GatherND batch_dims@12-
-Gelu approximate:text
+GeGLU|Gelu approximate:text
 Gemm alpha:float beta:float broadcast@-6 transA transB
 GlobalLpPool p
+GroupedMatMul transB
 GridSample align_corners mode:text padding_mode:text
 GroupNormalization num_groups! epsilon:float stash_type:type@21-
 HardSigmoid alpha:float beta:float
@@ -104,7 +107,7 @@ Shape end@15- start@15-
 Shrink bias:float lambd:float
 Slice ends:ints!@-9 starts:ints!@-9 axes:ints@-9
 SoftmaxCrossEntropyLoss * ignore_index reduction:text
-SpaceToDepth blocksize!
+SpaceToDepth blocksize! mode:text@28-
 Split * axis split:ints@-12
 SplitToSequence axis keepdims
 Squeeze axes:ints@-12

@@ -189,7 +189,7 @@ class OperationChecker {
     const std::string_view mode = text("mode");
     forbid(std::ssize(amounts) > 2 * rank() || has_any(amounts, is_negative), 32,
            "the amounts are negative, or too many");
-    for (int64_t i = 0; mode != "constant" && i < std::min(std::ssize(amounts), 2 * rank()); ++i) {
+    for (int64_t i = 0; mode != "constant" && i < std::min<int64_t>(std::ssize(amounts), 2 * rank()); ++i) {
       const int64_t amount = amounts[amounts.size() - 1 - i];
       const int64_t size = shape("x")[rank() - 1 - i / 2];
       forbid(amount != 0 && i >= 4, 31, fmt::format("{} padding acts before the last two axes", mode));

@@ -51,25 +51,71 @@ Values with_wide_borders(Builder& b, const Node& node) {
 /// The runtime moves these out of the way before it looks for a fusion.
 bool is_transparent(const Op& op) { return op.as<Cast>() || op.as<Transpose>() || op.as<Reshape>(); }
 
+bool may_be_empty(const Shape& shape) {
+  return !std::ranges::all_of(shape, [](const Dim& size) { return proves(less(0, size)); });
+}
+
+/// A fault of the runtime, and the form that avoids it.
+struct Detour {
+  bool (*is_needed)(const Node&);
+  Value (*build)(Builder&, const Node&);
+};
+
+bool is_int64(const Node& node) { return node.types[0].dtype == DType::i64; }
+bool is_float64(const Node& node) { return node.types[0].dtype == DType::f64; }
+
+constexpr Detour kDetours[] = {
+    // Its extremes and signs of int64 go wrong from 2^31 on. Its comparisons do not.
+    {[](const Node& node) {
+       const auto* reduce = node.op.as<Reduce>();
+       return is_int64(node) && reduce != nullptr && (reduce->fn == ReduceFn::max || reduce->fn == ReduceFn::min);
+     },
+     [](Builder& b, const Node& node) { return extreme_by_position(b, *node.op.as<Reduce>(), node.inputs[0]); }},
+    {[](const Node& node) { return is_int64(node) && node.op == Binary{BinaryFn::min}; },
+     [](Builder& b, const Node& node) {
+       return b.select(b.less(node.inputs[1], node.inputs[0]), node.inputs[1], node.inputs[0]);
+     }},
+    {[](const Node& node) { return is_int64(node) && node.op == Binary{BinaryFn::max}; },
+     [](Builder& b, const Node& node) {
+       return b.select(b.less(node.inputs[0], node.inputs[1]), node.inputs[1], node.inputs[0]);
+     }},
+    {[](const Node& node) { return is_int64(node) && node.op == Unary{UnaryFn::sign}; },
+     [](Builder& b, const Node& node) {
+       return b.select(b.less(node.inputs[0], 0), -1, b.cast(b.less(0, node.inputs[0]), DType::i64));
+     }},
+    // It has no cosine of float64.
+    {[](const Node& node) { return is_float64(node) && node.op == Unary{UnaryFn::cos}; },
+     [](Builder& b, const Node& node) { return cosine_by_sine(b, node.inputs[0]); }},
+    // It fuses x * sigmoid(x) into an op that has no float64 kernel.
+    {[](const Node& node) { return is_float64(node) && node.op == Unary{UnaryFn::sigmoid}; },
+     [](Builder& b, const Node& node) { return b.div(1, b.add(b.exp(b.neg(node.inputs[0])), 1)); }},
+    // TopK crashes where there are no rows.
+    {[](const Node& node) {
+       const auto* sort = node.op.as<ArgSort>();
+       return sort != nullptr && may_be_empty(node.inputs[0].shape().without(sort->axis));
+     },
+     [](Builder& b, const Node& node) { return sort_with_spare_rows(b, *node.op.as<ArgSort>(), node.inputs[0]); }},
+    // It does not wrap an empty tensor around.
+    {[](const Node& node) {
+       const auto* pad = node.op.as<Pad>();
+       return pad != nullptr && pad->mode == PadMode::circular && may_be_empty(node.inputs[0].shape());
+     },
+     [](Builder& b, const Node& node) { return node.op.decompose(b, node.inputs).value_or(Values()).at(0); }},
+};
+
+const Detour* detour_for(const Node& node) {
+  const Detour* found = std::ranges::find_if(kDetours, [&](const Detour& detour) { return detour.is_needed(node); });
+  return found == std::end(kDetours) ? nullptr : found;
+}
+
 }  // namespace
 
-bool takes_int64_extreme(const Node& node) {
-  const auto* reduce = node.op.as<Reduce>();
-  return reduce != nullptr && (reduce->fn == ReduceFn::max || reduce->fn == ReduceFn::min) &&
-         node.types[0].dtype == DType::i64;
-}
-
-bool may_sort_no_rows(const ArgSort& op, Value x) {
-  return !std::ranges::all_of(x.shape().without(op.axis), [](const Dim& size) { return proves(less(0, size)); });
-}
+bool meets_runtime_fault(const Node& node) { return detour_for(node) != nullptr; }
 
 std::optional<Values> lower_op(Builder& b, const Node& node) {
-  const Op& op = node.op;
   if (!node.regions.empty()) return with_wide_borders(b, node);
-  if (takes_int64_extreme(node)) return Values{extreme_by_position(b, *op.as<Reduce>(), node.inputs[0])};
-  if (const auto* sort = op.as<ArgSort>()) return Values{sort_with_spare_rows(b, *sort, node.inputs[0])};
-  if (op == Unary{UnaryFn::cos}) return Values{cosine_by_sine(b, node.inputs[0])};
-  return std::nullopt;
+  const Detour* detour = detour_for(node);
+  return detour != nullptr ? std::optional(Values{detour->build(b, node)}) : std::nullopt;
 }
 
 Graph avoid_pad_fusion(Graph graph) {

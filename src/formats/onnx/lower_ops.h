@@ -5,11 +5,11 @@
 
 namespace transom::onnx {
 
+/// Whether the runtime would refuse a valid node, crash on it, or compute it wrongly.
+bool meets_runtime_fault(const Node& node);
+
 /// Another form of a node that `supports_op` turns down. Nothing leaves the node to its decomposition.
 std::optional<Values> lower_op(Builder& b, const Node& node);
-
-bool takes_int64_extreme(const Node& node);
-bool may_sort_no_rows(const ArgSort& op, Value x);
 
 /// The runtime folds a `Pad` with zeros into the pooling after it, whose padding is not zeros and has to be narrower
 /// than its window. So such zeros are concatenated.

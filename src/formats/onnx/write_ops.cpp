@@ -88,7 +88,6 @@ struct Rules {
 
   static bool is_gelu(const Unary& op) { return op.fn == UnaryFn::gelu || op.fn == UnaryFn::gelu_tanh; }
   static Support supports(const Node& node, const Unary& op, int opset) {
-    if (op.fn == UnaryFn::cos && data_dtype(node) == DType::f64) return Support::no("it has no float64 form");
     // In float16 the runtime's exponential overflows.
     if (op.fn == UnaryFn::softplus && data_dtype(node) == DType::f16) return Support::via(DType::f32);
     const UnaryName* entry = entry_for(unary_names(), op.fn);
@@ -146,6 +145,10 @@ struct Rules {
     }
   }
 
+  /// Without `allowzero` it may take further ops, which have no bfloat16 form.
+  static Support supports(const Node& node, const Reshape& /*op*/, int opset) {
+    return data_dtype(node) == DType::bf16 && opset < kAllowZeroSince ? Support::via(DType::f32) : Support::yes();
+  }
   static void emit(Emitter& out, const Node& node, const Reshape& op) {
     emit_reshape(out, out.operands(node)[0], node.inputs[0].type(), op.shape, out.names().define(node.result()));
   }
@@ -224,7 +227,6 @@ struct Rules {
   }
 
   static Support supports(const Node& node, const Reduce& op, int /*opset*/) {
-    if (takes_int64_extreme(node)) return Support::no("ONNX Runtime compares only 32 bits");
     return op.fn == ReduceFn::prod ? except_double(node) : except_bool(node);
   }
   /// What ONNX Runtime's extremes do with NaN depends on where it lies, so it is looked for separately.
@@ -271,9 +273,7 @@ struct Rules {
     out.finish(node, "CumSum", with(out.operands(node), {out.scalar(DType::i64, static_cast<double>(op.axis))}));
   }
 
-  static Support supports(const Node& node, const ArgSort& op, int /*opset*/) {
-    return may_sort_no_rows(op, node.inputs[0]) ? Support::no("TopK crashes on an empty tensor") : except_bool(node);
-  }
+  static Support supports(const Node& node, const ArgSort& /*op*/, int /*opset*/) { return except_bool(node); }
   static void emit(Emitter& out, const Node& node, const ArgSort& op) {
     const Names in = with(out.operands(node), {out.size(op.count)});
     out.emit_node("TopK", in, {out.names().temporary("values"), out.names().define(node.result())},
@@ -445,6 +445,7 @@ Support supports_op(const Node& node, int opset) {
   if (!takes_any_type && dtype == DType::bf16) return Support::via(DType::f32);
   if (!takes_any_type && is_integer(dtype) && byte_width(dtype) < 4) return Support::via(DType::i32);
   if (!takes_any_type && is_unsigned(dtype)) return Support::via(DType::i64);
+  if (meets_runtime_fault(node)) return Support::no("ONNX Runtime fails on it");
   return table_for(node).supports(node, opset);
 }
 

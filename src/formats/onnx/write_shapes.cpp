@@ -9,8 +9,6 @@ namespace {
 
 using Name = Emitter::Name;
 
-constexpr int kAllowZeroSince = 14;
-
 bool may_be_zero(const Dim& size) { return !proves(less(0, size)); }
 
 /// A reshape's target as constants, where 0 copies the operand's size and -1 is inferred, if that is unambiguous.

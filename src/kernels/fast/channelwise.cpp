@@ -29,7 +29,8 @@ class Channelwise : public Layer {
   }
 
   void run(const Memory& memory) const final {
-    const int64_t cost = block_ * std::max(windows_.taps(), std::ssize(taps_)) * (row_length_ / simd::kMostLanes + 2);
+    const int64_t cost =
+        block_ * std::max<int64_t>(windows_.taps(), std::ssize(taps_)) * (row_length_ / simd::kMostLanes + 2);
     with_packed(memory, [&](const float* weights) {
       parallel_for(ceil_div(pixels_, block_), cost, [&](int64_t begin, int64_t end) {
         const Scratch<int64_t> starts(block_);

@@ -169,7 +169,7 @@ void Evaluator::run(const Memory& memory, std::span<const int64_t> starts, int64
     const int64_t step = simd::kMostLanes / std::gcd(width, simd::kMostLanes);
     const int64_t rows = kBlock / width >= step ? kBlock / width / step * step : kBlock / width;
     Run run(*this, memory, scratch.data(), first_column + done, width);
-    run.prepare(std::min(rows, std::ssize(starts)));
+    run.prepare(std::min<int64_t>(rows, std::ssize(starts)));
     for (int64_t row = 0; row < std::ssize(starts); row += rows)
       run.run(starts.subspan(row, std::min(rows, std::ssize(starts) - row)));
   }

@@ -99,7 +99,7 @@ Value concatenated(Builder& b, Values parts, int64_t axis, bool interleave) {
   axis = wrap_axis(axis, parts[0].rank());
   if (!interleave) return b.concat(parts, axis);
   const Value stacked = b.stack(parts, axis + 1);
-  return b.reshape(stacked, stacked.shape().spliced(axis, 2, {stacked.dim(axis) * std::ssize(parts)}));
+  return b.reshape(stacked, stacked.shape().spliced(axis, 2, {stacked.dim(axis) * int64_t{std::ssize(parts)}}));
 }
 
 Value squeezed(Builder& b, Value x, const Ints& axes) {

@@ -104,7 +104,7 @@ constexpr LayerReader kReaders[] = {
 
     {"add", [](const Layer& l) { return with_input_or_alpha(l, BinaryFn::add); }},
     {"multiply", [](const Layer& l) { return with_input_or_alpha(l, BinaryFn::mul); }},
-    {"average", [](const Layer& l) { return l.b.div(folded(l, BinaryFn::add), std::ssize(l.inputs)); }},
+    {"average", [](const Layer& l) { return l.b.div(folded(l, BinaryFn::add), int64_t{std::ssize(l.inputs)}); }},
     {"max maxBroadcastable", [](const Layer& l) { return folded(l, BinaryFn::max); }},
     {"min minBroadcastable", [](const Layer& l) { return folded(l, BinaryFn::min); }},
     {"addBroadcastable", [](const Layer& l) { return of_two(l, BinaryFn::add); }},

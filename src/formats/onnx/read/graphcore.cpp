@@ -144,7 +144,7 @@ std::vector<Run> window_of(OnnxNode& n) {
   const Ints axes = n.integers("axes");
   const Ints sizes = n.integers("sizes");
   check(axes.size() == sizes.size(), "has {} axes and {} sizes", axes.size(), sizes.size());
-  const Value starts = b.reshape(b.cast(n.input(1), DType::i64), {std::ssize(axes)});
+  const Value starts = b.reshape(b.cast(n.input(1), DType::i64), {int64_t{std::ssize(axes)}});
   std::vector<Run> window;
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
     const int64_t axis = wrap_axis(axes[i], x.rank());

@@ -55,7 +55,7 @@ Targets by_fixed_scales(Builder& b, Value x, const Ints& axes, const std::vector
 Targets by_scales(OnnxNode& n, Value x, const Ints& axes, size_t input) {
   Builder& b = n.b;
   if (constant_of(n.input(input)) != nullptr) return by_fixed_scales(b, x, axes, n.input_numbers(input));
-  const Value scales = b.reshape(n.input(input), {std::ssize(axes)});
+  const Value scales = b.reshape(n.input(input), {int64_t{std::ssize(axes)}});
   // Before opset 11 an exporter could only ask for sizes by dividing them by the input's.
   Targets targets;
   for (const SizeValue& ratio : n.sizes.elements(scales).value_or(SizeValues())) {
@@ -68,7 +68,7 @@ Targets by_scales(OnnxNode& n, Value x, const Ints& axes, size_t input) {
 
   targets.clear();
   for (const int64_t axis : axes) {
-    const Value scale = b.pick(scales, 0, std::ssize(targets));
+    const Value scale = b.pick(scales, 0, int64_t{std::ssize(targets)});
     targets.push_back({.axis = axis, .size = computed_size(b, x.dim(axis), scale), .step = b.div(1, scale)});
   }
   return targets;
@@ -173,7 +173,7 @@ Results resize(OnnxNode& n) {
 
   compose::Resampling how = resampling_of(n);
   if (is_given(1) && how.alignment == Alignment::region) {
-    const Value region = b.reshape(n.input(1), {2, std::ssize(axes)});
+    const Value region = b.reshape(n.input(1), {2, int64_t{std::ssize(axes)}});
     for (int64_t i = 0; i < std::ssize(axes); ++i) {
       targets[i].start = b.pick(b.pick(region, 0, 0), 0, i);
       targets[i].end = b.pick(b.pick(region, 0, 1), 0, i);

@@ -44,7 +44,9 @@ Results item_at(OnnxNode& n) {
   return n.b.gather(rows, n.b.wrap_indices(n.b.reshape(n.input(1), {}), rows.dim(0)), 0);
 }
 
-Dim length_of(const Sequence& sequence) { return sequence.rows ? sequence.rows.dim(0) : std::ssize(sequence.listed()); }
+Dim length_of(const Sequence& sequence) {
+  return sequence.rows ? sequence.rows.dim(0) : int64_t{std::ssize(sequence.listed())};
+}
 
 Results concatenate(OnnxNode& n) {
   Builder& b = n.b;

@@ -90,10 +90,10 @@ Object percent_format(World& w, const Objects& in) {
 }
 
 Object length(World& /*w*/, const Objects& in) {
-  if (in[0].as_text() != nullptr) return Object::of(Dim(std::ssize(in[0].text())));
+  if (in[0].as_text() != nullptr) return Object::of(Dim(int64_t{std::ssize(in[0].text())}));
   const Container& container = in[0].container();
   if (container.kind == Kind::rows) return Object::of(container.items[0].plain().tensor().type().shape[0]);
-  return Object::of(Dim(std::ssize(container.sequence()) / (container.kind == Kind::dict ? 2 : 1)));
+  return Object::of(Dim(int64_t{std::ssize(container.sequence())} / (container.kind == Kind::dict ? 2 : 1)));
 }
 
 Object extend(World& w, Container& list, Objects more) {
@@ -145,8 +145,9 @@ Object pop(World& w, const Objects& in) {
 Object insert(World& w, const Objects& in) {
   Objects& items = in[0].container().sequence_to_change();
   w.heap.spend(items.size() / 16);
-  items.insert(items.begin() + python_slice(w.b, std::ssize(items), in.at(1).plain().size(), {}, 1).begin.value(),
-               in.at(2));
+  items.insert(
+      items.begin() + python_slice(w.b, int64_t{std::ssize(items)}, in.at(1).plain().size(), {}, 1).begin.value(),
+      in.at(2));
   return {};
 }
 

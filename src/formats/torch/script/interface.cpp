@@ -76,7 +76,7 @@ Object ScriptInputs::add_leaf(std::string name, Leaf leaf) {
   check(names_.size() < kMostPorts, "the model has too many inputs");
   names_.push_back(std::move(name));
   leaves_.push_back(std::move(leaf));
-  return Object::of(Dim(std::ssize(leaves_) - 1));
+  return Object::of(Dim(int64_t{std::ssize(leaves_)} - 1));
 }
 
 Object ScriptInputs::from_example(const std::string& name, const Object& example, int depth) {

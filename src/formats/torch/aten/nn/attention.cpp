@@ -44,7 +44,7 @@ compose::Attended multi_head(Call& c, const Values& query_key_value, const Dim& 
   Values parts;
   for (const Value x : query_key_value) {
     const auto own_rows = [&](std::string_view name) {
-      return b.slice(c.tensor(name), 0, width * std::ssize(parts), width);
+      return b.slice(c.tensor(name), 0, width * int64_t{std::ssize(parts)}, width);
     };
     const Value projected = b.build(Linear{}, {x, own_rows("qkv_weight"), own_rows("qkv_bias")});
     parts.push_back(compose::split_heads(b, projected, heads));

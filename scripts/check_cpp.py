@@ -1,8 +1,9 @@
-"""Runs clang-tidy on every C++ file of the project, skipping those that passed before with the same contents.
+"""Checks each C++ file of the project, skipping those that passed before with the same contents.
 
-Usage: tidy.py BUILD_FOLDER CACHE_FOLDER VERSION [COMMIT]
+Usage: check_cpp.py tidy|macos BUILD_FOLDER CACHE_FOLDER TOOL [COMMIT]
 
-With a commit, it only checks the files that differ from it, themselves or in a header that they include.
+`tidy` runs clang-tidy, and TOOL is its version. `macos` compiles for Apple silicon, and TOOL is that compiler. With a
+commit, only the files are checked that differ from it, themselves or in a header that they include.
 """
 
 import functools
@@ -15,6 +16,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,6 +28,14 @@ COMMON_HEADERS = (
     "span string unordered_map unordered_set variant vector fmt/format.h"
 )
 LANGUAGE = ["-std=c++20", "-fno-math-errno"]
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-missing-field-initializers", "-Werror"]
+LIBRARY_HEADERS = (
+    "CLI fmt gtest hwy jconfig.h jerror.h jmorecfg.h jpeglib.h libexif mimalloc.h protozero simdjson.h spng.h zconf.h "
+    "zlib.h"
+)
+
+Check = Callable[[Path, list[str]], list[str]]
+"""Gives the command for a file and its flags."""
 
 
 @functools.cache
@@ -57,18 +67,41 @@ def search_flags(command: str) -> list[str]:
     return paths + [word for word in words if word.startswith(("-I", "-D")) and word != "-DNDEBUG"]
 
 
-def precompile(version: str, folder: Path, flags: list[str]) -> Path:
+def precompile(compiler: str, folder: Path, flags: list[str]) -> list[str]:
+    """Returns the flags that use the result."""
     header, compiled = folder / "common.h", folder / "common.pch"
     header.write_text("".join(f"#include <{name}>\n" for name in COMMON_HEADERS.split()))
-    command = [f"clang++-{version}", "-xc++-header", "-fpch-instantiate-templates", *LANGUAGE, *flags]
-    subprocess.run([*command, str(header), "-o", str(compiled)], check=True)
-    return compiled
+    command = [compiler, "-c", "-xc++-header", "-fpch-instantiate-templates", *flags, str(header), "-o", str(compiled)]
+    subprocess.run(command, check=True)
+    return ["-include-pch", str(compiled)]
 
 
-def main(build: Path, cache: Path, version: str, commit: str | None = None) -> int:
-    program = f"clang-tidy-{version}"
-    settings = subprocess.check_output([program, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
-    passed = cache / hashlib.sha256(settings).hexdigest()[:16]
+def tidy_check(version: str, scratch: Path, base_flags: list[str]) -> Check:
+    flags = [*LANGUAGE, *precompile(f"clang++-{version}", scratch, [*LANGUAGE, *base_flags])]
+    return lambda path, own_flags: [f"clang-tidy-{version}", "--quiet", str(path), "--", *flags, *own_flags]
+
+
+def macos_check(compiler: str, scratch: Path, base_flags: list[str]) -> Check:
+    """Of the system's headers it sees only the libraries', so that one which a Mac lacks is missed here too."""
+    for name in LIBRARY_HEADERS.split():
+        found = (*Path("/usr/include").glob(name), *Path("/usr/include").glob(f"*-linux-gnu/{name}"))
+        (scratch / name).symlink_to(found[0])
+    flags = [*LANGUAGE, *WARNINGS, f"-isystem{scratch}", "-O0", "-fno-sanitize=undefined"]
+    flags += precompile(compiler, scratch, [*flags, *base_flags])
+    output = ["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o"]
+    return lambda path, own_flags: [
+        compiler,
+        *flags,
+        *own_flags,
+        str(path),
+        *output,
+        f"{scratch / fingerprint(path)}.bc",
+    ]
+
+
+def main(kind: str, build: Path, cache: Path, tool: str, commit: str | None = None) -> int:
+    settings = subprocess.check_output([f"clang-tidy-{tool}" if kind == "tidy" else tool, "--version"])
+    passed = cache / hashlib.sha256(settings + (ROOT / ".clang-tidy").read_bytes()).hexdigest()[:16]
     passed.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
     flags = {Path(entry["file"]): search_flags(entry["command"]) for entry in entries}
@@ -79,24 +112,25 @@ def main(build: Path, cache: Path, version: str, commit: str | None = None) -> i
         files = changed_since(commit, files)
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        common = precompile(version, Path(scratch), flags[ROOT / "src" / "base" / "error.cpp"])
+        make_check = tidy_check if kind == "tidy" else macos_check
+        command_for = make_check(tool, Path(scratch), flags[ROOT / "src" / "base" / "error.cpp"])
 
-        def tidy(path: Path) -> bool:
+        def check(path: Path) -> bool:
             mark = passed / fingerprint(path)
             if mark.exists():
                 return True
-            command = [program, "--quiet", str(path), "--", *LANGUAGE, "-include-pch", str(common), *flags[path]]
-            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            result = subprocess.run(command_for(path, flags[path]), capture_output=True, text=True, check=False)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)
                 return False
             mark.touch()
             return True
 
-        results = list(pool.map(tidy, files))
-    print(f"clang-tidy accepts {sum(results)} of {len(results)} files.")
+        results = list(pool.map(check, files))
+    checker = "clang-tidy" if kind == "tidy" else "The compiler for macOS"
+    print(f"{checker} accepts {sum(results)} of {len(results)} files.")
     return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:]))
+    sys.exit(main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), *sys.argv[4:]))
