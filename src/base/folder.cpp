@@ -88,15 +88,19 @@ bool Folder::contains(std::string_view name) const {
 Bytes Folder::read(std::string_view name) const {
   const std::string key = full_name(name);
   if (std::optional<Bytes> file = known(key)) return *file;
-  if (!looks_at_disk() || !is_there(on_disk(key))) {
-    if (looks_at_disk()) expect_same_anchor();
-    fail("\"{}\" is missing; copy or download the model with all its files", name);
+  File file;
+  try {
+    check(looks_at_disk() && is_there(on_disk(key)), "\"{}\" is missing; copy or download the model with all its files",
+          name);
+    const fs::path path = fs::canonical(on_disk(key));
+    check(is_within(path, root_) || is_within(path, real_root_),
+          "\"{}\" is a link that leaves the model's folder; if you trust it, put the file itself there", name);
+    file.stamp = FileStamp::of(path);
+    file.contents = Bytes::map(path);
+  } catch (const std::exception&) {
+    if (looks_at_disk()) expect_same_anchor();  // A writer that is at work is the likelier cause.
+    throw;
   }
-  const fs::path path = fs::canonical(on_disk(key));
-  check(is_within(path, root_) || is_within(path, real_root_),
-        "\"{}\" is a link that leaves the model's folder; if you trust it, put the file itself there", name);
-  File file{.stamp = FileStamp::of(path)};
-  file.contents = Bytes::map(path);
   // A writer replaces the anchor before any other file, so this one is the anchor's own if that is still there.
   expect_same_anchor();
   const auto lock = lock_process();

@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "passes/resize.h"
 #include "passes/rewrite.h"
 
 namespace transom::train {
@@ -36,7 +37,7 @@ class Reach {
     for (const size_t weight : always) flags[weight] = b_.scalar(DType::boolean, 1);
     // The conditions inside a region are out of sight, so they are computed again.
     const Values holders =
-        to_copy != nullptr && !nested.results.empty() ? inline_region(b_, nested, {}) : nested.results;
+        to_copy != nullptr && !nested.results.empty() ? inline_with_new_symbols(b_, nested, {}) : nested.results;
     for (size_t i = 0; i < holders.size(); ++i) {
       for (const auto& [weight, flag] : flags_in_regions(nested.results[i].node(), holders[i].node())) {
         if (!always.contains(weight))
@@ -82,7 +83,7 @@ class Reach {
           copy.inputs[0], [&] { return flags_on_side(*copy.regions[0]); },
           [&] { return flags_on_side(*copy.regions[1]); });
     } else if (copy.op.as<While>() != nullptr) {
-      flags.assign(weights.size(), b_.reshape(inline_region(b_, *copy.regions[0], copy.inputs)[0], {}));
+      flags.assign(weights.size(), b_.reshape(inline_with_new_symbols(b_, *copy.regions[0], copy.inputs)[0], {}));
     }
     Flags by_weight;
     for (const size_t weight : weights) by_weight.emplace(weight, flags[by_weight.size()]);

@@ -73,8 +73,8 @@ def attend_with_cache(cache, x, mask):
     end = mask.shape[-1]
     for layer in range(cache.shape[0]):
         for kind in range(2):
-            cache[layer][kind, :, :, end - x.shape[2] : end] = torch.tanh(x + kind)
-        x = F.scaled_dot_product_attention(torch.tanh(x), *cache[layer, :, :, :, :end], attn_mask=mask)
+            cache[layer][kind, :, end - x.shape[1] : end] = torch.tanh(x + kind)
+        x = F.scaled_dot_product_attention(torch.tanh(x), *cache[layer, :, :, :end], attn_mask=mask)
     return x
 
 
@@ -83,22 +83,19 @@ def attend_with_cache(cache, x, mask):
 def test_a_cache_is_only_ever_updated_in_place(layers, precision, written):
     shape, count = (layers, 2, 2, 16, 8), transom.RangeDim(1, 16, default=2)
 
-    def step(cache, x, mask):
-        return attend_with_cache(cache.unsqueeze(2), x, mask)
-
     def call(new, end):
-        return torch.randn(1, 2, new, 8), torch.zeros(1, 1, new, end)
+        return torch.randn(2, new, 8), torch.zeros(1, new, end)
 
-    inputs = [transom.TensorType(shape=(1, 2, count, 8))]
-    inputs.append(transom.TensorType(shape=(1, 1, count, transom.RangeDim(1, 16, default=5))))
-    path = written(Stateful(step, shape), *call(2, 5), inputs=inputs, **with_state(shape), **precision)
+    inputs = [transom.TensorType(shape=(2, count, 8))]
+    inputs.append(transom.TensorType(shape=(1, count, transom.RangeDim(1, 16, default=5))))
+    path = written(Stateful(attend_with_cache, shape), *call(2, 5), inputs=inputs, **with_state(shape), **precision)
     ops, _ = stored_ops(path)
     whole = [op.type for op in ops if op.outputs and sizes_of(op.outputs[0]) == shape]
     assert whole.count("slice_update") == 2 * layers
     assert set(whole) <= {"read_state", "slice_update", "slice_by_index"}
     for update, write in itertools.pairwise(ops):
         assert update.type != "slice_update" or argument(write, "data") == update.outputs[0].name
-    expect_same_steps(path, step, shape, [call(3, 3), call(1, 4), call(2, 6)])
+    expect_same_steps(path, attend_with_cache, shape, [call(3, 3), call(1, 4), call(2, 6)])
 
 
 def sizes_of(output):

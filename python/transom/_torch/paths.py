@@ -315,6 +315,7 @@ class Explorer:
     def _follow(self, capture: Capture, point: Point, facts: list[Guard], settled: int) -> Branch | Capture | None:
         """The tree for the sizes that meet the facts, and for the capture's first `settled` decisions."""
         varying = [d for d in capture.decisions if self._varies(capture, d)]
+        needed = [guard for guard in capture.guards if guard.is_requirement and guard.holds(point)]
         decided: list[Decision] = []
         sides = []
         for step in capture.steps:
@@ -325,7 +326,7 @@ class Explorer:
                 decided.append(step)
             elif all(step.text != fact.text for fact in facts):
                 earlier = capture.decisions[: max(settled, len(decided))]
-                other = None if step.is_requirement else self._other_sizes(step, earlier, point, facts)
+                other = None if step.is_requirement else self._other_sizes(step, earlier, point, facts, needed)
                 facts = [*facts, step]
             if other is not None:
                 sides.append((step, other))
@@ -339,10 +340,11 @@ class Explorer:
         return capture.program is None or _varies(capture.program, decision, bool(self._exporter.subject.states))
 
     def _other_sizes(
-        self, guard: Guard, decided: list[Decision], near: Point, facts: list[Guard]
+        self, guard: Guard, decided: list[Decision], near: Point, facts: list[Guard], needed: list[Guard]
     ) -> Branch | Capture | None:
         wanted = [*facts, guard.negated()]
-        point = self._domain.find(wanted, near)
+        # What this side needs after the branch, the other side is likely to need too.
+        point = (needed and self._domain.find([*needed, *wanted], near)) or self._domain.find(wanted, near)
         if point is None:
             self._limits.update(dict.fromkeys(self._domain.limits_for(wanted, near)))
             return None

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "passes/resize.h"
 #include "passes/rewrite.h"
 
 namespace transom::onnx {
@@ -42,7 +43,7 @@ Values with_wide_borders(Builder& b, const Node& node) {
     for (size_t i = 0; i < region->parameters.size(); ++i) types.push_back(inputs[i].type());
     regions.push_back(b.region(types, [&](Values arguments) {
       for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = b.cast(arguments[i], node.inputs[i].dtype());
-      return cast_all(b, inline_region(b, *region, arguments), DType::bf16, DType::f32);
+      return cast_all(b, inline_with_new_symbols(b, *region, arguments), DType::bf16, DType::f32);
     }));
   }
   return cast_results(b, b.build_node(node.op, inputs, regions), node);
