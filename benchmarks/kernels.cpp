@@ -4,10 +4,10 @@
 
 #include <benchmark/benchmark.h>
 
-#include "base/parallel.h"
-#include "kernels/simd/tiles.h"
-#include "ops/builder.h"
-#include "ops/training.h"
+#include "support/parallel.h"
+#include "simd/tiles.h"
+#include "ir/builder.h"
+#include "ir/ops/training.h"
 #include "runtime/executor.h"
 
 namespace transom {

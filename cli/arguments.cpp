@@ -7,11 +7,11 @@
 #include <span>
 #include <utility>
 
-#include "base/bytes.h"
-#include "base/error.h"
-#include "base/npy.h"
-#include "base/scanner.h"
-#include "base/text.h"
+#include "support/bytes.h"
+#include "support/error.h"
+#include "io/npy.h"
+#include "support/scanner.h"
+#include "support/text.h"
 #include "pictures/files.h"
 
 namespace transom::cli {

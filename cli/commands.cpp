@@ -7,20 +7,20 @@
 
 #include <unistd.h>
 
-#include "api/bench.h"
-#include "api/compress.h"
-#include "api/inspect.h"
-#include "api/labels.h"
-#include "api/model_file.h"
+#include "driver/bench.h"
+#include "driver/compress.h"
+#include "driver/inspect.h"
+#include "driver/labels.h"
+#include "formats/model_file.h"
 #include "arguments.h"
-#include "base/cast.h"
-#include "base/error.h"
-#include "base/json.h"
-#include "base/npy.h"
-#include "base/staged_output.h"
-#include "base/text.h"
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "io/json.h"
+#include "io/npy.h"
+#include "io/staged_output.h"
+#include "support/text.h"
 #include "pictures/files.h"
-#include "runtime/pictures.h"
+#include "tensor/images.h"
 #include "transom/transom.h"
 
 namespace transom::cli {

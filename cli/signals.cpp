@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "base/staged_output.h"
+#include "io/staged_output.h"
 
 namespace transom::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "fuzz/bundle.h"
 
-#include "base/text.h"
+#include "support/text.h"
 
 namespace transom::fuzz {
 namespace {

@@ -12,7 +12,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "fuzz/mutate.h"
 #include "fuzz/targets.h"
 

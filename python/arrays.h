@@ -4,9 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/cast.h"
-#include "base/error.h"
-#include "base/tensor.h"
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "tensor/tensor.h"
 #include "shape/shape.h"
 #include "transom/options.h"
 

@@ -9,7 +9,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/compress.h"
+#include "driver/compress.h"
 #include "arrays.h"
 
 namespace nb = nanobind;

@@ -8,10 +8,10 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/built_program.h"
-#include "api/composite.h"
+#include "driver/built_program.h"
+#include "driver/composite.h"
 #include "arrays.h"
-#include "base/cast.h"
+#include "tensor/cast.h"
 #include "interrupts.h"
 
 namespace nb = nanobind;

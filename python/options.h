@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/json.h"
+#include "io/json.h"
 #include "transom/options.h"
 #include "transom/training.h"
 

@@ -57,7 +57,7 @@ TrainingSession make(nb::handle model, const std::optional<Path>& evaluated, con
   TrainingOptions options = training_options_in(json);
   options.samples = borrow(samples);
   nb::bytes contents;
-  train::ModelSource source = nb::try_cast(model, contents)
+  train::ModelReader source = nb::try_cast(model, contents)
                                   ? training_source(Bytes(std::string(contents.c_str(), contents.size())))
                                   : training_source(nb::cast<Path>(model), options);
   if (json["is_live"].boolean()) source.name = "the model";

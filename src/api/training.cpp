@@ -1,7 +1,7 @@
 #include "api/training.h"
 
-#include "api/model_file.h"
-#include "formats/onnx/reader.h"
+#include "formats/model_file.h"
+#include "formats/onnx/read/reader.h"
 #include "train/fit.h"
 #include "train/ranks.h"
 #include "train/trainer.h"
@@ -10,7 +10,7 @@ namespace transom {
 
 namespace fs = std::filesystem;
 
-train::ModelSource training_source(const fs::path& path, const TrainingOptions& options) {
+train::ModelReader training_source(const fs::path& path, const TrainingOptions& options) {
   const ModelSource source = open_source(path);
   const auto read = [source](const InputRequests& requests, const NamedTensors& samples) {
     return read_model(source, requests, samples).program;
@@ -20,7 +20,7 @@ train::ModelSource training_source(const fs::path& path, const TrainingOptions& 
   return {path.string(), read, follows_samples, [source] { source.stored.expect_unchanged(); }};
 }
 
-train::ModelSource training_source(Bytes onnx_model) {
+train::ModelReader training_source(Bytes onnx_model) {
   constexpr std::string_view kNoModel = "the bytes are not an ONNX model";
   check(with_context([&] { return kNoModel; }, [&] { return onnx::looks_like_onnx(onnx_model); }), "{}", kNoModel);
   const auto read = [file = std::move(onnx_model)](const InputRequests& requests, const NamedTensors& /*samples*/) {
@@ -29,7 +29,7 @@ train::ModelSource training_source(Bytes onnx_model) {
   return {"the model", read};
 }
 
-TrainingSession TrainingAccess::make(const train::ModelSource& trained, const train::ModelSource& evaluated,
+TrainingSession TrainingAccess::make(const train::ModelReader& trained, const train::ModelReader& evaluated,
                                      const TrainingOptions& options) {
   std::unique_ptr<train::Trainer> trainer;
   in_file(trained.name, [&] { trainer = std::make_unique<train::Trainer>(trained, evaluated, options); });
@@ -43,7 +43,7 @@ ProgramReader TrainingAccess::reader_of(const TrainingSession& session) {
 }
 
 TrainingSession::TrainingSession(const fs::path& model, const TrainingOptions& options) {
-  const train::ModelSource source = training_source(model, options);
+  const train::ModelReader source = training_source(model, options);
   *this = TrainingAccess::make(source, source, options);
 }
 

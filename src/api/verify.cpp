@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "api/model_file.h"
-#include "base/text.h"
-#include "passes/rewrite.h"
-#include "runtime/pictures.h"
+#include "formats/model_file.h"
+#include "support/text.h"
+#include "transforms/rewrite.h"
+#include "tensor/images.h"
 #include "transom/transom.h"
 #include "verify/sizes.h"
 #include "verify/verifier.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // The activations that several formats have, and that the graph has no op for.
 namespace transom::compose {

@@ -44,7 +44,7 @@ Attended attend(Builder& b, Value query, Value key, Value value, const Attention
 
   // The mask and the result are smaller than the scores, so fully masked queries are dealt with there.
   Value fully_masked;
-  if (how.spares_blind && (how.mask || !b.proves(less_equal(0, how.causal_offset.value_or(0))))) {
+  if (how.zeroes_fully_masked_rows && (how.mask || !b.proves(less_equal(0, how.causal_offset.value_or(0))))) {
     fully_masked = b.equal(b.reduce(ReduceFn::max, bias, {bias.rank() - 1}), kHidden);
     bias = b.select(fully_masked, 0, bias);
   }

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 namespace transom::compose {
 
@@ -16,7 +16,7 @@ struct AttentionOptions {
   /// If not zero, scores become cap * tanh(score / cap) before they are masked.
   double softcap = 0;
   /// A query that may see no key gets zeros, where a softmax gives NaN.
-  bool spares_blind = true;
+  bool zeroes_fully_masked_rows = true;
   /// The share of the weights that training drops.
   double dropout = 0;
 };

@@ -1,7 +1,7 @@
 #include "compose/batch_norm.h"
 
 #include "compose/training.h"
-#include "ops/training.h"
+#include "ir/ops/training.h"
 
 namespace transom::compose {
 namespace {

@@ -1,6 +1,6 @@
 #include "compose/channels.h"
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace transom::compose {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Layers that mix the channels of [batch, channels, spatial...].
 namespace transom::compose {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "base/text.h"
+#include "support/text.h"
 
 namespace transom::compose {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 namespace transom::compose {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Indexing beyond the graph's own three ops. Unless it says otherwise, indices are int64 and not negative.
 namespace transom::compose {

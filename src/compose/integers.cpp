@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 
 namespace transom::compose {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Exact integer functions. Operands broadcast and share a dtype.
 namespace transom::compose {

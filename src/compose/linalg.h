@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Direct methods for batches of real or complex matrices, which are the last two axes. Leading axes broadcast.
 // Each takes one step for each row, so they suit small matrices. A graph cannot raise an error: where a system has no

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 namespace transom::compose {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Pooling of [batch, channels, spatial...] beyond the op `Pool`. A place is a position in one flattened plane.
 namespace transom::compose {

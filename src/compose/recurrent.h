@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cells.h"
+#include "ir/ops/cells.h"
 
 namespace transom::compose {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Resizing and warping images. Sampling on a grid is the op `GridSample`, and at any points `sample_at`.
 namespace transom::compose {

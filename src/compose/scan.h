@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Running results along an axis, in a number of steps that grows with the logarithm of its length.
 namespace transom::compose {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Searching, counting and grouping. Positions and counts are int64.
 namespace transom::compose {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Elementwise functions that no target has. Unless it says otherwise, each takes real floats.
 namespace transom::compose {

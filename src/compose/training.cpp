@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-#include "ops/training.h"
+#include "support/text.h"
+#include "ir/ops/training.h"
 
 namespace transom::compose {
 

@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
-#include "ir/inputs.h"
+#include "import/inputs.h"
 #include "ir/program.h"
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // What a reader does differently when a model is read for training. All of it may be called in any reading.
 namespace transom::compose {
@@ -45,7 +45,7 @@ class Training {
 
   Builder& b_;
   std::optional<TrainingRequest> request_;
-  std::vector<Weight> weights_;
+  std::vector<TrainedTensor> weights_;
   std::unordered_map<std::string, size_t> numbers_;
   std::map<size_t, Value> updates_;
   /// The weight of each value that was ever an update, by the value's id.

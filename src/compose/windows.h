@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Cutting signals and images into windows, adding windows back together, and the transforms that rest on that.
 namespace transom::compose {

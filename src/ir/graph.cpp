@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/error.h"
-#include "base/hash.h"
+#include "support/error.h"
+#include "support/hash.h"
 
 namespace transom {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
+#include "support/function_ref.h"
 #include "ir/location.h"
 #include "ir/op.h"
 #include "shape/condition.h"

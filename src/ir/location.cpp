@@ -1,6 +1,6 @@
 #include "ir/location.h"
 
-#include "base/text.h"
+#include "support/text.h"
 
 namespace transom {
 

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "base/deferred.h"
-#include "base/hash.h"
+#include "tensor/deferred.h"
+#include "support/hash.h"
 #include "ir/graph.h"
 
 namespace transom {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/cast.h"
-#include "base/error.h"
-#include "base/text.h"
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace transom {
 namespace {

@@ -39,7 +39,7 @@ struct Signature {
 };
 
 /// A tensor that a model keeps from one training step to the next.
-struct Weight {
+struct TrainedTensor {
   std::string name;
   Tensor value;
   /// Whether the model means it to follow its gradient.
@@ -58,7 +58,7 @@ struct Program {
 
   // Only of a model that is read for training, whose graph has further outputs after those of the signature.
   /// By the numbers of their `Variable` nodes.
-  std::vector<Weight> weights;
+  std::vector<TrainedTensor> weights;
   /// The position among the graph's outputs of each tensor that was asked for.
   std::map<std::string, size_t> named_tensors;
 };

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/dtype.h"
+#include "tensor/dtype.h"
 #include "shape/shape.h"
 
 namespace transom {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/bytes.h"
+#include "support/bytes.h"
 #include "transom/tensor.h"
 
 namespace transom {

@@ -2,9 +2,9 @@
 
 #include <libexif/exif-data.h>
 
-#include "base/error.h"
-#include "base/limits.h"
-#include "base/strided.h"
+#include "support/error.h"
+#include "support/limits.h"
+#include "tensor/strided.h"
 #include "pictures/decoded.h"
 
 namespace transom {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "base/bytes.h"
+#include "support/bytes.h"
 #include "transom/tensor.h"
 
 namespace transom {

@@ -8,10 +8,10 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
-#include "base/error.h"
-#include "base/foreign_files.h"
-#include "base/function_ref.h"
-#include "base/limits.h"
+#include "support/error.h"
+#include "io/foreign_files.h"
+#include "support/function_ref.h"
+#include "support/limits.h"
 #include "pictures/decoded.h"
 
 namespace transom {

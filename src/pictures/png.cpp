@@ -3,11 +3,11 @@
 
 #include <spng.h>
 
-#include "base/error.h"
-#include "base/foreign_files.h"
-#include "base/limits.h"
-#include "base/output.h"
-#include "base/tensor.h"
+#include "support/error.h"
+#include "io/foreign_files.h"
+#include "support/limits.h"
+#include "io/output.h"
+#include "tensor/tensor.h"
 #include "pictures/decoded.h"
 #include "pictures/files.h"
 

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "base/cast.h"
-#include "base/process_lock.h"
-#include "base/text.h"
-#include "eval/evaluate.h"
-#include "kernels/dispatch.h"
-#include "ops/control.h"
-#include "passes/legalize.h"
-#include "passes/resize.h"
+#include "tensor/cast.h"
+#include "support/process_lock.h"
+#include "support/text.h"
+#include "reference/evaluate.h"
+#include "reference/kernels/dispatch.h"
+#include "ir/ops/control.h"
+#include "transforms/legalize.h"
+#include "transforms/resize.h"
 #include "runtime/stages.h"
 #include "shape/condition_words.h"
 
@@ -24,7 +24,7 @@ Support runtime_support(const Node& node) {
                                                                    : Support::no("it has no kernel");
 }
 
-/// The plans of one stretch for the sizes that it met last.
+/// The plans of one partition for the sizes that it met last.
 class RecentPlans {
  public:
   std::shared_ptr<const Plan> find(const Ints& sizes) {
@@ -98,8 +98,8 @@ class Executor::Run {
         for (const Value result : observer_ != nullptr ? node->results() : Values())
           (*observer_)(result, *values_[result.id()]);
       } else {
-        const Tensors inputs = tensors_of(stage.stretch.inputs);
-        keep(stage.stretch.outputs, plan_for(stage, inputs, sizes)->run(inputs, *workspace_, profile_));
+        const Tensors inputs = tensors_of(stage.partition.inputs);
+        keep(stage.partition.outputs, plan_for(stage, inputs, sizes)->run(inputs, *workspace_, profile_));
       }
       for (const Value value : stage.spent) values_[value.id()].reset();
     }
@@ -114,7 +114,7 @@ class Executor::Run {
     if (plan != nullptr) return plan;
     const auto constant = [&](Value value) { return state_.constants.find(value); };
     plan = std::make_shared<const Plan>(make_plan(
-        stage.stretch, inputs, sizes, {constant, state_.weights ? &*state_.weights : nullptr, observer_, skims_}));
+        stage.partition, inputs, sizes, {constant, state_.weights ? &*state_.weights : nullptr, observer_, skims_}));
     recent.add(std::move(key), plan);
     return plan;
   }

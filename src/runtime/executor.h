@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "base/function_ref.h"
+#include "support/function_ref.h"
 #include "ir/program.h"
-#include "runtime/profile.h"
+#include "runtime/cpu/plan/profile.h"
 
 namespace transom {
 

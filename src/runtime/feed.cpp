@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "base/cast.h"
-#include "base/error.h"
-#include "base/text.h"
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "support/text.h"
 #include "runtime/executor.h"
-#include "runtime/pictures.h"
+#include "tensor/images.h"
 
 namespace transom {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ops/ops.h"
+#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {
@@ -42,14 +42,14 @@ bool is_free(const Node& node) {
 /// Fills in a stage's inputs, outputs and symbols. `needed` holds what later stages read.
 void connect(Stage& stage, const Ids& needed, const Constants& constants) {
   Ids known;
-  for (const Node* node : stage.stretch.nodes) {
+  for (const Node* node : stage.partition.nodes) {
     const bool is_constant = constants.find(node->result()) != nullptr;
     for (const Value input : is_constant ? Values() : node->inputs) {
-      if (constants.find(input) == nullptr && known.insert(input.id()).second) stage.stretch.inputs.push_back(input);
+      if (constants.find(input) == nullptr && known.insert(input.id()).second) stage.partition.inputs.push_back(input);
     }
     for (const Value result : node->results()) {
       known.insert(result.id());
-      if (!is_constant && needed.contains(result.id())) stage.stretch.outputs.push_back(result);
+      if (!is_constant && needed.contains(result.id())) stage.partition.outputs.push_back(result);
     }
     for (const Dim& size : sizes_in(*node)) {
       for (const Dim& symbol : size.symbols()) {
@@ -68,9 +68,9 @@ std::vector<Stage> stages_of(const Region& region, const Constants& constants, b
   const auto close_stage = [&] {
     if (stages.empty()) return;
     Stage& stage = stages.back();
-    std::ranges::reverse(stage.stretch.nodes);
+    std::ranges::reverse(stage.partition.nodes);
     connect(stage, needed_after_stage, constants);
-    for (const Value read : stage.node != nullptr ? reads_of(*stage.node) : stage.stretch.inputs) {
+    for (const Value read : stage.node != nullptr ? reads_of(*stage.node) : stage.partition.inputs) {
       // A value that a nested region reads may be read again by the next step of a loop.
       if (needed_after_stage.insert(read.id()).second && is_top_level) stage.spent.push_back(read);
     }
@@ -89,7 +89,7 @@ std::vector<Stage> stages_of(const Region& region, const Constants& constants, b
     if (stands_alone(node)) {
       stages.back().node = &node;
     } else {
-      stages.back().stretch.nodes.push_back(&node);
+      stages.back().partition.nodes.push_back(&node);
     }
   }
   close_stage();
@@ -100,7 +100,7 @@ std::vector<Stage> stages_of(const Region& region, const Constants& constants, b
 }  // namespace
 
 void Constants::precompute(const Graph& graph) {
-  Stretch fixed;
+  Partition fixed;
   std::vector<bool> is_fixed(graph.value_count());
   Values wanted = graph.outputs();
   for (const Node* node : graph.body().nodes) {

@@ -2,15 +2,15 @@
 
 #include <unordered_map>
 
-#include "runtime/planner.h"
+#include "runtime/cpu/plan/planner.h"
 
 namespace transom {
 
-/// A part of a region that is run in one go: a stretch, or else one node that has regions or defines a size.
+/// A part of a region that is run in one go: a partition, or else one node that has regions or defines a size.
 struct Stage {
-  Stretch stretch;
+  Partition partition;
   const Node* node = nullptr;
-  /// The symbols that the stretch's sizes depend on.
+  /// The symbols that the partition's sizes depend on.
   Shape symbols;
   /// The values that are not needed afterwards.
   Values spent;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/checked.h"
+#include "support/checked.h"
 #include "shape/condition.h"
 
 namespace transom {

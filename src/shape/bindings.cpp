@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/checked.h"
-#include "base/text.h"
+#include "support/checked.h"
+#include "support/text.h"
 
 namespace transom {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "base/function_ref.h"
-#include "base/tensor.h"
+#include "support/function_ref.h"
+#include "tensor/tensor.h"
 #include "shape/condition.h"
 #include "shape/shape.h"
 

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "base/checked.h"
-#include "base/hash.h"
+#include "support/checked.h"
+#include "support/hash.h"
 
 namespace transom {
 namespace {

@@ -1,6 +1,6 @@
 #include "shape/condition_parts.h"
 
-#include "base/checked.h"
+#include "support/checked.h"
 
 namespace transom {
 namespace {

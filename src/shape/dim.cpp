@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "base/checked.h"
-#include "base/hash.h"
+#include "support/checked.h"
+#include "support/hash.h"
 
 namespace transom {
 

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "shape/bindings.h"
 #include "shape/condition_parts.h"
 

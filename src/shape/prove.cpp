@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "shape/condition.h"
 
 namespace transom {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/tensor.h"
+#include "tensor/tensor.h"
 #include "shape/dim.h"
 
 namespace transom {

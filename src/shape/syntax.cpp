@@ -2,8 +2,8 @@
 
 #include <variant>
 
-#include "base/checked.h"
-#include "base/text.h"
+#include "support/checked.h"
+#include "support/text.h"
 #include "shape/condition_parts.h"
 
 namespace transom {

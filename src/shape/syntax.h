@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "base/function_ref.h"
-#include "base/scanner.h"
+#include "support/function_ref.h"
+#include "support/scanner.h"
 #include "shape/condition.h"
 
 // Sizes and conditions are written and read in Python's syntax: `+ - * // % **`, `min`, `max`, comparisons,

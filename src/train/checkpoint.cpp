@@ -1,10 +1,10 @@
 #include "train/checkpoint.h"
 
-#include "base/cast.h"
-#include "base/foreign_files.h"
-#include "base/staged_output.h"
-#include "formats/onnx/reader.h"
-#include "formats/onnx/writer.h"
+#include "tensor/cast.h"
+#include "io/foreign_files.h"
+#include "io/staged_output.h"
+#include "formats/onnx/read/reader.h"
+#include "formats/onnx/write/writer.h"
 
 namespace transom::train {
 namespace {

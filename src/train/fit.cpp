@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "train/ranks.h"
 
 namespace transom::train {

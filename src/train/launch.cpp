@@ -6,7 +6,7 @@
 
 #include <unistd.h>
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace transom::train {
 namespace {

@@ -9,8 +9,8 @@
 
 #include <dlfcn.h>
 
-#include "base/error.h"
-#include "base/function_ref.h"
+#include "support/error.h"
+#include "support/function_ref.h"
 
 namespace transom::train {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "base/tensor.h"
+#include "tensor/tensor.h"
 #include "train/launch.h"
 
 namespace transom::train {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 #include "compose/losses.h"
 #include "compose/training.h"
 

@@ -4,9 +4,9 @@
 
 #include <unistd.h>
 
-#include "base/cast.h"
-#include "base/hash.h"
-#include "kernels/dispatch.h"
+#include "tensor/cast.h"
+#include "support/hash.h"
+#include "reference/kernels/dispatch.h"
 #include "train/mpi.h"
 
 namespace transom::train::ranks {

@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "passes/resize.h"
-#include "passes/rewrite.h"
+#include "transforms/resize.h"
+#include "transforms/rewrite.h"
 
 namespace transom::train {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 #include "compose/training.h"
-#include "ops/training.h"
+#include "ir/ops/training.h"
 
 namespace transom::train {
 namespace {
@@ -44,20 +44,20 @@ InputRequests requests_of(const TrainingOptions& options) {
 
 void expect_used(const std::vector<std::string>& patterns, const Program& program) {
   for (const std::string& pattern : patterns) {
-    const auto fits = [&](const Weight& weight) { return compose::matches_any({pattern}, weight.name); };
+    const auto fits = [&](const TrainedTensor& weight) { return compose::matches_any({pattern}, weight.name); };
     if (pattern == "*" || std::ranges::any_of(program.weights, fits)) continue;
     fail("no weight fits \"{}\"{}", pattern,
          program.weights.empty() ? "" : fmt::format("; the first is called \"{}\"", program.weights[0].name));
   }
 }
 
-Program read_for_training(const ModelSource& source, const TrainingOptions& options, const NamedTensors& samples) {
+Program read_for_training(const ModelReader& source, const TrainingOptions& options, const NamedTensors& samples) {
   Program program = source.read(requests_of(options), samples);
   expect_used(options.frozen, program);
   if (options.trained) expect_used(*options.trained, program);
   const std::set<int64_t> statistics = statistics_in(program.graph);
   for (int64_t number = 0; number < std::ssize(program.weights); ++number) {
-    Weight& weight = program.weights[number];
+    TrainedTensor& weight = program.weights[number];
     const bool is_chosen = options.trained ? compose::matches_any(*options.trained, weight.name) : weight.is_trained;
     // What the model updates by itself is a buffer, unless it says otherwise.
     const bool is_buffer = statistics.contains(number) || (weight.update && !weight.is_trained);
@@ -67,18 +67,18 @@ Program read_for_training(const ModelSource& source, const TrainingOptions& opti
   return program;
 }
 
-Program read_for_evaluation(const ModelSource& source, const Program& trained, InputRequests requests,
+Program read_for_evaluation(const ModelReader& source, const Program& trained, InputRequests requests,
                             const NamedTensors& samples) {
   TrainingRequest request{.evaluates = true};
   if (requests.training) request.tensors = requests.training->tensors;
   std::map<std::string, Type> types;
-  for (const Weight& weight : trained.weights) {
+  for (const TrainedTensor& weight : trained.weights) {
     request.trained.push_back(weight.name);
     types.emplace(weight.name, Type::of(weight.value));
   }
   requests.training = request;
   Program program = source.read(requests, samples);
-  for (const Weight& weight : program.weights) {
+  for (const TrainedTensor& weight : program.weights) {
     check(types.contains(weight.name) && types.at(weight.name) == Type::of(weight.value),
           "the weight \"{}\" is not one that the session began with; has the model changed since?", weight.name);
   }

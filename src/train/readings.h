@@ -2,14 +2,14 @@
 
 #include <functional>
 
-#include "ir/inputs.h"
+#include "import/inputs.h"
 #include "ir/program.h"
 #include "transom/training.h"
 
 namespace transom::train {
 
 /// A model that can be read any number of times.
-struct ModelSource {
+struct ModelReader {
   /// For messages.
   std::string name;
   /// `requests.training` is always given. `samples` give shapes to a model that has none.
@@ -21,10 +21,10 @@ struct ModelSource {
 };
 
 /// The model in training, with the tensors that the options name, and with `is_trained` as they decide.
-Program read_for_training(const ModelSource& source, const TrainingOptions& options, const NamedTensors& samples);
+Program read_for_training(const ModelReader& source, const TrainingOptions& options, const NamedTensors& samples);
 
 /// The model in evaluation, with the same weights as `trained`. `requests` may ask for further tensors.
-Program read_for_evaluation(const ModelSource& source, const Program& trained, InputRequests requests,
+Program read_for_evaluation(const ModelReader& source, const Program& trained, InputRequests requests,
                             const NamedTensors& samples);
 
 /// What the options ask of the inputs, and the tensors that they name.

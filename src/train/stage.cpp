@@ -1,6 +1,6 @@
 #include "train/stage.h"
 
-#include "passes/simplify.h"
+#include "transforms/simplify.h"
 
 namespace transom::train {
 namespace {
@@ -33,14 +33,14 @@ void erase_under(Slots& slots, std::string_view prefix) {
   std::erase_if(slots, [&](const auto& slot) { return slot.first.starts_with(prefix); });
 }
 
-Stage::Stage(const Graph& graph, std::vector<std::string> inputs, std::vector<std::string> outputs)
+SlotGraph::SlotGraph(const Graph& graph, std::vector<std::string> inputs, std::vector<std::string> outputs)
     : inputs_(std::move(inputs)),
       outputs_(std::move(outputs)),
       executor_(graph, shown_names(inputs_), Use::repeatedly) {
   for (size_t i = 0; i < inputs_.size(); ++i) input_types_.emplace(inputs_[i], graph.inputs()[i].type());
 }
 
-Slots Stage::run(const Slots& given, const Slots& kept) const {
+Slots SlotGraph::run(const Slots& given, const Slots& kept) const {
   Tensors arguments;
   for (const std::string& slot : inputs_) {
     const Slots& holder = given.contains(slot) ? given : kept;
@@ -68,7 +68,7 @@ void StageBuilder::write(const std::string& slot, Value value) {
   if (written_.insert_or_assign(slot, value).second) outputs_.push_back(slot);
 }
 
-Stage StageBuilder::finish() && {
+SlotGraph StageBuilder::finish() && {
   Values results;
   for (const std::string& slot : outputs_) results.push_back(written_.at(slot));
   return {std::move(b).finish(std::move(results)), std::move(inputs_), std::move(outputs_)};

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 #include "runtime/executor.h"
 
 namespace transom::train {
@@ -30,9 +30,9 @@ Slots slots_under(const Slots& slots, std::string_view prefix);
 void erase_under(Slots& slots, std::string_view prefix);
 
 /// A graph that reads slots and fills slots, with the means to run it.
-class Stage {
+class SlotGraph {
  public:
-  Stage(const Graph& graph, std::vector<std::string> inputs, std::vector<std::string> outputs);
+  SlotGraph(const Graph& graph, std::vector<std::string> inputs, std::vector<std::string> outputs);
 
   /// Takes each input from `given`, or else from `kept`. Optimizer state that is in neither is zeros.
   Slots run(const Slots& given, const Slots& kept) const;
@@ -53,7 +53,7 @@ class StageBuilder {
   Value read(const std::string& slot, const Type& type);
   /// Slots are computed in the order in which they are first written.
   void write(const std::string& slot, Value value);
-  Stage finish() &&;
+  SlotGraph finish() &&;
 
   Builder b;
 

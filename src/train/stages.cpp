@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/cast.h"
-#include "kernels/dispatch.h"
-#include "ops/training.h"
-#include "passes/differentiate.h"
-#include "passes/fuse.h"
-#include "passes/rewrite.h"
-#include "passes/simplify.h"
+#include "tensor/cast.h"
+#include "reference/kernels/dispatch.h"
+#include "ir/ops/training.h"
+#include "autodiff/differentiate.h"
+#include "transforms/fuse.h"
+#include "transforms/rewrite.h"
+#include "transforms/simplify.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 #include "train/reach.h"
@@ -36,7 +36,7 @@ class Forward {
       tensors_[name] = inputs.back();
     }
     if (!inputs.empty() && inputs[0].rank() > 0) batch_size_ = inputs[0].dim(0);
-    for (const Weight& weight : program.weights)
+    for (const TrainedTensor& weight : program.weights)
       weights.push_back(stage.read(kWeight + weight.name, held_type(weight)));
     const Value key = stage.read(kRandomKey, {DType::i64, {}});
     outputs = inline_with_variables(stage.b, graph, inputs, [&](const Variable& variable) {
@@ -114,7 +114,7 @@ std::vector<Descent> build_backward(StageBuilder& stage, Forward& model, const P
   std::vector<Descent> descents;
   Values sources;
   for (size_t i = 0; i < program.weights.size() && !options.optimizers.empty(); ++i) {
-    const Weight& weight = program.weights[i];
+    const TrainedTensor& weight = program.weights[i];
     if (!weight.is_trained) continue;
     sources.push_back(model.weights[i]);
     descents.push_back(
@@ -142,18 +142,18 @@ std::vector<Descent> build_backward(StageBuilder& stage, Forward& model, const P
 
 }  // namespace
 
-Type held_type(const Weight& weight) {
+Type held_type(const TrainedTensor& weight) {
   const DType own = weight.value.dtype();
   return {is_float(own) ? kernels::compute_dtype(own) : own, Shape::of(weight.value.shape())};
 }
 
-Stage build_step(const Program& program, const TrainingOptions& options, bool has_probabilities, bool applies) {
+SlotGraph build_step(const Program& program, const TrainingOptions& options, bool has_probabilities, bool applies) {
   StageBuilder stage;
   Forward model(stage, program, to_differentiable(fuse(program.graph)));
   const Value loss = options.loss ? model.loss(*options.loss, has_probabilities) : Value();
   model.show_outputs(options.outputs);
   for (size_t i = 0; i < program.weights.size(); ++i) {
-    const Weight& weight = program.weights[i];
+    const TrainedTensor& weight = program.weights[i];
     if (weight.update)
       stage.write(kWeight + weight.name, stage.b.cast(model.outputs[*weight.update], model.weights[i].dtype()));
   }
@@ -170,7 +170,7 @@ Stage build_step(const Program& program, const TrainingOptions& options, bool ha
   return std::move(stage).finish();
 }
 
-Stage build_update(const Slots& state, const TrainingOptions& options) {
+SlotGraph build_update(const Slots& state, const TrainingOptions& options) {
   StageBuilder stage;
   std::vector<Descent> descents;
   for (const auto& [slot, sum] : slots_under(state, kGradientSum)) {
@@ -184,7 +184,7 @@ Stage build_update(const Slots& state, const TrainingOptions& options) {
   return std::move(stage).finish();
 }
 
-Stage build_evaluation(const Program& program, const TrainingOptions& options, bool has_probabilities) {
+SlotGraph build_evaluation(const Program& program, const TrainingOptions& options, bool has_probabilities) {
   StageBuilder stage;
   Forward model(stage, program, fuse(program.graph));
   model.show_outputs(program.signature.outputs);

@@ -8,17 +8,17 @@
 namespace transom::train {
 
 /// The type in which a session holds a weight. Half precision would round small updates away.
-Type held_type(const Weight& weight);
+Type held_type(const TrainedTensor& weight);
 
 /// Runs the model and its loss backward too. With `applies`, the same graph updates the weights. Otherwise it gives
 /// their gradients, as the first terms of their sums.
-Stage build_step(const Program& program, const TrainingOptions& options, bool has_probabilities, bool applies);
+SlotGraph build_step(const Program& program, const TrainingOptions& options, bool has_probabilities, bool applies);
 
 /// Updates the weights by the sums of gradients in `state`.
-Stage build_update(const Slots& state, const TrainingOptions& options);
+SlotGraph build_update(const Slots& state, const TrainingOptions& options);
 
 /// Runs the model, and its loss if the options have one.
-Stage build_evaluation(const Program& program, const TrainingOptions& options, bool has_probabilities);
+SlotGraph build_evaluation(const Program& program, const TrainingOptions& options, bool has_probabilities);
 
 /// An ordinary program, with the weights in `state` as its constants.
 Program with_weights(const Program& program, const Slots& state);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/cast.h"
-#include "kernels/elementwise.h"
+#include "tensor/cast.h"
+#include "reference/kernels/elementwise.h"
 #include "runtime/feed.h"
 #include "train/optimizer.h"
 #include "train/ranks.h"
@@ -21,7 +21,7 @@ void expect_valid(const std::vector<Optimizer>& optimizers, const TrainingOption
     train::expect_valid(optimizer);
     expect_used({optimizer.weights}, program);
   }
-  for (const Weight& weight : program.weights) {
+  for (const TrainedTensor& weight : program.weights) {
     if (weight.is_trained && !optimizers.empty()) optimizer_for(optimizers, weight.name);
   }
 }
@@ -75,7 +75,7 @@ void expect_slots(const Slots& saved, const std::map<std::string, Type>& wanted,
 
 }  // namespace
 
-Trainer::Trainer(ModelSource trained, ModelSource evaluated, TrainingOptions options)
+Trainer::Trainer(ModelReader trained, ModelReader evaluated, TrainingOptions options)
     : trained_(std::move(trained)), evaluated_(std::move(evaluated)), options_(std::move(options)) {
   check(options_.accumulation > 0, "accumulation must be at least 1, but is {}", options_.accumulation);
   for (const std::optional<double> limit : {options_.clip_norm, options_.clip_value})
@@ -83,11 +83,11 @@ Trainer::Trainer(ModelSource trained, ModelSource evaluated, TrainingOptions opt
   for (auto& sample : options_.samples) sample.second = copy_of(sample.second);
   program_ = std::make_shared<Program>(read_for_training(trained_, options_, options_.samples));
   expect_valid(options_.optimizers, options_, *program_);
-  if (!options_.optimizers.empty() && std::ranges::none_of(program_->weights, &Weight::is_trained))
+  if (!options_.optimizers.empty() && std::ranges::none_of(program_->weights, &TrainedTensor::is_trained))
     program_->warnings.emplace_back("The model has no weight to train.");
 
   now_.seed = options_.seed;
-  for (const Weight& weight : program_->weights)
+  for (const TrainedTensor& weight : program_->weights)
     now_.slots[kWeight + weight.name] = copy_of(cast(weight.value, held_type(weight).dtype));
   // What cannot be trained is refused now, and not at the first step.
   plan_for(Purpose::training, {options_.samples});
@@ -117,7 +117,7 @@ const Trainer::Plan& Trainer::plan_for(Purpose purpose, const Batch& batch) {
   }
   TrainingOptions options = options_;
   if (!has_loss) options.loss.reset();
-  Stage stage = trains ? build_step(*program, options, has_probabilities, !updates_apart())
+  SlotGraph stage = trains ? build_step(*program, options, has_probabilities, !updates_apart())
                        : build_evaluation(*program, options, has_probabilities);
   if (plans_.size() == kMostPlans) plans_.clear();
   return plans_.emplace(key, Plan{program, std::move(stage)}).first->second;
@@ -206,7 +206,7 @@ StepResult Trainer::evaluate(const Batch& batch) {
 NamedTensors Trainer::weights() const {
   const std::scoped_lock lock(mutex_);
   NamedTensors weights;
-  for (const Weight& weight : program_->weights)
+  for (const TrainedTensor& weight : program_->weights)
     weights.emplace_back(weight.name, cast(now_.slots.at(kWeight + weight.name), weight.value.dtype()));
   return weights;
 }
@@ -310,7 +310,7 @@ void Trainer::expect_fitting(const Checkpoint& checkpoint) {
     check(Type::of(reads) == Type{DType::f32, {}}, "\"{}\" is damaged", slot);
   if (saved.updates == 0) return;
   const NamedTensors& samples = options_.samples;
-  const Stage whole = build_step(*plan_for(Purpose::training, {samples}).program, options_, false, true);
+  const SlotGraph whole = build_step(*plan_for(Purpose::training, {samples}).program, options_, false, true);
   expect_slots(saved.slots, whole.input_types(), kOptimizerState, "optimizer, or of other trained weights");
 }
 

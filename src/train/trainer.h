@@ -11,7 +11,7 @@ namespace transom::train {
 class Trainer {
  public:
   /// `evaluated` is the same model, unless it was captured once more for evaluation.
-  Trainer(ModelSource trained, ModelSource evaluated, TrainingOptions options);
+  Trainer(ModelReader trained, ModelReader evaluated, TrainingOptions options);
 
   StepResult step(const Batch& batch);
   StepResult evaluate(const Batch& batch);
@@ -35,7 +35,7 @@ class Trainer {
   /// A stage for batches of one kind, and the reading that it was built from.
   struct Plan {
     std::shared_ptr<const Program> program;
-    Stage stage;
+    SlotGraph stage;
   };
   enum class Purpose : uint8_t { training, evaluation };
 
@@ -46,15 +46,15 @@ class Trainer {
   void update_apart(Snapshot& next, Slots results);
   void expect_fitting(const Checkpoint& checkpoint);
 
-  ModelSource trained_;
-  ModelSource evaluated_;
+  ModelReader trained_;
+  ModelReader evaluated_;
   TrainingOptions options_;
   std::shared_ptr<Program> program_;
   Snapshot now_;
   /// By a description of the purpose and the batch.
   std::map<std::string, Plan> plans_;
   /// By the names of the weights that have gradients.
-  std::map<std::string, Stage> updates_;
+  std::map<std::string, SlotGraph> updates_;
   mutable std::recursive_mutex mutex_;
 };
 

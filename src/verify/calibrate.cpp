@@ -4,11 +4,11 @@
 #include <cmath>
 #include <set>
 
-#include "base/cast.h"
-#include "base/error.h"
-#include "base/half.h"
-#include "eval/evaluate.h"
-#include "ops/sources.h"
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "tensor/half.h"
+#include "reference/evaluate.h"
+#include "ir/ops/sources.h"
 #include "runtime/executor.h"
 #include "verify/measure.h"
 
@@ -22,13 +22,13 @@ constexpr double kWorthwhile = 0.7;
 
 enum class Price : uint8_t { free, cut, weights };
 
-struct Stage {
+struct Tier {
   Price price;
   double least_loss;
   /// How many ops back from a lossy one are exempt too. Its operands' rounding is usually what it amplifies.
   int depth;
 };
-constexpr Stage kStages[] = {
+constexpr Tier kTiers[] = {
     {Price::free, 0.005, 1},    {Price::free, 0, 0},        {Price::cut, 0.05, 1},  {Price::cut, 0.005, 1},
     {Price::cut, 0.005, 3},     {Price::cut, 0.001, 6},     {Price::cut, 0, 0},     {Price::weights, 0.05, 1},
     {Price::weights, 0.005, 1}, {Price::weights, 0.001, 2}, {Price::weights, 0, 0},
@@ -108,14 +108,14 @@ void measure_losses(const Graph& original, const Tensors& inputs, Behaviours& op
   });
 }
 
-void exempt_with_producers(const Behaviours& ops, const Location* op, const Stage& stage, Exemptions& exempt) {
+void exempt_with_producers(const Behaviours& ops, const Location* op, const Tier& tier, Exemptions& exempt) {
   const Reason reason = ops.at(op).is_faint ? Reason::underflow : Reason::drift;
   std::set<const Location*> layer{op};
-  for (int step = 0; step <= stage.depth; ++step) {
+  for (int step = 0; step <= tier.depth; ++step) {
     std::set<const Location*> next;
     for (const Location* location : layer) {
       const auto found = ops.find(location);
-      if (found == ops.end() || found->second.price > stage.price) continue;
+      if (found == ops.end() || found->second.price > tier.price) continue;
       exempt.emplace(location, reason);
       next.insert(found->second.producers.begin(), found->second.producers.end());
     }
@@ -130,14 +130,14 @@ void calibrate(const Graph& graph, const half::Roles& roles, const Tensors& inpu
   Behaviours ops = find_prices(roles);
   measure_losses(graph, inputs, ops);
   Exemptions trial = exempt;
-  for (const Stage& stage : kStages) {
-    const double goal = stage.price == Price::free  ? goals.free_ops
-                        : stage.price == Price::cut ? goals.inner_ops
+  for (const Tier& tier : kTiers) {
+    const double goal = tier.price == Price::free  ? goals.free_ops
+                        : tier.price == Price::cut ? goals.inner_ops
                                                     : goals.weights;
     if (error <= goal) return;
     const size_t size_before = trial.size();
     for (const auto& [location, op] : ops) {
-      if (op.loss >= stage.least_loss) exempt_with_producers(ops, location, stage, trial);
+      if (op.loss >= tier.least_loss) exempt_with_producers(ops, location, tier, trial);
     }
     if (trial.size() == size_before) continue;
     if (const double found = error_with(trial); found < error * kWorthwhile || (found <= goal && found < error * 0.9))

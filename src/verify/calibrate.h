@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "passes/half/rules.h"
+#include "transforms/half/rules.h"
 
 namespace transom {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "ops/ops.h"
+#include "support/error.h"
+#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {

@@ -1,7 +1,7 @@
 #include "verify/dependence.h"
 
-#include "ops/ops.h"
-#include "passes/half/roles.h"
+#include "ir/ops/ops.h"
+#include "transforms/half/roles.h"
 
 namespace transom {
 

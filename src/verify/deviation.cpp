@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
 #include "verify/measure.h"

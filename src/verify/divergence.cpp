@@ -2,10 +2,10 @@
 
 #include <unordered_map>
 
-#include "base/cast.h"
-#include "base/error.h"
-#include "base/strided.h"
-#include "base/text.h"
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "tensor/strided.h"
+#include "support/text.h"
 
 namespace transom {
 namespace {

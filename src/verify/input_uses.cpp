@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/cast.h"
-#include "base/deferred.h"
-#include "kernels/simd/extremes.h"
-#include "ops/ops.h"
+#include "tensor/cast.h"
+#include "tensor/deferred.h"
+#include "simd/extremes.h"
+#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {

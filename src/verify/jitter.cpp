@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "ops/training.h"
-#include "passes/rewrite.h"
+#include "ir/ops/training.h"
+#include "transforms/rewrite.h"
 #include "verify/dependence.h"
 #include "verify/measure.h"
 
@@ -102,7 +102,7 @@ bool is_decision(const Node& node) {
   if (op.as<ArgSort>() || op.as<NonMaxSuppression>()) return true;
   if (std::ranges::none_of(node.inputs, is_float, &Value::dtype)) return false;
   const auto* binary = op.as<Binary>();
-  return (binary != nullptr && (kernels::is_comparison(binary->fn) || binary->fn == BinaryFn::mod ||
+  return (binary != nullptr && (is_comparison(binary->fn) || binary->fn == BinaryFn::mod ||
                                 binary->fn == BinaryFn::fmod || binary->fn == BinaryFn::atan2)) ||
          op == Unary{UnaryFn::sign} || op == Unary{UnaryFn::floor} || op == Unary{UnaryFn::ceil} ||
          op == Unary{UnaryFn::round} || op.as<ArgExtreme>() != nullptr ||

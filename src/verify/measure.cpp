@@ -14,10 +14,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/cast.h"
-#include "base/half.h"
-#include "kernels/simd/extremes.h"
-#include "ops/ops.h"
+#include "tensor/cast.h"
+#include "tensor/half.h"
+#include "simd/extremes.h"
+#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {

@@ -6,10 +6,10 @@
 #include <random>
 #include <set>
 
-#include "base/cast.h"
-#include "base/checked.h"
-#include "base/text.h"
-#include "kernels/movement.h"
+#include "tensor/cast.h"
+#include "support/checked.h"
+#include "support/text.h"
+#include "reference/kernels/movement.h"
 #include "verify/measure.h"
 
 namespace transom {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
-#include "passes/size_conditions.h"
-#include "passes/size_record.h"
+#include "support/error.h"
+#include "transforms/size_conditions.h"
+#include "import/size_record.h"
 #include "shape/implication.h"
 #include "verify/cost.h"
 #include "verify/sizes.h"

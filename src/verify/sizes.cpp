@@ -6,8 +6,8 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "base/error.h"
-#include "base/hash.h"
+#include "support/error.h"
+#include "support/hash.h"
 #include "runtime/executor.h"
 
 namespace transom {

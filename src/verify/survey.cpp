@@ -4,10 +4,10 @@
 #include <array>
 #include <cmath>
 
-#include "base/text.h"
-#include "kernels/simd/extremes.h"
-#include "passes/half/narrow.h"
-#include "passes/rewrite.h"
+#include "support/text.h"
+#include "simd/extremes.h"
+#include "transforms/half/narrow.h"
+#include "transforms/rewrite.h"
 #include "verify/measure.h"
 
 namespace transom {

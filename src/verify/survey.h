@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/half/magnitudes.h"
+#include "transforms/half/magnitudes.h"
 #include "runtime/executor.h"
 
 namespace transom {

@@ -10,9 +10,9 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
-#include "base/text.h"
-#include "ops/ops.h"
+#include "support/error.h"
+#include "support/text.h"
+#include "ir/ops/ops.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
 #include "verify/cost.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/cast.h"
-#include "base/error.h"
-#include "base/text.h"
-#include "passes/precision.h"
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "support/text.h"
+#include "transforms/precision.h"
 #include "runtime/feed.h"
 #include "verify/samples.h"
 #include "verify/sizes.h"

@@ -5,7 +5,7 @@ target_compile_definitions(transom_tests PRIVATE TRANSOM_EXAMPLE="${PROJECT_SOUR
 target_compile_options(transom_tests PRIVATE $<$<CONFIG:Release>:-O0>)
 if(TRANSOM_SANITIZE)
   target_compile_definitions(transom_tests PRIVATE TRANSOM_SANITIZED)
-  target_precompile_headers(transom_tests PRIVATE support.h ${PROJECT_SOURCE_DIR}/src/ops/builder.h)
+  target_precompile_headers(transom_tests PRIVATE support.h ${PROJECT_SOURCE_DIR}/src/ir/builder.h)
 endif()
 
 # The part that depends on the processor, for building for another one.

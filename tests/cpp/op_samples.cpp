@@ -1,6 +1,6 @@
 #include "op_samples.h"
 
-#include "base/text.h"
+#include "support/text.h"
 
 namespace transom::testing {
 namespace {

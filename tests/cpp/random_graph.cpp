@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/cast.h"
-#include "ops/builder.h"
-#include "support.h"
+#include "tensor/cast.h"
+#include "ir/builder.h"
+#include "testing.h"
 
 namespace transom::testing {
 namespace {

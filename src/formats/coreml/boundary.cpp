@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error.h"
-#include "formats/coreml/mil.h"
+#include "support/error.h"
+#include "formats/coreml/program/mil.h"
 #include "formats/coreml/traits.h"
-#include "passes/size_record.h"
+#include "import/size_record.h"
 
 namespace transom::coreml {
 namespace {

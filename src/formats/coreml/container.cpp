@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/foreign_files.h"
-#include "base/json.h"
+#include "support/error.h"
+#include "io/foreign_files.h"
+#include "io/json.h"
 #include "formats/coreml/schema.h"
 
 namespace transom::coreml {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/folder.h"
-#include "base/proto.h"
+#include "io/folder.h"
+#include "io/proto.h"
 
 namespace transom::coreml {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "formats/coreml/schema.h"
-#include "passes/size_record.h"
+#include "import/size_record.h"
 
 namespace transom::coreml {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/proto.h"
-#include "ir/inputs.h"
+#include "io/proto.h"
+#include "import/inputs.h"
 #include "shape/condition.h"
 
 // What a model says about its inputs and outputs. ML Programs and NeuralNetworks say it alike.

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "ops/elementwise.h"
+#include "ir/ops/elementwise.h"
 
 // MIL's names for the ops and modes that map one to one.
 namespace transom::coreml {

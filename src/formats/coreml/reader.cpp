@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "formats/coreml/mil/reader.h"
-#include "formats/coreml/nn/reader.h"
-#include "formats/coreml/nn/rules.h"
-#include "formats/coreml/package.h"
-#include "formats/coreml/rules.h"
+#include "formats/coreml/program/read/reader.h"
+#include "formats/coreml/network/reader.h"
+#include "formats/coreml/network/rules.h"
+#include "formats/coreml/program/package.h"
+#include "formats/coreml/rules/rules.h"
 
 namespace transom::coreml {
 

@@ -2,10 +2,10 @@
 
 #include <functional>
 
-#include "base/error.h"
-#include "base/folder.h"
-#include "formats/coreml/violation.h"
-#include "ir/inputs.h"
+#include "support/error.h"
+#include "io/folder.h"
+#include "formats/violation.h"
+#include "import/inputs.h"
 #include "ir/program.h"
 
 namespace transom::coreml {

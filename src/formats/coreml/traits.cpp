@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "passes/rewrite.h"
+#include "support/error.h"
+#include "transforms/rewrite.h"
 
 namespace transom::coreml {
 namespace {

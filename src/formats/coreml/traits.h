@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/coreml/description.h"
-#include "formats/coreml/mil.h"
+#include "formats/coreml/program/mil.h"
 #include "ir/program.h"
 
 namespace transom::coreml {

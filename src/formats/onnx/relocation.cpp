@@ -1,7 +1,7 @@
 #include "formats/onnx/relocation.h"
 
-#include "base/error.h"
-#include "formats/onnx/writer.h"
+#include "support/error.h"
+#include "formats/onnx/write/writer.h"
 
 namespace transom::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 
 namespace transom::onnx {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "ops/elementwise.h"
+#include "ir/ops/elementwise.h"
 
 // The field numbers and codes of ONNX's protobuf messages, and the names of ops that map one to one.
 namespace transom::onnx {

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <map>
 
-#include "base/bits.h"
-#include "base/bulk_write.h"
-#include "base/cast.h"
-#include "base/checked.h"
-#include "base/error.h"
-#include "base/foreign_files.h"
-#include "base/limits.h"
-#include "base/text.h"
+#include "tensor/bits.h"
+#include "io/bulk_write.h"
+#include "tensor/cast.h"
+#include "support/checked.h"
+#include "support/error.h"
+#include "io/foreign_files.h"
+#include "support/limits.h"
+#include "support/text.h"
 #include "formats/onnx/schema.h"
 
 namespace transom::onnx {

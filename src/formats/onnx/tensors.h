@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "base/folder.h"
-#include "base/proto.h"
+#include "io/folder.h"
+#include "io/proto.h"
 
 namespace transom::onnx {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/error.h"
-#include "base/limits.h"
+#include "support/error.h"
+#include "support/limits.h"
 
 namespace transom::torch {
 

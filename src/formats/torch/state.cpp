@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/cast.h"
-#include "base/error.h"
+#include "tensor/cast.h"
+#include "support/error.h"
 
 namespace transom::torch {
 namespace {

@@ -5,10 +5,10 @@
 #include <span>
 #include <string>
 
-#include "base/strided.h"
+#include "tensor/strided.h"
 #include "compose/training.h"
 #include "ir/program.h"
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 namespace transom::torch {
 

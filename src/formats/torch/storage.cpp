@@ -1,8 +1,8 @@
 #include "formats/torch/storage.h"
 
-#include "base/checked.h"
-#include "base/foreign_files.h"
-#include "base/limits.h"
+#include "support/checked.h"
+#include "io/foreign_files.h"
+#include "support/limits.h"
 
 namespace transom::torch {
 

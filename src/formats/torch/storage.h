@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/folder.h"
-#include "base/strided.h"
-#include "base/zip.h"
+#include "io/folder.h"
+#include "tensor/strided.h"
+#include "io/zip.h"
 
 namespace transom::torch {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // The array operations that ML Programs and NeuralNetworks both have, with Core ML's conventions.
 namespace transom::coreml {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/sources.h"
+#include "ir/ops/sources.h"
 
 namespace transom::coreml {
 

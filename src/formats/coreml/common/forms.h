@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "ops/layout.h"
+#include "ir/ops/layout.h"
 
 // What the writers of both formats ask of a node, and how both spell its attributes.
 namespace transom::coreml {

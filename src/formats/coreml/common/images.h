@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Resizing, cropping and rearranging images, and choosing among boxes, with Core ML's conventions.
 namespace transom::coreml {

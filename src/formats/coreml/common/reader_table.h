@@ -4,7 +4,7 @@
 #include <map>
 #include <span>
 
-#include "base/text.h"
+#include "support/text.h"
 #include "ir/graph.h"
 
 namespace transom::coreml {

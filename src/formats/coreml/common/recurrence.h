@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cells.h"
+#include "ir/ops/cells.h"
 
 // Recurrent layers with Core ML's conventions.
 namespace transom::coreml {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {

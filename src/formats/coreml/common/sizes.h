@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Core ML files compute sizes in whatever type is at hand: in floats always in a NeuralNetwork, and often in an
 // ML Program. These follow that arithmetic back to the sizes that it starts from.

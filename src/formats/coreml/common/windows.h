@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 // Convolution, pooling and norms of [batch, channels, spatial...], with Core ML's conventions.
 namespace transom::coreml {

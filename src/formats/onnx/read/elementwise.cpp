@@ -9,7 +9,7 @@
 #include "compose/integers.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
-#include "passes/patterns.h"
+#include "transforms/patterns.h"
 
 namespace transom::onnx {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "compose/search.h"
 #include "formats/onnx/read/table.h"
-#include "kernels/movement.h"
+#include "reference/kernels/movement.h"
 
 namespace transom::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "support/text.h"
 #include "compose/batch_norm.h"
 #include "compose/channels.h"
 #include "compose/losses.h"

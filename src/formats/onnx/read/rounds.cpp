@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/limits.h"
+#include "support/limits.h"
 #include "compose/indexing.h"
 
 namespace transom::onnx {

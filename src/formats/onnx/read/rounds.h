@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/onnx/datum.h"
+#include "formats/onnx/read/datum.h"
 
 // ONNX's loops count their rounds and collect a value from each. The graph's `while` does neither.
 namespace transom::onnx {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 #include "compose/windows.h"
 #include "formats/onnx/read/table.h"
 

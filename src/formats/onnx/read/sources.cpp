@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 #include "formats/onnx/read/table.h"
 
 namespace transom::onnx {

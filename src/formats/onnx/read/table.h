@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "formats/onnx/node.h"
+#include "formats/onnx/read/node.h"
 #include "formats/onnx/schema.h"
 
 namespace transom::onnx {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 namespace transom::torch {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 
 namespace transom::torch {
 namespace {

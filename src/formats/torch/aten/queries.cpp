@@ -1,5 +1,5 @@
 // What TorchScript code asks about a tensor, and how it turns tensors into Python values and back.
-#include "base/error.h"
+#include "support/error.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/aten/table.h"
 

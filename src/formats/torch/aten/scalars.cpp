@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "formats/torch/aten/table.h"
-#include "passes/fold.h"
-#include "passes/size_conditions.h"
+#include "transforms/fold.h"
+#include "transforms/size_conditions.h"
 
 namespace transom::torch {
 namespace {

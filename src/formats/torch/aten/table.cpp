@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/scanner.h"
-#include "base/text.h"
+#include "support/scanner.h"
+#include "support/text.h"
 
 namespace transom::torch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/scanner.h"
+#include "support/scanner.h"
 #include "formats/torch/aten/argument.h"
 
 namespace transom::torch {

@@ -1,8 +1,8 @@
 #include "formats/torch/pt2/file.h"
 
-#include "base/error.h"
-#include "base/foreign_files.h"
-#include "base/text.h"
+#include "support/error.h"
+#include "io/foreign_files.h"
+#include "support/text.h"
 #include "formats/torch/pickle.h"
 
 namespace transom::torch {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "base/json.h"
+#include "io/json.h"
 #include "formats/torch/storage.h"
 
 namespace transom::torch {

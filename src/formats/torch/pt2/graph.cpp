@@ -4,12 +4,12 @@
 #include <limits>
 #include <set>
 
-#include "base/limits.h"
-#include "base/text.h"
+#include "support/limits.h"
+#include "support/text.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/pt2/file.h"
-#include "passes/source_ops.h"
+#include "import/source_ops.h"
 
 namespace transom::torch {
 namespace {

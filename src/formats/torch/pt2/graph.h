@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "base/json.h"
+#include "io/json.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/pt2/inputs.h"
 

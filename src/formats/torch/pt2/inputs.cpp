@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
-#include "base/scanner.h"
-#include "base/text.h"
+#include "support/error.h"
+#include "support/scanner.h"
+#include "support/text.h"
 #include "formats/torch/pt2/expression.h"
 #include "formats/torch/pt2/file.h"
 #include "shape/syntax.h"

@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "base/json.h"
-#include "base/scanner.h"
-#include "ir/inputs.h"
+#include "io/json.h"
+#include "support/scanner.h"
+#include "import/inputs.h"
 #include "ir/program.h"
-#include "ops/builder.h"
+#include "ir/builder.h"
 
 namespace transom::torch {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/bytes.h"
-#include "ir/inputs.h"
+#include "support/bytes.h"
+#include "import/inputs.h"
 #include "ir/program.h"
 
 namespace transom::torch {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/script/control.h"
 #include "shape/bindings.h"

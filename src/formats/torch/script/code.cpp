@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "support/error.h"
+#include "support/text.h"
 #include "formats/torch/pickle.h"
 
 namespace transom::torch::script {

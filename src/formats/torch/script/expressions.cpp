@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "support/error.h"
+#include "support/text.h"
 #include "formats/torch/script/builtins.h"
 #include "formats/torch/script/interpreter.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "formats/torch/output_names.h"
 
 namespace transom::torch::script {

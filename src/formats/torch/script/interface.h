@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/torch/script/interpreter.h"
-#include "ir/inputs.h"
+#include "import/inputs.h"
 
 namespace transom::torch::script {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "formats/torch/script/builtins.h"
 
 namespace transom::torch::script {

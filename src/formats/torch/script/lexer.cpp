@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/limits.h"
+#include "support/error.h"
+#include "support/limits.h"
 
 namespace transom::torch::script {
 namespace {

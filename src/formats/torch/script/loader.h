@@ -29,11 +29,11 @@ class Loader {
   /// `name` is without `.pkl`, and is also the folder of the storages. An unknown global is refused by name.
   Object load(const std::string& name);
 
-  struct Weight {
+  struct TrainedTensor {
     std::string path;
     TensorRef tensor;
   };
-  const std::vector<Weight>& weights() const { return weights_; }
+  const std::vector<TrainedTensor>& weights() const { return weights_; }
 
  private:
   Object convert(const Pickle::Object& object, const std::string& path, int depth);
@@ -46,7 +46,7 @@ class Loader {
   Heap& heap_;
   Interpreter& interpreter_;
   MakeValue make_value_;
-  std::vector<Weight> weights_;
+  std::vector<TrainedTensor> weights_;
 
   // Of the pickle that is being loaded.
   std::string folder_;

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/error.h"
+#include "support/error.h"
 #include "formats/torch/script/control.h"
 
 namespace transom::torch::script {
@@ -53,15 +53,15 @@ bool have_one_form(const Object& x, const Object& y, bool with_sizes, int depth 
 /// not already carried.
 class Loop {
  public:
-  /// `round` gets the loop's own first carried value, an index or a flag, and returns the next.
-  using Round = FunctionRef<Value(Value control)>;
+  /// `iteration` gets the loop's own first carried value, an index or a flag, and returns the next.
+  using Iteration = FunctionRef<Value(Value control)>;
 
   /// With a `count`, the control value is the index.
   Loop(World& world, std::optional<Dim> count, bool may_peel)
       : b_(world.b), heap_(world.heap), start_(world.snapshot()), count_(std::move(count)), may_peel_(may_peel) {}
 
   /// False, with nothing changed, if the first round changes a type and so has to be run by itself.
-  bool build(Value control, Round round) {
+  bool build(Value control, Iteration iteration) {
     Region* step = nullptr;
     Values initial;
     do {
@@ -69,7 +69,7 @@ class Loop {
       initial = initial_values(control);
       step = &b_.new_region();
       try {
-        b_.build_in(*step, [&] { step->results = try_round(initial, round); });
+        b_.build_in(*step, [&] { step->results = try_iteration(initial, iteration); });
       } catch (const Raised&) {
         fail("the body of a loop always raises an exception");
       }
@@ -137,13 +137,13 @@ class Loop {
     return next;
   }
 
-  Values try_round(const Values& initial, Round round) {
+  Values try_iteration(const Values& initial, Iteration iteration) {
     Values carried;
     for (const Value value : initial) carried.push_back(b_.input(value.type()));
     install(carried);
     for (const GrowingList& growing : lists_) *growing.list = {.kind = Kind::additions};
     const Snapshot entry = start_.again(b_, heap_);
-    Values next{round(carried[0])};
+    Values next{iteration(carried[0])};
     find_changes(entry);
     if (unsettled_) return {};
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "base/limits.h"
+#include "support/error.h"
+#include "support/limits.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/script/builtins.h"

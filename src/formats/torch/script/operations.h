@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "formats/torch/script/control.h"
-#include "passes/source_ops.h"
+#include "import/source_ops.h"
 
 namespace transom::torch::script {
 

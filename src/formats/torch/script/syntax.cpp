@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/error.h"
-#include "base/limits.h"
-#include "base/scanner.h"
-#include "base/text.h"
+#include "support/error.h"
+#include "support/limits.h"
+#include "support/scanner.h"
+#include "support/text.h"
 #include "formats/torch/script/lexer.h"
 
 namespace transom::torch::script {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/cast.h"
+#include "tensor/cast.h"
 #include "compose/einsum.h"
 #include "compose/linalg.h"
 #include "formats/torch/aten/tensor/families.h"

@@ -1,0 +1,311 @@
+#include "driver/interface.h"
+
+#include <algorithm>
+#include <set>
+
+#include "tensor/cast.h"
+#include "support/error.h"
+#include "export/guard_checks.h"
+#include "transforms/rewrite.h"
+#include "runtime/executor.h"
+#include "tensor/images.h"
+
+namespace transom {
+namespace {
+
+using Step = std::function<Values(Builder&, Values)>;
+
+DType pixel_dtype(ColorLayout layout) { return layout == ColorLayout::grayscale_fp16 ? DType::f16 : DType::f32; }
+
+void expect_image(const Shape& shape, ColorLayout layout, std::string_view role, const std::string& name) {
+  check(shape.rank() == 4 && shape[0] == 1 && shape[1] == channel_count(layout),
+        "the {} \"{}\" is {}, but an image in that color layout is [1, {}, height, width]", role, name, shape,
+        channel_count(layout));
+}
+
+Value bias_of(Builder& b, const ImageSpec& image, DType dtype) {
+  const int64_t count = std::ssize(image.bias);
+  check(count == 1 || count == channel_count(image.layout), "an image with {} channels has {} biases",
+        channel_count(image.layout), count);
+  return b.constant(tensor_of(dtype, count == 1 ? Ints() : Ints{1, count, 1, 1}, image.bias));
+}
+
+Value from_pixels(Builder& b, Value x, const ImageSpec& image) {
+  if (image.scale != 1) x = b.mul(x, image.scale);
+  const bool has_bias = std::ranges::any_of(image.bias, [](double bias) { return bias != 0; });
+  return has_bias ? b.add(x, bias_of(b, image, x.dtype())) : x;
+}
+
+Tensors run_step(const Step& step, const Tensors& tensors) {
+  Builder b;
+  Values inputs;
+  for (const Tensor& tensor : tensors) inputs.push_back(b.input(Type::of(tensor)));
+  Values outputs = step(b, std::move(inputs));
+  return Executor(std::move(b).finish(std::move(outputs))).run(tensors);
+}
+
+/// A sample in bytes is pixels already. One in floats is what the model itself takes.
+Tensor as_pixels(const Tensor& sample, const ImageSpec& image) {
+  if (!is_float(sample.dtype()) || image.scale == 0) return sample;
+  return run_step(
+      [&](Builder& b, Values in) {
+        const Value x = b.cast(in[0], DType::f32);
+        return Values{b.div(image.bias.empty() ? x : b.sub(x, bias_of(b, image, x.dtype())), image.scale)};
+      },
+      {sample})[0];
+}
+
+Step input_step(const std::vector<InputSpec>& specs) {
+  return [specs](Builder& b, Values inputs) {
+    for (size_t i = 0; i < specs.size(); ++i) {
+      if (const std::optional<ImageSpec>& image = specs[i].image) inputs.at(i) = from_pixels(b, inputs.at(i), *image);
+    }
+    return inputs;
+  };
+}
+
+void adapt_inputs(Adapted& model, const std::vector<InputSpec>& specs) {
+  Program& program = model.program;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const std::optional<ImageSpec>& image = specs[i].image;
+    if (!image) continue;
+    const std::string& name = program.signature.inputs[i];
+    expect_image(program.graph.inputs()[i].shape(), image->layout, "input", name);
+    program.signature.input_images[i] = image->layout;
+    if (!program.samples.empty()) program.samples[i] = as_pixels(program.samples[i], *image);
+    for (NamedTensors& sample : model.samples) {
+      for (size_t position = 0; position < sample.size(); ++position) {
+        auto& [given_name, tensor] = sample[position];
+        if (given_name.empty() ? position == i : given_name == name) tensor = as_pixels(tensor, *image);
+      }
+    }
+  }
+}
+
+void enumerate_sizes(Program& program, const ConvertOptions& options) {
+  const Shape symbols = input_symbols(program.graph);
+  if (options.enumerated_sizes.empty() || symbols.empty()) return;
+  program.signature.enumerated_sizes.clear();
+  for (const auto& values : options.enumerated_sizes) {
+    Bindings& sizes = program.signature.enumerated_sizes.emplace_back();
+    for (const Dim& symbol : symbols) {
+      check(values.contains(symbol.str()),
+            "the size {} is a range, which Core ML cannot mix with enumerated shapes; list its values, or fix it",
+            symbol);
+      sizes.bind(symbol, values.at(symbol.str()));
+    }
+    check_guards(program.graph.body(), sizes);
+  }
+}
+
+/// States come last, and are not among the outputs that the user describes.
+size_t plain_output_count(const Signature& signature) { return signature.outputs.size() - signature.state_count; }
+
+void describe_outputs(Program& program, const std::vector<OutputSpec>& specs) {
+  Signature& signature = program.signature;
+  check(specs.size() <= plain_output_count(signature), "{} outputs are described, but the model has {}: {}",
+        specs.size(), plain_output_count(signature), join(signature.outputs));
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (!specs[i].name.empty()) signature.outputs[i] = specs[i].name;
+    const Value output = program.graph.outputs()[i];
+    check(is_complex(specs[i].dtype.value_or(output.dtype())) == is_complex(output.dtype()),
+          "the output \"{}\" is {}, and cannot change between real and complex", signature.outputs[i], output.dtype());
+    if (!specs[i].image) continue;
+    expect_image(output.shape(), *specs[i].image, "output", signature.outputs[i]);
+    signature.output_images[i] = *specs[i].image;
+  }
+}
+
+/// A device gives the scores as a dictionary, in which a label that occurs twice would keep only one of them.
+decltype(ClassifierSpec::labels) distinct_labels(const ClassifierSpec& spec, std::vector<std::string>& warnings) {
+  if (const auto* numbers = std::get_if<Ints>(&spec.labels)) {
+    std::set<int64_t> seen;
+    for (const int64_t number : *numbers) check(seen.insert(number).second, "two classes have the label {}", number);
+    return *numbers;
+  }
+  auto labels = std::get<std::vector<std::string>>(spec.labels);
+  std::set<std::string> taken(labels.begin(), labels.end());
+  std::map<std::string, int> occurrences;
+  std::vector<std::string> renamed;
+  for (std::string& label : labels) {
+    const std::string given = label;
+    int& number = occurrences[given];
+    if (++number == 1) continue;
+    while (!taken.insert(label = fmt::format("{} ({})", given, number)).second) ++number;
+    renamed.push_back(label);
+  }
+  if (!renamed.empty()) {
+    warnings.push_back(
+        fmt::format("Labels that occur again are numbered, so that each class keeps its score: {} in all, "
+                    "the first as \"{}\".",
+                    renamed.size(), renamed[0]));
+  }
+  return labels;
+}
+
+/// Puts the label and the scores where coremltools has them, and returns the new order of the outputs. The label is
+/// the one after the model's own.
+std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec, Format format) {
+  Signature& signature = program.signature;
+  check(is_coreml(format), "only a Core ML model can be a classifier");
+  check(!signature.classes && signature.output_images.empty(),
+        "a classifier cannot be made of a classifier, or return images");
+  const size_t plain = plain_output_count(signature);
+  const size_t usual = format == Format::coreml ? plain - 1 : 0;
+  const size_t scores =
+      spec.scores.empty() ? usual : std::ranges::find(signature.outputs, spec.scores) - signature.outputs.begin();
+  check(scores < plain, "the classifier's scores, \"{}\", are not among the outputs: {}", spec.scores,
+        join(signature.outputs));
+  const Type& type = program.graph.outputs()[scores].type();
+  const int64_t count = std::visit([](const auto& labels) { return std::ssize(labels); }, spec.labels);
+  check(is_float(type.dtype) && type.shape.product() == count &&
+            (count == 1 || std::ranges::count(type.shape, Dim(count)) == 1),
+        "there are {} class labels, but the output \"{}\" is {}", count, signature.outputs[scores], type);
+
+  const size_t label = signature.outputs.size();
+  std::vector<size_t> order = format == Format::coreml ? std::vector{label, scores} : std::vector<size_t>();
+  for (size_t i = 0; i < label; ++i) {
+    if (std::ranges::count(order, i) == 0) order.push_back(i);
+  }
+  if (format != Format::coreml) order.push_back(label);
+
+  std::vector<std::string> names = signature.outputs;
+  names.push_back(spec.label_output);
+  if (format == Format::coreml) names[scores] = spec.label_output + "_probs";
+  signature.outputs.clear();
+  for (const size_t from : order) signature.outputs.push_back(names[from]);
+  const auto place_of = [&](size_t from) -> size_t { return std::ranges::find(order, from) - order.begin(); };
+  signature.classes = {distinct_labels(spec, program.warnings), place_of(label), place_of(scores)};
+  return order;
+}
+
+Step adapt_outputs(Program& program, const ConvertOptions& options, Format format) {
+  describe_outputs(program, options.outputs);
+  const std::vector<size_t> order =
+      options.classifier ? make_classifier(program, *options.classifier, format) : std::vector<size_t>();
+  const size_t scores = order.empty() ? 0 : order[*program.signature.classes->scores_output];
+  return [&options, order, scores](Builder& b, Values outputs) {
+    for (size_t i = 0; i < options.outputs.size(); ++i) {
+      const OutputSpec& spec = options.outputs[i];
+      outputs.at(i) =
+          b.cast(outputs.at(i), spec.image ? pixel_dtype(*spec.image) : spec.dtype.value_or(outputs.at(i).dtype()));
+    }
+    if (order.empty()) return outputs;
+    outputs.at(scores) = b.flatten(b.cast(outputs.at(scores), DType::f32));
+    outputs.push_back(b.build(ArgExtreme{0, true}, {outputs[scores]}));
+    Values ordered;
+    for (const size_t from : order) ordered.push_back(outputs.at(from));
+    return ordered;
+  };
+}
+
+/// Whether the value is `state` plus something, so that it gathers the rounding of every call.
+bool adds_to(Value value, Value state) {
+  while (value.produced_by<Cast>() != nullptr) value = value.node().inputs[0];
+  const auto is_state = [&](Value x) {
+    return x == state || (x.produced_by<Cast>() != nullptr && x.node().inputs[0] == state);
+  };
+  const bool is_sum = value.node().op == Binary{BinaryFn::add} || value.node().op == Binary{BinaryFn::sub};
+  return is_sum && std::ranges::any_of(value.node().inputs, is_state);
+}
+
+/// Core ML's states are float16, whatever the buffers are.
+void narrow_states(Adapted& model) {
+  Program& program = model.program;
+  const size_t count = program.signature.state_count;
+  const size_t first_input = program.graph.inputs().size() - count;
+  const size_t first_output = program.graph.outputs().size() - count;
+  if (std::ranges::count(std::span(program.graph.inputs()).last(count), DType::f16, &Value::dtype) ==
+      static_cast<ptrdiff_t>(count))
+    return;
+  Builder b;
+  Values inputs;
+  for (const Value input : program.graph.inputs())
+    inputs.push_back(
+        b.cast(b.input({inputs.size() < first_input ? input.dtype() : DType::f16, input.shape()}), input.dtype()));
+  Values outputs = inline_graph(b, program.graph, inputs);
+  for (size_t i = 0; i < count; ++i) {
+    if (adds_to(program.graph.outputs()[first_output + i], program.graph.inputs()[first_input + i])) {
+      program.warnings.push_back(fmt::format(
+          "The state \"{}\" is a running sum, and Core ML's states are float16: it stops growing at 2048 times what a "
+          "call adds. For longer runs, pass it in and return it, or convert to ONNX.",
+          printable(program.signature.inputs[first_input + i])));
+    }
+    outputs[first_output + i] = b.cast(outputs[first_output + i], DType::f16);
+  }
+  program.graph = std::move(b).finish(std::move(outputs));
+}
+
+void expect_distinct_names(const Signature& signature) {
+  std::set<std::string> taken(signature.inputs.begin(), signature.inputs.end());
+  for (const std::string& name : signature.outputs)
+    check(taken.insert(name).second, "two inputs or outputs are named \"{}\"", name);
+}
+
+void note_what_onnx_lacks(Program& program) {
+  const Signature& signature = program.signature;
+  if (!signature.input_images.empty() || !signature.output_images.empty())
+    program.warnings.emplace_back(
+        "ONNX has no images: they are arrays of pixel values, as [1, channels, height, width].");
+  if (!signature.enumerated_sizes.empty())
+    program.warnings.emplace_back("ONNX has no enumerated shapes, so the file takes the sizes between them too.");
+  if (signature.state_count > 0)
+    program.warnings.emplace_back(
+        "ONNX has no states: each is an input, and an output that is its value for the next call.");
+}
+
+}  // namespace
+
+InputRequests input_requests(const ConvertOptions& options) {
+  InputRequests requests{options.inputs, options.sizes, options.states};
+  for (InputSpec& input : requests.inputs) {
+    check(!input.image || !input.dtype, "the image \"{}\" cannot be given a dtype", input.name);
+    if (input.image) input.dtype = pixel_dtype(input.image->layout);
+  }
+  const size_t stated = requests.sizes.size();
+  for (const auto& values : options.enumerated_sizes) {
+    for (const auto& [name, value] : values) {
+      const auto known = std::ranges::find(requests.sizes, name, &SizeSpec::name);
+      if (known == requests.sizes.end()) {
+        requests.sizes.push_back({name, value, value, value});
+      } else if (static_cast<size_t>(known - requests.sizes.begin()) >= stated) {
+        *known = {name, std::min(known->lowest, value), std::max(*known->highest, value), known->usual};
+      }
+    }
+  }
+  return requests;
+}
+
+Adapted adapt(Program source, const ConvertOptions& options, Format format, const Original& original) {
+  Adapted model{std::move(source), options.more_samples, original};
+  if (!options.samples.empty()) model.samples.insert(model.samples.begin(), options.samples);
+  Program& program = model.program;
+  check(options.states.empty() || program.signature.state_count > 0,
+        "only a PyTorch model has buffers to make states of");
+  if (is_coreml(format)) narrow_states(model);
+  const std::vector<InputSpec> input_specs = in_order_of(program.signature.inputs, options.inputs);
+  adapt_inputs(model, input_specs);
+  enumerate_sizes(program, options);
+  if (is_coreml(format)) narrow_ranges(program);
+  const Step before = input_step(input_specs);
+  const Step after = adapt_outputs(program, options, format);
+  if (!options.outputs.empty() || options.classifier) expect_distinct_names(program.signature);
+  if (format == Format::onnx) note_what_onnx_lacks(program);
+
+  const auto retypes = [](const OutputSpec& spec) { return spec.dtype || spec.image; };
+  if (program.signature.input_images.empty() && !options.classifier && std::ranges::none_of(options.outputs, retypes))
+    return model;
+  Builder b;
+  Values inputs = copy_inputs(b, program.graph);
+  b.set_location(std::make_shared<const Location>(Location{.op = "the image's scale and bias"}));
+  Values outputs = after(b, inline_graph(b, program.graph, before(b, std::move(inputs))));
+  program.graph = std::move(b).finish(std::move(outputs));
+  if (original) {
+    model.original = [&original, before, after](const Tensors& tensors) {
+      return run_step(after, original(run_step(before, tensors)));
+    };
+  }
+  return model;
+}
+
+}  // namespace transom

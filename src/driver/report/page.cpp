@@ -1,0 +1,263 @@
+#include "driver/report/page.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "driver/report/module_groups.h"
+#include "driver/report/report.h"
+#include "formats/stored_form.h"
+#include "support/error.h"
+#include "support/text.h"
+#include "ir/ops/ops.h"
+
+namespace transom {
+namespace {
+
+using Row = std::vector<std::string>;
+using Rows = std::vector<Row>;
+
+constexpr size_t kLargestListed = 10;
+constexpr size_t kMostBars = 400;
+
+constexpr std::string_view kHead = R"(<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+:root { color-scheme: light dark; --line: #8884; --good: #1a7f37; --bad: #cf222e; --bar: #3b7dd8; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
+h2 { margin: 2rem 0 .5rem; font-size: 1.2rem; }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
+th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid var(--line); }
+th, td:first-child { white-space: nowrap; }
+details { border-bottom: 1px solid var(--line); padding: .3rem 0; } details table { margin: .3rem 0 .5rem; font-size: .9em; }
+summary { cursor: pointer; } summary span { opacity: .7; }
+.note { border-left: 3px solid #d4a72c; padding-left: .7rem; }
+.passed { color: var(--good); } .failed { color: var(--bad); }
+svg { width: 100%; font-size: 11px; fill: currentColor; }
+line { stroke: var(--line); } line.limit { stroke: var(--bad); stroke-dasharray: 4; }
+rect { fill: var(--bar); } rect.over { fill: var(--bad); } rect:hover { opacity: .6; }
+</style>
+)";
+
+std::string escaped(std::string_view text) {
+  std::string html = printable(text);
+  for (const auto& [from, to] : {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}})
+    html = replace_all(html, from, to);
+  return html;
+}
+
+std::string paragraph(std::string_view text) { return fmt::format("<p>{}</p>\n", escaped(text)); }
+
+std::string section(std::string_view title, std::string_view html) {
+  return fmt::format("<h2>{}</h2>\n{}", title, html);
+}
+
+std::string table(const Row& headings, const Rows& rows, std::string_view if_empty = "None.") {
+  if (rows.empty()) return paragraph(if_empty);
+  const auto line = [](const Row& cells, std::string_view tag) {
+    std::string html = "<tr>";
+    for (const std::string& cell : cells) html += fmt::format("<{0}>{1}</{0}>", tag, escaped(cell));
+    return html + "</tr>\n";
+  };
+  std::string html = "<table>\n" + line(headings, "th");
+  for (const Row& row : rows) html += line(row, "td");
+  return html + "</table>\n";
+}
+
+std::string note(std::string_view text) { return fmt::format("<p class=\"note\">{}</p>\n", escaped(text)); }
+
+/// Closed until the reader opens it.
+std::string folded(std::string_view title, std::string_view remark, std::string_view html) {
+  return fmt::format("<details><summary>{} <span>{}</span></summary>\n{}</details>\n", escaped(title), escaped(remark),
+                     html);
+}
+
+/// "model.py:41", without the folders.
+std::string file_and_line(std::string_view line) { return std::string(line.substr(line.rfind('/') + 1)); }
+
+/// The module and the op, which is enough to find it.
+std::string short_place(const LayerError& layer) {
+  if (!layer.location || layer.location->module.empty()) return layer.place;
+  return fmt::format("{} in {}", layer.location->op, layer.location->module);
+}
+
+std::string kept_ops(const Report& report) {
+  std::string html = paragraph(in_words(*report.float16) +
+                               ". Arithmetic on sizes and positions is always float32, and is not listed.");
+  for (const ModuleGroup& group : group_by_module(report.kept_in_fp32)) {
+    // The same op in every layer is one row.
+    std::vector<std::pair<Row, int>> counted;
+    for (const KeptOp* op : group.ops) {
+      const Row row{op->reason, op->op, file_and_line(op->line)};
+      const auto known = std::ranges::find(counted, row, &std::pair<Row, int>::first);
+      ++(known != counted.end() ? *known : counted.emplace_back(row, 0)).second;
+    }
+    Rows rows;
+    for (const auto& [row, count] : counted) rows.emplace_back(row).push_back(std::to_string(count));
+    html += folded(group.name,
+                   fmt::format("{} op{}: {}", group.ops.size(), group.ops.size() == 1 ? "" : "s", group.reasons()),
+                   table({"Reason", "Op", "Source", "Count"}, rows));
+  }
+  return html;
+}
+
+std::string interface_table(const Program& program) {
+  const Signature& signature = program.signature;
+  Rows rows;
+  const auto add = [&](std::string_view role, const std::vector<std::string>& names, const Values& values,
+                       const std::map<size_t, ColorLayout>& images) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      const bool is_state = i + signature.state_count >= names.size();
+      rows.push_back({std::string(is_state ? "state" : role), names[i],
+                      images.contains(i) ? "image" : std::string(long_name(values[i].dtype())),
+                      values[i].shape().str()});
+    }
+  };
+  add("input", signature.inputs, program.graph.inputs(), signature.input_images);
+  add("output", signature.outputs, program.graph.outputs(), signature.output_images);
+  const Shape symbols = input_symbols(program.graph);
+  std::vector<std::string> sizes;
+  for (const Bindings& option : signature.enumerated_sizes) sizes.push_back(option.describe(symbols));
+  for (const Dim& symbol : sizes.empty() ? symbols : Shape())
+    sizes.push_back(fmt::format("{} in {}", symbol, symbol.range()));
+  return table({"Role", "Name", "Type", "Shape"}, rows) +
+         (sizes.empty() ? "" : paragraph("Sizes: " + join(sizes, "; ") + "."));
+}
+
+std::string checks_table(const Report& report) {
+  constexpr std::string_view kOutcomes[] = {"passed", "FAILED", "not run"};
+  Rows rows;
+  std::string details;
+  for (const Check& check : report.checks) {
+    const bool ran = check.outcome != Check::Outcome::not_run;
+    rows.push_back({std::string(kOutcomes[static_cast<size_t>(check.outcome)]), check.kind, check.sizes,
+                    ran ? fmt::format("{:.2g}", check.error) : "", fmt::format("{:.2g}", check.tolerance),
+                    check.samples, check.reference});
+    if (!check.detail.empty()) details += paragraph(check.kind + ": " + check.detail);
+  }
+  if (const std::optional<double> error = translation_error(report))
+    details += paragraph(fmt::format("Before narrowing to fp16, the translation's error is at most {:.2g}.", *error));
+  return table({"Outcome", "Check", "Sizes", "Error", "Limit", "Inputs", "Against"}, rows,
+               "Verification was turned off.") +
+         details;
+}
+
+/// A bar for each layer in the order in which they run, on a logarithmic scale. With many layers, a bar is the worst of
+/// several.
+std::string error_plot(const std::vector<LayerError>& layers, double limit) {
+  if (layers.empty()) return paragraph("No layers could be lined up with the source's.");
+  constexpr int kDecades = 8;
+  constexpr double kLeft = 44, kWidth = 910, kTop = 10, kHeight = 200;
+  const auto y_of = [](double error) { return kTop + kHeight * std::clamp(-std::log10(error) / kDecades, 0.0, 1.0); };
+  std::string svg = "<svg viewBox=\"0 0 960 236\" role=\"img\" aria-label=\"Relative error by layer\">\n";
+  const auto rule = [&](double error, std::string_view style) {
+    svg += fmt::format("<line class=\"{}\" x1=\"{}\" x2=\"{}\" y1=\"{:.1f}\" y2=\"{:.1f}\"/>", style, kLeft,
+                       kLeft + kWidth, y_of(error), y_of(error));
+  };
+  for (int decade = 0; decade <= kDecades; decade += 2) {
+    rule(std::pow(10.0, -decade), "grid");
+    svg += fmt::format("<text x=\"{}\" y=\"{:.1f}\" text-anchor=\"end\">{}</text>\n", kLeft - 6,
+                       y_of(std::pow(10.0, -decade)) + 4, decade == 0 ? "1" : fmt::format("1e-{}", decade));
+  }
+  const size_t group = (layers.size() + kMostBars - 1) / kMostBars;
+  const double step = kWidth / std::ceil(static_cast<double>(layers.size()) / static_cast<double>(group));
+  double x = kLeft;
+  for (size_t first = 0; first < layers.size(); first += group, x += step) {
+    const LayerError& worst = *std::ranges::max_element(
+        std::span(layers).subspan(first, std::min(group, layers.size() - first)), {}, &LayerError::error);
+    const double y = std::min(y_of(worst.error), kTop + kHeight - 1);
+    svg += fmt::format(
+        "<rect class=\"{}\" x=\"{:.1f}\" y=\"{:.1f}\" width=\"{:.1f}\" height=\"{:.1f}\"><title>{}: "
+        "{:.2g}</title></rect>\n",
+        worst.error > limit ? "over" : "within", x, y, std::min(step * 0.8, 40.0), kTop + kHeight - y,
+        escaped(short_place(worst)), worst.error);
+  }
+  rule(limit, "limit");
+  svg += fmt::format(
+      "<text x=\"{}\" y=\"230\">first layer</text><text x=\"{}\" y=\"230\" text-anchor=\"end\">last "
+      "layer</text></svg>\n",
+      kLeft, kLeft + kWidth);
+  const LayerError& worst = *std::ranges::max_element(layers, {}, &LayerError::error);
+  return svg + paragraph(fmt::format("Each layer's result against the source's, in the first check; the dashed line is "
+                                     "the limit for outputs. The largest error is {:.2g}, at {}.",
+                                     worst.error, short_place(worst)));
+}
+
+std::string in_units(uint64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  return size >= 1e6   ? fmt::format("{:.1f} MB", size / 1e6)
+         : size >= 1e3 ? fmt::format("{:.1f} kB", size / 1e3)
+                       : fmt::format("{} B", bytes);
+}
+
+std::string weights_tables(std::vector<StoredWeight> weights) {
+  if (weights.empty()) return paragraph("None.");
+  std::map<DType, uint64_t> totals;
+  for (const StoredWeight& weight : weights) totals[weight.type.dtype] += weight.bytes;
+  std::vector<std::string> sums;
+  for (const auto& [dtype, bytes] : totals) sums.push_back(fmt::format("{} of {}", in_units(bytes), dtype));
+
+  std::ranges::stable_sort(weights, std::greater(), &StoredWeight::bytes);
+  Rows rows;
+  for (const StoredWeight& weight : std::span(weights).first(std::min(kLargestListed, weights.size())))
+    rows.push_back({weight.user, weight.type.str(), in_units(weight.bytes)});
+  return paragraph(join(sums) + ". The largest:") + table({"Used by", "Type", "Size"}, rows);
+}
+
+/// Empty if nothing is known against the op.
+std::string_view why_off_the_neural_engine(const Node& node, const StoredForm& stored) {
+  if (!node.regions.empty()) return "control flow";
+  if (node.op.definition().defines_sizes) return "a size that depends on the data";
+  const Shape sizes = node.op.sizes();
+  const auto computed = std::ranges::count_if(sizes, [](const Dim& size) { return !size.is_constant(); });
+  if (node.op.as<Reshape>() != nullptr && computed > 1) return "a reshape to a computed shape";
+  if (node.inputs.empty() || node.op.as<Cast>() != nullptr) return {};
+  return node.location && stored.float32_ops.contains(node.location->node) ? "computed in float32" : "";
+}
+
+std::string neural_engine_table(const ModelFile& written, const StoredForm& stored) {
+  std::map<std::string_view, std::pair<int, const Node*>> reasons;
+  for_each_node(written.program.graph.body(), [&](const Node& node) {
+    const std::string_view reason = why_off_the_neural_engine(node, stored);
+    if (!reason.empty()) ++reasons.try_emplace(reason, 0, &node).first->second.first;
+  });
+  Rows rows;
+  for (const auto& [reason, found] : reasons)
+    rows.push_back({std::string(reason), std::to_string(found.first), found.second->describe()});
+  const bool has_ranges =
+      !input_symbols(written.program.graph).empty() && written.program.signature.enumerated_sizes.empty();
+  return paragraph("An estimate from the file: Core ML decides on the device, and nothing ran on one.") +
+         (has_ranges ? paragraph("With ranges, only the default shape is likely to run on the Neural Engine. "
+                                 "Enumerated shapes all can.")
+                     : "") +
+         table({"Why", "Ops", "First"}, rows, "No op is known to be unsuitable.");
+}
+
+}  // namespace
+
+std::string report_page(const std::filesystem::path& path, const Report& report, const ModelFile& written,
+                        const std::vector<LayerError>& layers) {
+  const std::string title = path.filename().string();
+  const StoredForm stored = stored_form(path, written);
+  const std::string_view verdict = report.checks.empty() ? "Not verified"
+                                   : report.verified()   ? "Verified"
+                                                         : "Verification failed";
+  std::string html = fmt::format("{}<title>{}</title>\n<h1>{}</h1>\n<p><strong class=\"{}\">{}.</strong> {}.</p>\n",
+                                 kHead, escaped(title), escaped(title), report.verified() ? "passed" : "failed",
+                                 verdict, escaped(report.target));
+  for (const std::string& warning : report.warnings) html += note(warning);
+  for (const std::string& condition : report.conditions)
+    html += note(fmt::format("Condition: {}, or the model fails.", condition));
+
+  html += section("Interface", interface_table(written.program)) + section("Checks", checks_table(report));
+  if (!report.checks.empty()) html += section("Error by layer", error_plot(layers, report.checks[0].tolerance));
+  if (report.float16) html += section("Precision", kept_ops(report));
+  html += section("Weights", weights_tables(stored.weights));
+  if (is_coreml(written.format))
+    html += section("What will probably leave the Neural Engine", neural_engine_table(written, stored));
+  return html + "</html>\n";
+}
+
+}  // namespace transom

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "formats/model_file.h"
+#include "transom/report.h"
+#include "verify/divergence.h"
+
+namespace transom {
+
+/// A conversion's report as one web page, which loads nothing and runs no script. `written` was read from `path`.
+std::string report_page(const std::filesystem::path& path, const Report& report, const ModelFile& written,
+                        const std::vector<LayerError>& layers);
+
+}  // namespace transom

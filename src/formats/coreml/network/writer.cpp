@@ -1,0 +1,100 @@
+#include "formats/coreml/network/writer.h"
+
+#include "support/error.h"
+#include "formats/coreml/boundary.h"
+#include "formats/coreml/network/write_layers.h"
+#include "formats/coreml/schema.h"
+#include "formats/coreml/traits.h"
+#include "ir/ops/sources.h"
+#include "transforms/fuse.h"
+#include "export/integer_range.h"
+#include "export/interface.h"
+#include "transforms/precision.h"
+
+namespace transom::coreml::nn {
+namespace {
+
+constexpr uint64_t kLargestMessage = (uint64_t{1} << 31) - 1;
+
+Target target(int version) {
+  return {.name = "A NeuralNetwork",
+          .supports = [version](const Node& node) { return supports_layer(node, version); },
+          .most_rank = kMostRank,
+          .largest_integer = kLargestInteger};
+}
+
+Graph lower(const Program& source, int version) {
+  const auto external = [&](const Type& type) { return boundary_type(type, version); };
+  std::optional<Graph> in_range = keep_integers_in_range(source.graph, kLargestInteger);
+  const Graph graph = in_range
+                          ? adapt_interface({std::move(*in_range), source.signature}, SizeLimits::declared, external)
+                          : adapt_interface(source, SizeLimits::declared, external);
+  return legalize(fuse(to_single_precision(graph)), target(version));
+}
+
+std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
+  std::vector<std::string> found = interface_blockers(graph, signature, version);
+  if (found.empty()) found = find_blockers(graph, target(version));
+  if (weight_bytes(graph) > kLargestMessage)
+    found.emplace_back("the weights take 2 GB or more, which is the limit of the file");
+  return found;
+}
+
+void refuse_unless_empty(const std::vector<std::string>& blockers) {
+  check(blockers.empty(),
+        "a NeuralNetwork cannot hold this model exactly:{}\n"
+        "Use ML Program instead: write an .mlpackage, or pass convert_to=\"mlprogram\".",
+        TextBlock::of(blockers));
+}
+
+Record labels_of(const Classes& classes) {
+  if (const auto* numbers = std::get_if<Ints>(&classes.labels))
+    return Record("int64ClassLabels").integers("vector", *numbers);
+  Record names("stringClassLabels");
+  for (const std::string& name : std::get<std::vector<std::string>>(classes.labels)) names.text("vector", name);
+  return names;
+}
+
+bool computes_integers(const Graph& graph) {
+  return any_node(graph, [](const Node& node) {
+    return node.op.as<Constant>() == nullptr && std::ranges::any_of(node.types, is_integer, &Type::dtype);
+  });
+}
+
+}  // namespace
+
+Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios) {
+  check(ios.value_or(14) == 14 || ios == 13,
+        "a NeuralNetwork is for iOS 13 or 14; for iOS {}, use ML Program: write an .mlpackage", ios.value_or(0));
+  const int newest = ios == 13 ? kIos13 : kIos14;
+  std::vector<std::string> warnings;
+  const Program program{lower(source, newest), adapted_signature(source, warnings)};
+  refuse_unless_empty(all_blockers(program.graph, program.signature, newest));
+  if (computes_integers(program.graph)) {
+    warnings.emplace_back(
+        "A NeuralNetwork computes sizes and other integers as floats. They are exact up to 2^24 on the "
+        "CPU, and only up to 2048 on the GPU and the Neural Engine.");
+  }
+
+  const std::optional<Classes>& classes = program.signature.classes;
+  const std::optional<Program> plain = classes ? std::optional(without_label(program)) : std::nullopt;
+  Emitter emitter(plain ? *plain : program);
+  Record network = emitter.emit_network();
+  if (classes)
+    network.text("labelProbabilityLayerName", program.signature.outputs[*classes->scores_output])
+        .message(labels_of(*classes));
+  const int version = ios ? newest : emitter.version();
+  ProtoWriter encoded = encode_description(describe(program, source.graph, version));
+  encoded.message(classes ? model::kNeuralNetworkClassifier : model::kNeuralNetwork, network.fields());
+  if (encoded.size() > kLargestMessage) refuse_unless_empty({"the file would take 2 GB or more"});
+  OutputFile file(path);
+  encoded.write_to(file);
+  file.close();
+  return {version == kIos13 ? 13 : 14, warnings};
+}
+
+std::vector<std::string> blockers(const Program& source) {
+  return all_blockers(lower(source, kIos14), source.signature, kIos14);
+}
+
+}  // namespace transom::coreml::nn

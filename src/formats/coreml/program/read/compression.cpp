@@ -1,0 +1,175 @@
+// Compressed weights, which become dense constants as they are read, and quantized activations.
+
+#include <algorithm>
+#include <bit>
+
+#include "tensor/bits.h"
+#include "tensor/cast.h"
+#include "weights/methods.h"
+#include "formats/coreml/program/read/families.h"
+
+namespace transom::coreml::mil {
+namespace {
+
+using compression::for_each_block;
+
+/// scale * (data - offset), where the two hold a value for each block.
+Tensor shifted_and_scaled(const Tensor& data, const Tensor& scale, const std::optional<Tensor>& offset) {
+  const Tensor source = cast(data, DType::f32);
+  const Tensor scales = cast(scale, DType::f32);
+  const Tensor offsets = cast(offset.value_or(Tensor()), DType::f32);
+  Tensor result(DType::f32, data.shape());
+  auto* out = result.mutable_data<float>();
+  std::copy_n(source.data<float>(), source.size(), out);
+  if (offset)
+    for_each_block(data.shape(), offset->shape(), [&](int64_t i, int64_t at) { out[i] -= offsets.data<float>()[at]; });
+  for_each_block(data.shape(), scale.shape(), [&](int64_t i, int64_t at) { out[i] *= scales.data<float>()[at]; });
+  return cast(result, scale.dtype());
+}
+
+/// `table` is [blocks..., entries, vector]. An entry's vector is laid out along `axis`.
+Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis) {
+  check(table.rank() == indices.rank() + 2 && indices.dtype() == DType::u8, "the table {} does not fit the indices {}",
+        Type::of(table), Type::of(indices));
+  const int64_t entries = table.shape()[indices.rank()];
+  const int64_t length = table.shape().back();
+  const int64_t inner = AxisSplit(indices.shape(), axis).inner;
+  Ints shape = indices.shape();
+  shape[axis] *= length;
+  const Tensor values = cast(table, DType::f32);
+  Tensor result(DType::f32, shape);
+  for_each_block(indices.shape(), {table.shape().begin(), table.shape().end() - 2}, [&](int64_t i, int64_t block) {
+    const int64_t index = indices.data<uint8_t>()[i];
+    check(index < entries, "the index {} is outside a table of {}", index, entries);
+    const float* entry = values.data<float>() + (block * entries + index) * length;
+    for (int64_t k = 0; k < length; ++k)
+      result.mutable_data<float>()[(i / inner * length + k) * inner + i % inner] = entry[k];
+  });
+  return cast(result, table.dtype());
+}
+
+Tensor scattered(const Tensor& nonzero, const Tensor& mask) {
+  const Tensor source = cast(nonzero, DType::f32);
+  const Tensor present = cast(mask, DType::boolean);
+  const bool* flags = present.data<bool>();
+  check(std::count(flags, flags + mask.size(), true) == source.size(), "the mask does not mark {} values",
+        source.size());
+  Tensor result(DType::f32, mask.shape());
+  const auto* next = source.data<float>();
+  for (int64_t i = 0; i < mask.size(); ++i) result.mutable_data<float>()[i] = flags[i] ? *next++ : 0;
+  return cast(result, nonzero.dtype());
+}
+
+/// The mask and the elements that it marks.
+Values as_sparse(MilCall& c, const Tensor& dense, const Tensor& mask) {
+  const Tensor source = cast(dense, DType::f32);
+  const Tensor present = cast(mask, DType::boolean);
+  std::vector<float> kept;
+  for (int64_t i = 0; i < mask.size(); ++i) {
+    if (present.data<bool>()[i]) kept.push_back(source.data<float>()[i]);
+  }
+  const Ints shape{std::ssize(kept)};
+  return {c.b.constant(mask), c.b.constant(cast(tensor_from(DType::f32, shape, std::move(kept)), dense.dtype()))};
+}
+
+std::optional<Tensor> offset_of(MilCall& c) {
+  return c.has("offset") ? std::optional(c.constant("offset")) : std::nullopt;
+}
+
+/// Before iOS 18, fields of a few bits are packed into a vector of bytes, and the shape is a parameter.
+Tensor unpacked(MilCall& c, std::string_view parameter, int bits) {
+  return unpack_bits(bytes_of(c.constant(parameter)), {bits, BitOrder::lowest_first}, DType::u8, c.integers("shape"));
+}
+
+Value affine_dequantize(MilCall& c) {
+  const Tensor& data = c.constant("quantized_data");
+  const auto per_channel = [&](const Tensor& values) {
+    Ints shape(data.rank(), 1);
+    shape[c.axis(0, data.rank())] = values.size();
+    return values.reshaped(shape);
+  };
+  return c.b.constant(
+      shifted_and_scaled(data, per_channel(c.constant("scale")), per_channel(c.constant("zero_point"))));
+}
+
+Value lut_to_dense(MilCall& c) {
+  const Tensor& table = c.constant("lut");
+  if (!c.has("shape")) {
+    const Tensor& indices = c.constant("indices");
+    return c.b.constant(looked_up(indices, table, wrap_axis(c.integer("vector_axis", 0), indices.rank())));
+  }
+  const auto entries = static_cast<uint64_t>(table.size());
+  check(std::has_single_bit(entries) && entries >= 2 && entries <= 256, "a table cannot have {} entries", entries);
+  const Tensor indices = unpacked(c, "indices", std::countr_zero(entries));
+  return c.b.constant(
+      looked_up(indices.reshaped({indices.size()}), table.reshaped({1, table.size(), 1}), 0).reshaped(indices.shape()));
+}
+
+Values lut_to_sparse(MilCall& c) {
+  const Tensor& mask = c.constant("indices_mask");
+  const Tensor& table = c.constant("lut");
+  const int64_t axis = wrap_axis(c.integer("vector_axis", 0), mask.rank());
+  const Tensor dense = looked_up(scattered(c.constant("indices_nonzero_data"), mask), table, axis);
+  // Each mark stands for a whole vector: looking it up in a table of zeros and ones repeats it.
+  const int64_t length = table.shape().back();
+  Ints marks(2 * length, 1);
+  std::fill_n(marks.begin(), length, 0);
+  Ints shape(mask.rank(), 1);
+  shape.insert(shape.end(), {2, length});
+  return as_sparse(c, dense, looked_up(mask, integer_tensor(DType::u8, shape, marks), axis));
+}
+
+Values sparse_shift_scale(MilCall& c) {
+  const Tensor& mask = c.constant("data_mask");
+  return as_sparse(
+      c, shifted_and_scaled(scattered(c.constant("nonzero_data"), mask), c.constant("scale"), offset_of(c)), mask);
+}
+
+/// A scale or zero point, shaped to broadcast against the input.
+Value quantization_parameter(MilCall& c, std::string_view parameter) {
+  const int rank = c.value("input").rank();
+  const int64_t axis = c.integer("axis", 0);
+  const Value values = c.has(parameter) ? c.wide(parameter) : c.b.scalar(DType::f32, 0);
+  return values.shape().product() == 1 ? c.b.reshape(values, {}) : c.b.along_axis(values, wrap_axis(axis, rank), rank);
+}
+
+Value quantize(MilCall& c) {
+  const DType dtype = c.choice("output_dtype", {"int8", "uint8"}) == 0 ? DType::i8 : DType::u8;
+  const auto [lowest, highest] = integer_limits(dtype);
+  const Value steps = c.b.unary(UnaryFn::round, c.b.div(c.wide("input"), quantization_parameter(c, "scale")));
+  return c.b.cast(c.b.min(c.b.max(c.b.add(steps, quantization_parameter(c, "zero_point")), lowest), highest), dtype);
+}
+
+Value dequantize(MilCall& c) {
+  const Value centered = c.b.sub(c.wide("input"), quantization_parameter(c, "zero_point"));
+  return c.b.mul(centered, quantization_parameter(c, "scale"));
+}
+
+constexpr OpReader kReaders[] = {
+    {"constexpr_affine_dequantize", affine_dequantize},
+    {"constexpr_blockwise_shift_scale",
+     [](MilCall& c) {
+       return c.b.constant(shifted_and_scaled(c.constant("data"), c.constant("scale"), offset_of(c)));
+     }},
+    {"constexpr_cast",
+     [](MilCall& c) {
+       c.choice("output_dtype", {"fp32"});
+       return c.b.constant(cast(c.constant("source_val"), DType::f32));
+     }},
+    {"constexpr_lut_to_dense", lut_to_dense},
+    {"constexpr_lut_to_sparse", lut_to_sparse},
+    {"constexpr_sparse_blockwise_shift_scale", sparse_shift_scale},
+    {"constexpr_sparse_to_dense",
+     [](MilCall& c) {
+       return c.b.constant(
+           scattered(c.constant("nonzero_data"), c.has("shape") ? unpacked(c, "mask", 1) : c.constant("mask")));
+     }},
+    {"quantize", quantize},
+    {"dequantize", dequantize},
+};
+
+}  // namespace
+
+OpFamily compression_ops() { return kReaders; }
+
+}  // namespace transom::coreml::mil

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "formats/coreml/common/reader_table.h"
+#include "formats/coreml/program/read/call.h"
+
+// The readers of MIL's ops, a file for each family.
+namespace transom::coreml::mil {
+
+using OpReader = Reader<MilCall>;
+using OpFamily = Family<MilCall>;
+
+OpFamily compression_ops();
+OpFamily control_ops();
+OpFamily elementwise_ops();
+OpFamily image_ops();
+OpFamily indexing_ops();
+OpFamily layout_ops();
+OpFamily network_ops();
+
+/// Of all families, by name.
+const std::map<std::string_view, OpReader>& op_readers();
+
+}  // namespace transom::coreml::mil

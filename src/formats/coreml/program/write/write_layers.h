@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/coreml/program/write/emitter.h"
+#include "export/emit_table.h"
+
+namespace transom::coreml {
+
+/// How the layers of a network are written: those with weights or windows, and the norms.
+const EmitTable<Emitter>& layer_rules();
+
+}  // namespace transom::coreml

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/coreml/program/write/emitter.h"
+#include "export/emit_table.h"
+
+namespace transom::coreml {
+
+/// The ops that could be composed of others, and for which Apple's converter writes one of its own.
+const EmitTable<Emitter>& native_rules();
+
+}  // namespace transom::coreml

@@ -1,0 +1,137 @@
+#include "formats/model_source.h"
+
+#include <algorithm>
+#include <span>
+
+#include "support/error.h"
+#include "io/foreign_files.h"
+#include "io/staged_output.h"
+#include "io/zip.h"
+#include "formats/coreml/container.h"
+#include "formats/onnx/read/reader.h"
+#include "formats/torch/script/reader.h"
+#include "formats/torch/storage.h"
+
+namespace transom {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kManifest = "Manifest.json";
+constexpr std::string_view kCompiledMark = "coremldata.bin";
+constexpr std::string_view kCompiled =
+    "this is a compiled .mlmodelc, which cannot be read; use the .mlpackage or .mlmodel that it was made from";
+
+std::vector<std::string> named_like_models(std::vector<std::string> names) {
+  constexpr std::string_view kEndings[] = {".onnx", ".pt2",         ".pt",      ".pth",
+                                           ".ptl",  ".torchscript", ".mlmodel", ".mlpackage"};
+  std::erase_if(names, [&](const std::string& name) {
+    return std::ranges::none_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
+  });
+  return names;
+}
+
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr size_t kListed = 5;
+  return join(std::span(names).first(std::min(names.size(), kListed))) + (names.size() > kListed ? ", ..." : "");
+}
+
+ModelSource coreml_source(const StoredModel& stored) {
+  return {{}, coreml::open_container(stored).is_program() ? Format::coreml : Format::neural_network, stored};
+}
+
+ModelSource in_package(Folder package) {
+  package.read_all();
+  ModelSource source = coreml_source(coreml::model_in(package));
+  source.package = package;
+  return source;
+}
+
+ModelSource in_folder(const fs::path& path) {
+  check(!fs::exists(path / kCompiledMark), "{}", kCompiled);
+  if (fs::exists(fs::symlink_status(path / kManifest))) return in_package(Folder::around(path / kManifest));
+  std::vector<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path)) names.push_back(entry.path().filename());
+  std::erase_if(names, is_desktop_litter);
+  std::ranges::sort(names);
+  check(std::ranges::none_of(names, torch::marks_archive),
+        "this folder is a PyTorch archive that was unzipped; use the file itself, or zip the folder again");
+  const std::vector<std::string> models = named_like_models(names);
+  check(models.empty(), "this is a folder and not a model; give the path of what it holds: {}", first_few(models));
+  const auto is_weights = [](std::string_view name) {
+    return name.ends_with(".safetensors") || name.ends_with(".bin");
+  };
+  check(std::ranges::none_of(names, is_weights), "this folder holds weights but no graph; {}", kHowToExport);
+  fail("this folder is not an .mlpackage: its Manifest.json is missing; copy or download the whole package");
+}
+
+ModelSource in_plain_file(const StoredModel& stored) {
+  const Bytes& file = stored.file;
+  expect_downloaded(file);
+  if (ZipReader::looks_like_zip(file))
+    return {{}, torch::is_script(file) ? Format::torchscript : Format::torch, stored};
+  std::string fault;
+  try {
+    if (onnx::looks_like_onnx(file)) return {{}, Format::onnx, stored};
+  } catch (const Error& error) {
+    fault = error.what();
+  }
+  if (fault.empty() && coreml::looks_like_model(file)) return coreml_source(stored);
+
+  const std::string foreign = describe_foreign(file);
+  check(foreign.empty(), "{}", foreign);
+  // Both formats start with their version, in field 1.
+  if (file.view().starts_with('\x08')) {
+    fail("this starts as an ONNX or Core ML model, but {}",
+         fault.empty() ? fmt::format("has no graph, so it is probably truncated; {}", kFetchAgain) : fault);
+  }
+  fail(
+      "this is not a model that Transom reads: a .pt2 from torch.export.save, TorchScript from torch.jit.save, an ONNX "
+      "file, an .mlpackage or an .mlmodel");
+}
+
+/// A zip archive is PyTorch's own, or else is wrapped around one package or one model file.
+ModelSource in_archive(const StoredModel& stored) {
+  const ZipReader archive(stored.file);
+  if (torch::top_folder(archive)) return in_plain_file(stored);
+  if (const auto package = archive.folder_holding([](std::string_view name) { return name == kManifest; }))
+    return in_package(Folder(archive).beside(*package + std::string(kManifest)));
+  check(!archive.folder_holding([](std::string_view name) { return name == kCompiledMark; }), "{}", kCompiled);
+
+  const std::vector<std::string> models =
+      archive.names().size() == 1 ? archive.names() : named_like_models(archive.names());
+  check(models.size() <= 1, "the zip archive holds several models ({}); unzip it and choose one", first_few(models));
+  check(!models.empty() && !models[0].ends_with(".npy"),
+        "the zip archive holds no model, but {}; if that is a PyTorch model's weights, {}",
+        archive.names().empty() ? "is empty" : first_few(archive.names()), kHowToExport);
+  const Folder files(archive);
+  return with_context([&] { return models[0]; },
+                      [&] {
+                        return in_plain_file({files.read(models[0]), files.beside(models[0])});
+                      });
+}
+
+ModelSource find_at(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  check(fs::status_known(status), "it cannot be opened: {}", error.message());
+  if (!fs::exists(status)) {
+    check(!fs::is_symlink(path), "there is no such file, only a link to {}; {}", fs::read_symlink(path, error).string(),
+          kFetchAgain);
+    fail("there is no such file");
+  }
+  if (fs::is_directory(status)) return in_folder(path);
+  const StoredModel stored = StoredModel::at(path);
+  return ZipReader::looks_like_zip(stored.file) ? in_archive(stored) : in_plain_file(stored);
+}
+
+}  // namespace
+
+ModelSource find_model(const fs::path& path) {
+  ModelSource source = find_at(without_trailing_slash(path));
+  source.path = fs::absolute(without_trailing_slash(path));
+  source.given_path = path;
+  return source;
+}
+
+}  // namespace transom

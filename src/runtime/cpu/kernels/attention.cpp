@@ -1,0 +1,59 @@
+#include "runtime/cpu/kernels/attention.h"
+
+#include <algorithm>
+
+#include "support/checked.h"
+#include "support/parallel.h"
+
+namespace transom::kernels::fast {
+namespace {
+
+class FusedAttention final : public Layer {
+ public:
+  FusedAttention(Attention parts, int result)
+      : Layer(result, parts.mixing->sizes().columns), parts_(std::move(parts)), sizes_(parts_.scores->sizes()) {
+    // Each block packs the keys and the values again, which takes some rows to pay for.
+    constexpr int64_t kMostScores = 96 * 1024;
+    const int64_t most_rows = std::clamp<int64_t>(kMostScores / sizes_.columns, 96, 264);
+    const int64_t blocks = std::max(ceil_div(sizes_.rows, most_rows), ceil_div(thread_count(), sizes_.items));
+    block_rows_ = ceil_div(sizes_.rows, blocks);
+  }
+
+  int64_t packed_size() const override { return 0; }
+  void pack(const Memory& /*memory*/, float* /*packed*/) const override {}
+
+  void run(const Memory& memory) const override {
+    const int64_t blocks = ceil_div(sizes_.rows, block_rows_);
+    const int64_t keys = sizes_.columns;
+    const int64_t cost = block_rows_ * keys * (sizes_.depth + row_length_) / simd::kMostLanes;
+    parallel_for(sizes_.items * blocks, cost, [&](int64_t begin, int64_t end) {
+      const Scratch<float> scores(block_rows_ * keys);
+      const Scratch<std::byte*> addresses(std::ssize(memory.addresses()));
+      std::ranges::copy(memory.addresses(), addresses.data());
+      const Memory own({addresses.data(), memory.addresses().size()});
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t item = index / blocks;
+        const Extent rows = Extent::piece(index % blocks, block_rows_, sizes_.rows);
+        // The buffer is placed so that this block's part of it falls on the scratch memory.
+        const uintptr_t before = (item * sizes_.rows + rows.first) * keys * sizeof(float);
+        addresses[parts_.buffer] = reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(scores.data()) - before);
+        parts_.scores->run_rows(own, item, rows, own.floats({parts_.buffer}), parts_.adjustment);
+        for (int64_t row = 0; row < rows.count; ++row) simd::softmax(&scores[row * keys], keys, &scores[row * keys]);
+        parts_.mixing->run_rows(own, item, rows, own.floats(result_), epilogue_);
+      }
+    });
+  }
+
+ private:
+  Attention parts_;
+  Product::Sizes sizes_;
+  int64_t block_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<Layer> attention(Attention parts, int result) {
+  return std::make_unique<FusedAttention>(std::move(parts), result);
+}
+
+}  // namespace transom::kernels::fast

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/cpu/kernels/fusion.h"
+#include "reference/kernels/scratch.h"
+#include "simd/tiles.h"
+
+namespace transom::kernels::fast {
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// May be called from several threads at once, each with its own memory.
+  virtual void run(const Memory& memory) const = 0;
+};
+
+/// What follows a layer, done to each part of its result while that is in registers or in cache.
+struct Epilogue {
+  /// The parts of a `simd::Finish`.
+  std::optional<Place> scale;
+  std::optional<Place> shift;
+  std::optional<Place> residual;
+  float low = simd::Finish().low;
+  float high = simd::Finish().high;
+  std::optional<simd::Line> gate;
+
+  Evaluator rest;
+
+  simd::Finish finish(const Memory& memory) const;
+};
+
+/// A kernel that reads its weights in an order of its own.
+class Weighted : public Kernel {
+ public:
+  /// In floats.
+  virtual int64_t packed_size() const = 0;
+  virtual void pack(const Memory& memory, float* packed) const = 0;
+  /// From then on the kernel neither reads nor packs its weights.
+  void use_packed(std::shared_ptr<const float> packed) { packed_ = std::move(packed); }
+
+ protected:
+  /// Calls `work` with the packed weights, which are made for this run unless they were given.
+  template <class Work>
+  void with_packed(const Memory& memory, const Work& work) const {
+    if (packed_) return work(packed_.get());
+    const Scratch<float> packed(packed_size());
+    pack(memory, packed.data());
+    work(packed.data());
+  }
+
+  std::shared_ptr<const float> packed_;
+};
+
+/// A kernel with an epilogue. Its result is a whole buffer of float32, in rows of one length.
+class Layer : public Weighted {
+ public:
+  Layer(int result, int64_t row_length) : result_{result}, row_length_(row_length) {}
+
+  int result() const { return result_.buffer; }
+  int64_t row_length() const { return row_length_; }
+  void set_epilogue(Epilogue epilogue) { epilogue_ = std::move(epilogue); }
+
+ protected:
+  Place result_;
+  int64_t row_length_;
+  Epilogue epilogue_;
+};
+
+/// Runs a fusion that follows no layer.
+std::unique_ptr<Kernel> elementwise(Fusion fusion);
+
+}  // namespace transom::kernels::fast

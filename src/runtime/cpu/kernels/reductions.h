@@ -1,0 +1,19 @@
+#pragma once
+
+#include "runtime/cpu/kernels/kernel.h"
+#include "reference/kernels/reduce.h"
+
+// Kernels on dense float32 of [outer, length, inner], which combine the elements along the middle axis.
+namespace transom::kernels::fast {
+
+/// Any function but `prod`. Sums are kept in double precision.
+std::unique_ptr<Kernel> reduction(ReduceFn fn, const Place& x, const AxisSplit& split, const Place& result);
+
+/// In one pass, the mean and the biased variance. With an epsilon, `spread` is 1 / sqrt(variance + epsilon) instead.
+std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon,
+                                const Place& mean, const Place& spread);
+
+/// `inner` is 1.
+std::unique_ptr<Kernel> softmax(const Place& x, const AxisSplit& split, const Place& result);
+
+}  // namespace transom::kernels::fast

@@ -1,0 +1,172 @@
+#include "simd/winograd.h"
+
+#include <algorithm>
+
+#include "support/checked.h"
+#include "support/parallel.h"
+#include "runtime/cpu/kernels/convolution.h"
+
+namespace transom::kernels::fast {
+namespace {
+
+using simd::kWinogradPoints;
+
+constexpr int64_t kTileSide = 4;
+constexpr int64_t kTilePixels = kTileSide * kTileSide;
+
+/// The result, with one position for each tile.
+View tiles_of(const View& result) {
+  return result.sliced(2, 0, ceil_div(result.shape[2], kTileSide), kTileSide)
+      .sliced(3, 0, ceil_div(result.shape[3], kTileSide), kTileSide);
+}
+
+/// The distance between the points of a transform. An odd number of cache lines spreads them over all sets.
+int64_t plane_for(int64_t floats) { return (ceil_div(floats, simd::kMostLanes) | 1) * simd::kMostLanes; }
+
+class Winograd final : public Layer {
+ public:
+  Winograd(const Image& image, const View& filters, const Window& window, const View& result)
+      : Layer(result.buffer, result.shape[1]),
+        tiles_(image, {{6, 6}, {kTileSide, kTileSide}, {1, 1}, window.pad_before}, tiles_of(result)),
+        filters_(filters),
+        taps_(tap_offsets(filters)),
+        height_(result.shape[2]),
+        width_(result.shape[3]),
+        channels_(filters.shape[2]),
+        panel_width_(simd::panel_width()),
+        panels_(ceil_div(row_length_, panel_width_)) {
+    // A block reads all its filters, so it needs more tiles to pay for them where they come from far away.
+    const int64_t threads = thread_count();
+    const bool filters_are_near = packed_size() * sizeof(float) <= 4 << 20;
+    const int64_t most_tiles = filters_are_near ? 24 : 48;
+    const bool by_tiles = tiles_.count() >= threads * most_tiles / 2 || panels_ < threads;
+    tile_blocks_ = ceil_div(tiles_.count(), most_tiles);
+    if (by_tiles) tile_blocks_ = std::min(ceil_div(tile_blocks_, threads) * threads, tiles_.count());
+    panel_blocks_ = by_tiles ? 1 : threads;
+  }
+
+  int64_t packed_size() const override { return kWinogradPoints * channels_ * simd::whole_vectors(row_length_); }
+
+  /// [panel][point][channel][column]
+  void pack(const Memory& memory, float* packed) const override {
+    constexpr int64_t kChannelsAtOnce = 32;
+    const int64_t pieces = ceil_div(channels_, kChannelsAtOnce);
+    parallel_for(panels_ * pieces, 9 * kChannelsAtOnce * panel_width_, [&](int64_t begin, int64_t end) {
+      const Scratch<float> plain(std::ssize(taps_) * kChannelsAtOnce * panel_width_);
+      for (int64_t index = begin; index < end; ++index) {
+        const Extent columns = panel(index / pieces);
+        const Extent depth = Extent::piece(index % pieces, kChannelsAtOnce, channels_);
+        const int64_t width = simd::whole_vectors(columns.count);
+        const Ints& strides = filters_.strides;
+        simd::pack_panel({memory.elements(filters_) + (columns.first * strides[1] + depth.first * strides[2]), taps_,
+                          depth.count, strides[2], columns.count, strides[1]},
+                         plain.data());
+        simd::transform_filters(plain.data(), depth.count * width, packed + panel_offset(columns) + depth.first * width,
+                                channels_ * width);
+      }
+    });
+  }
+
+  void run(const Memory& memory) const override {
+    const int64_t blocks = tile_blocks_ * panel_blocks_;
+    with_packed(memory, [&](const float* packed) {
+      parallel_for(blocks, tiles_.count() * packed_size() / blocks / simd::kMostLanes, [&](int64_t begin, int64_t end) {
+        for (int64_t index = begin; index < end; ++index) {
+          run_block(memory, packed, share(index % tile_blocks_, tile_blocks_, tiles_.count()),
+                    share(index / tile_blocks_, panel_blocks_, panels_));
+        }
+      });
+    });
+  }
+
+ private:
+  static Extent share(int64_t index, int64_t shares, int64_t size) {
+    return {size * index / shares, size * (index + 1) / shares - size * index / shares};
+  }
+
+  Extent panel(int64_t index) const { return Extent::piece(index, panel_width_, row_length_); }
+  int64_t panel_offset(Extent columns) const { return kWinogradPoints * channels_ * columns.first; }
+
+  void run_block(const Memory& memory, const float* packed, Extent tiles, Extent panels) const {
+    const int64_t depth = simd::whole_vectors(channels_);
+    const int64_t image_plane = plane_for(tiles.count * depth);
+    const int64_t product_plane = plane_for(tiles.count * panel_width_);
+    const Scratch<float> image_points(kWinogradPoints * image_plane);
+    const Scratch<float> product_points(kWinogradPoints * product_plane);
+    const Scratch<const float*> table(kWinogradPoints * tiles.count);
+    const Scratch<int64_t> rows(tiles.count);
+    const Scratch<int64_t> pixels(kTilePixels * tiles.count);
+    tiles_.locate(memory, 0, tiles, table.data());
+    simd::transform_tiles({table.data(), tiles.count, kWinogradPoints}, channels_, image_points.data(), image_plane);
+    locate_pixels(tiles, rows.data(), pixels.data());
+
+    for (int64_t tile = 0; tile < tiles.count; ++tile) table[tile] = &image_points[tile * depth];
+    for (int64_t index = panels.first; index < panels.end(); ++index) {
+      const Extent columns = panel(index);
+      const int64_t width = simd::whole_vectors(columns.count);
+      for (int64_t tile = 0; tile < tiles.count; ++tile) rows[tile] = tile * width;
+      const float* filters = packed + panel_offset(columns);
+      for (int64_t point = 0; point < kWinogradPoints; ++point, filters += channels_ * width) {
+        simd::multiply_strip(
+            {{table.data(), tiles.count}, point * image_plane, channels_, 1, filters, filters + channels_ * width},
+            {&product_points[point * product_plane], rows.data(), 0, width}, {});
+      }
+      simd::restore_tiles(product_points.data(), product_plane, tiles.count,
+                          {memory.floats(result_), pixels.data(), columns.first, columns.count},
+                          epilogue_.finish(memory));
+    }
+    const std::span all(pixels.data(), kTilePixels * tiles.count);
+    const int64_t first_column = panel(panels.first).first;
+    epilogue_.rest.run(memory, {all.begin(), std::ranges::remove(all, -1).begin()}, first_column,
+                       panel(panels.end() - 1).end() - first_column);
+  }
+
+  /// Where each tile's pixels start in the result, or -1 for those beyond its edge.
+  void locate_pixels(Extent tiles, int64_t* corners, int64_t* pixels) const {
+    tiles_.locate_results(tiles, corners);
+    for (const int64_t corner : std::span(corners, tiles.count)) {
+      const int64_t rows = height_ - corner / row_length_ / width_ % height_;
+      const int64_t columns = width_ - corner / row_length_ % width_;
+      for (int64_t y = 0; y < kTileSide; ++y) {
+        for (int64_t x = 0; x < kTileSide; ++x)
+          *pixels++ = y < rows && x < columns ? corner + (y * width_ + x) * row_length_ : -1;
+      }
+    }
+  }
+
+  Windows tiles_;
+  View filters_;
+  Ints taps_;
+  int64_t height_;
+  int64_t width_;
+  int64_t channels_;
+  int64_t panel_width_;
+  int64_t panels_;
+  int64_t tile_blocks_;
+  int64_t panel_blocks_;
+};
+
+}  // namespace
+
+bool suits_winograd(const View& filters, const Window& window, const View& result, bool packs_each_run) {
+  const Ints ones{1, 1};
+  if (filters.shape[0] != 1 || window.kernel != Ints{3, 3} || window.strides != ones || window.dilations != ones)
+    return false;
+  // In multiply-adds for each pair of channels. A weight takes as long as about 24 of them to come from memory.
+  constexpr double kWeightCost = 24;
+  const auto inputs = static_cast<double>(filters.shape[2]);
+  const auto outputs = static_cast<double>(filters.shape[1]);
+  const auto tiles = static_cast<double>(tiles_of(result).size()) / outputs;
+  const double direct = 9 * std::max(static_cast<double>(result.size()) / outputs, kWeightCost);
+  const double transforms = tiles * (300 / outputs + 300 / inputs);
+  const double winograd =
+      kWinogradPoints * (std::max(tiles, kWeightCost) + (packs_each_run ? kWeightCost : 0)) + transforms;
+  return winograd < 0.9 * direct;
+}
+
+std::unique_ptr<Layer> winograd_convolution(const Image& image, const View& filters, const Window& window,
+                                            const View& result) {
+  return std::make_unique<Winograd>(image, filters, window, result);
+}
+
+}  // namespace transom::kernels::fast

@@ -1,0 +1,120 @@
+// What the code for every instruction set shares. Highway includes this file again for each one.
+#if defined(TRANSOM_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TRANSOM_LANES_INL_H
+#undef TRANSOM_LANES_INL_H
+#else
+#define TRANSOM_LANES_INL_H
+#endif
+
+#include <algorithm>
+#include <cstring>
+
+#include <hwy/highway.h>
+
+#include "simd/tiles.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace transom::kernels::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::ScalableTag<float>;
+using Vector = hn::Vec<Tag>;
+using IntegerTag = hn::RebindToSigned<Tag>;
+using IntegerVector = hn::Vec<IntegerTag>;
+
+constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
+static_assert(kLanes <= kMostLanes);
+/// A tile's sums take this many registers for each of its rows: 24 of 32, or 12 of 16.
+constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 || kLanes == 1 ? 4 : 2;
+
+HWY_INLINE Vector splat(float x) { return hn::Set(Tag(), x); }
+HWY_INLINE Vector zeros() { return hn::Zero(Tag()); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
+HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, Tag(), to); }
+HWY_INLINE IntegerVector bits_of(Vector x) { return hn::BitCast(IntegerTag(), x); }
+HWY_INLINE Vector from_bits(IntegerVector x) { return hn::BitCast(Tag(), x); }
+HWY_INLINE IntegerVector splat_bits(int32_t x) { return hn::Set(IntegerTag(), x); }
+
+/// Touches no memory past `count` elements. The other lanes are zero.
+HWY_INLINE Vector load_first(const float* from, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return load(from);
+#if HWY_MEM_OPS_MIGHT_FAULT
+  float part[kLanes] = {};
+  std::memcpy(part, from, count * sizeof(float));
+  return load(part);
+#else
+  return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
+#endif
+}
+
+HWY_INLINE void store_first(Vector x, float* to, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return store(x, to);
+#if HWY_MEM_OPS_MIGHT_FAULT
+  float part[kLanes];
+  store(x, part);
+  std::memcpy(to, part, count * sizeof(float));
+#else
+  hn::BlendedStore(x, hn::FirstN(Tag(), count), Tag(), to);
+#endif
+}
+
+HWY_INLINE void prefetch_for_writing(const float* address) {
+#if HWY_TARGET <= HWY_AVX2
+  asm volatile("prefetchw %0" : : "m"(*address));  // The compiler does not know that all these processors take it.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+/// Keeps NaN, as `Min` and `Max` do not on every processor.
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+#if HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128
+  return hn::Max(low, hn::Min(high, x));  // These give their second operand unless the first wins.
+#else
+  return hn::IfThenElse(x < low, low, hn::IfThenElse(x > high, high, x));
+#endif
+}
+
+/// NaN if either is.
+HWY_INLINE Vector greater_of(Vector a, Vector b) { return hn::IfThenElse(hn::Or(b > a, hn::IsNaN(b)), b, a); }
+
+/// A `Finish` for one vector of columns, with what is the same for every row in registers.
+class Finisher {
+ public:
+  HWY_INLINE Finisher(const Finish& finish, int64_t column, int64_t count)
+      : scale_(finish.scale != nullptr ? load_first(finish.scale + column, count) : splat(1)),
+        shift_(finish.shift != nullptr ? load_first(finish.shift + column, count) : splat(-0.0F)),
+        low_(splat(finish.low)),
+        high_(splat(finish.high)),
+        slope_(splat(finish.gate.value_or(Line()).slope)),
+        offset_(splat(finish.gate.value_or(Line()).offset)),
+        is_gated_(finish.gate.has_value()),
+        residual_(finish.residual),
+        column_(column),
+        count_(count) {}
+
+  /// Finishes and stores a part of the row that begins at `start`.
+  HWY_INLINE void operator()(Vector sum, float* result, int64_t start) const {
+    sum = hn::MulAdd(sum, scale_, shift_);
+    if (residual_ != nullptr) sum = sum + load_first(residual_ + start + column_, count_);
+    sum = is_gated_ ? sum * clamp(hn::MulAdd(sum, slope_, offset_), low_, high_) : clamp(sum, low_, high_);
+    store_first(sum, result + start + column_, count_);
+  }
+
+ private:
+  Vector scale_;
+  Vector shift_;
+  Vector low_;
+  Vector high_;
+  Vector slope_;
+  Vector offset_;
+  bool is_gated_;
+  const float* residual_;
+  int64_t column_;
+  int64_t count_;
+};
+
+}  // namespace transom::kernels::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,13 @@
+#include "support/error.h"
+
+#include "support/text.h"
+
+namespace transom {
+
+Error::Error(std::string_view message) : std::runtime_error(printable_lines(message)) {}
+
+void detail::throw_formatted(fmt::string_view format, fmt::format_args arguments) {
+  throw Error(fmt::vformat(format, arguments));
+}
+
+}  // namespace transom

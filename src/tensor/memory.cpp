@@ -1,0 +1,40 @@
+#include "tensor/memory.h"
+
+#include <new>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "support/checked.h"
+
+namespace transom {
+namespace {
+
+constexpr size_t kCacheLine = 64;
+constexpr size_t kLargePage = size_t{2} << 20;
+
+int64_t physical_memory() {
+  static const int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  return bytes;
+}
+
+}  // namespace
+
+int64_t allocatable_bytes(DType dtype, const Ints& shape) {
+  const int64_t bytes = checked_mul(element_count(shape), static_cast<int64_t>(byte_width(dtype)));
+  if (bytes > physical_memory()) fail("a {} tensor of [{}] is larger than this machine's memory", dtype, join(shape));
+  return bytes;
+}
+
+std::shared_ptr<std::byte> allocate_working_memory(size_t bytes) {
+  check(bytes <= static_cast<size_t>(physical_memory()),
+        "the model needs {} MB, which is more than this machine's memory", bytes >> 20);
+  const std::align_val_t alignment{bytes >= kLargePage ? kLargePage : kCacheLine};
+  auto* memory = static_cast<std::byte*>(::operator new(bytes, alignment));
+#ifdef MADV_HUGEPAGE
+  if (bytes >= kLargePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return {memory, [alignment](std::byte* allocated) { ::operator delete(allocated, alignment); }};
+}
+
+}  // namespace transom

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tensor/tensor.h"
+
+namespace transom {
+
+/// The bytes of such a tensor. More than the machine has is an error.
+int64_t allocatable_bytes(DType dtype, const Ints& shape);
+
+/// Uninitialized memory that starts on a cache line, in large pages where it is large and the system has them.
+std::shared_ptr<std::byte> allocate_working_memory(size_t bytes);
+
+}  // namespace transom

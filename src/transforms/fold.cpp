@@ -1,0 +1,86 @@
+#include "transforms/fold.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "tensor/deferred.h"
+#include "reference/evaluate.h"
+#include "ir/ops/ops.h"
+
+namespace transom {
+namespace {
+
+// A result may take twice its operands' bytes, which lets a cast widen weights, plus one of these allowances.
+constexpr double kAllowance = 1 << 20;
+constexpr double kAllowanceForRepeats = 1 << 12;
+// The limits on what is computed on the way to a reduction, and then thrown away.
+constexpr double kLargestIntermediate = 1 << 26;
+constexpr int kMostIntermediates = 64;
+
+/// Infinite unless the node has a kernel, one result and only fixed sizes.
+double result_bytes(const Node& node) {
+  const bool is_plain = node.types.size() == 1 && !node.op.definition().defines_sizes && has_kernel(node);
+  if (!is_plain || !node.types[0].shape.is_constant() || !node.op.sizes().is_constant())
+    return std::numeric_limits<double>::infinity();
+  auto bytes = static_cast<double>(byte_width(node.types[0].dtype));
+  for (const int64_t size : node.types[0].shape.values()) bytes *= static_cast<double>(size);
+  return bytes;
+}
+
+bool follows_from_constants(Value value, int& visits_left) {
+  if (constant_of(value) != nullptr) return true;
+  const Node& node = value.node();
+  return --visits_left >= 0 && result_bytes(node) <= kLargestIntermediate &&
+         std::ranges::all_of(node.inputs, [&](Value input) { return follows_from_constants(input, visits_left); });
+}
+
+/// Whether `gains` has a number for each index of the first axes of `x`, and is repeated along the others.
+bool scales_runs(const Tensor& gains, const Tensor& x) {
+  const auto repeated = std::ranges::mismatch(gains.shape(), x.shape()).in1;
+  return x.dtype() == DType::f32 && gains.rank() == x.rank() && gains.size() < x.size() &&
+         std::all_of(repeated, gains.shape().end(), [](int64_t size) { return size == 1; });
+}
+
+/// What is commonly done to a weight is put off, so that a writer can do it piece by piece.
+std::optional<Tensor> deferred(const Op& op, const Tensors& operands) {
+  if (operands.empty() || operands[0].byte_size() < kSmallestDeferredBytes) return std::nullopt;
+  const Tensor& x = operands[0];
+  if (const auto* cast = op.as<Cast>(); cast != nullptr && is_float(x.dtype()) && is_float(cast->dtype))
+    return deferred_cast(x, cast->dtype);
+  if (op == Transpose{{1, 0}}) return deferred_transpose(x);
+  if (op == Binary{BinaryFn::mul} && scales_runs(operands[1], x)) return deferred_scaling(x, operands[1]);
+  return std::nullopt;
+}
+
+Tensor computed(const Node& node) {
+  Tensors operands;
+  for (const Value input : node.inputs)
+    operands.push_back(constant_of(input) != nullptr ? *constant_of(input) : computed(input.node()));
+  if (const std::optional<Tensor> later = deferred(node.op, operands)) return *later;
+  Bindings none;
+  return evaluate(node, operands, none)[0];
+}
+
+}  // namespace
+
+std::optional<Values> fold_constants(Builder& b, const Node& node) {
+  if (node.op.as<Constant>() != nullptr) return std::nullopt;
+  double budget = node.op.as<Expand>() != nullptr ? kAllowanceForRepeats : kAllowance;
+  // A reduction may be small again where its operand was too large to fold.
+  int visits_left = node.op.as<Reduce>() != nullptr ? kMostIntermediates : 0;
+  for (const Value input : node.inputs) {
+    if (!follows_from_constants(input, visits_left)) return std::nullopt;
+    if (const Tensor* tensor = constant_of(input)) budget += 2 * static_cast<double>(tensor->byte_size());
+  }
+  if (result_bytes(node) > budget) return std::nullopt;
+
+  Tensor result;
+  try {
+    result = computed(node);
+  } catch (const Error&) {
+    return std::nullopt;  // It may lie in a branch that never runs. If it does run, it fails there.
+  }
+  return Values{b.constant(result)};
+}
+
+}  // namespace transom

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <set>
+
+#include "weights/methods.h"
+
+namespace transom::compression {
+
+/// An op that reads a weight.
+struct Use {
+  std::string op_type;
+  std::string op_name;
+  /// They may count from the end.
+  ChannelAxes axes;
+  /// Whether this is the weight of a convolution or a linear layer, which alone are pruned in blocks and groups.
+  bool is_layer_weight = false;
+};
+
+struct Candidate {
+  std::string name;
+  Tensor value;
+  std::vector<Use> uses;
+};
+
+/// What became of a weight that a plan selected.
+struct WeightRecord {
+  std::string name;
+  Ints shape;
+  /// The names of the ops that read it.
+  std::vector<std::string> ops;
+  /// "8-bit integers". Empty if it was skipped.
+  std::string form;
+  std::string skipped_because;
+};
+
+/// Fails if a number is outside its range.
+void validate(const Scheme& scheme);
+
+/// Applies a plan to the weights that a format finds, and records what it did.
+class Compressor {
+ public:
+  explicit Compressor(Plan plan);
+
+  /// To be called for every op and weight, so that `finish` can tell which entries of the plan fit nothing.
+  void note_op(std::string_view type, std::string_view name);
+
+  /// Null if the plan leaves this constant alone.
+  const Scheme* scheme_for(const Candidate& weight) const;
+  Outcome compress(const Candidate& weight, const Scheme& scheme);
+
+  /// Fails if the plan names an op that the model lacks. Returns warnings.
+  std::vector<std::string> finish() const;
+
+  const Plan& plan() const { return plan_; }
+  const std::vector<WeightRecord>& records() const { return records_; }
+
+ private:
+  const std::optional<Scheme>& scheme_of(const Use& use) const;
+  Outcome outcome_of(const Candidate& weight, const Scheme& scheme) const;
+
+  Plan plan_;
+  std::set<std::string> types_;
+  std::set<std::string> names_;
+  std::vector<WeightRecord> records_;
+};
+
+}  // namespace transom::compression
