@@ -4,11 +4,11 @@
 
 #include <benchmark/benchmark.h>
 
-#include "support/parallel.h"
-#include "simd/tiles.h"
 #include "ir/builder.h"
 #include "ir/ops/training.h"
 #include "runtime/executor.h"
+#include "simd/tiles.h"
+#include "support/parallel.h"
 
 namespace transom {
 namespace {

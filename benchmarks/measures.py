@@ -160,12 +160,19 @@ def scaling(cache: Path, route: str, rounds: int) -> Row:
     return row
 
 
+def large(cache: Path, suffix: str, _rounds: int) -> Row:
+    """A verified conversion of 4 GB. One run is enough for its memory."""
+    return _race_commands({"Transom": _converting(Folder(cache, "most_weights").source(), suffix)}, 1)
+
+
+LARGE_TARGETS = (".onnx", ".mlpackage")
 ROUTES = (".pt2 to .onnx", ".pt2 to .mlpackage", ".pt2 to .mlmodel", ".onnx to .mlpackage", ".mlpackage to .onnx")
 MEASURES = {
     "converters": Measure(files.MODELS, converters),
     "conversion": Measure(files.MODELS, conversion),
     "verification": Measure(files.MODELS, verification),
     "scaling": Measure(ROUTES, scaling),
+    "large": Measure(LARGE_TARGETS, large),
     "inference": Measure(files.MODELS, inference),
     "onnx": Measure(files.MODELS, onnx),
     "training": Measure(files.TRAINED_MODELS, training),

@@ -100,6 +100,7 @@ _MAKERS: dict[str, Callable[[], Example]] = {
     "many_nodes": partial(_stack, 10000, 8),
     "few_weights": partial(_stack, 60, 646),
     "many_weights": partial(_stack, 60, 2042),
+    "most_weights": partial(_stack, 60, 4096),
 }
 
 

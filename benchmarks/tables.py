@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from benchmarks import files
-from benchmarks.measures import ROUTES, Row
+from benchmarks.measures import LARGE_TARGETS, ROUTES, Row
 from benchmarks.processes import Result
 
 # By measure, and then by row.
@@ -84,6 +84,14 @@ def _scaling(results: Results) -> str:
     return _table([*headings, "Memory at 1 GB"], rows, with_means=False)
 
 
+def _large(results: Results) -> str:
+    found = {suffix: results["large"][suffix]["Transom"] for suffix in LARGE_TARGETS}
+    rows: dict[str, list[Cell]] = {
+        f".pt2 to {suffix}": [duration(one), megabytes(one)] for suffix, one in found.items()
+    }
+    return _table(["Route", "Time", "Memory"], rows, with_means=False)
+
+
 def _inference(results: Results) -> str:
     rows: dict[str, list[Cell]] = {}
     for model in files.MODELS:
@@ -121,6 +129,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "to-onnx": partial(_conversion, ".onnx"),
     "to-mlpackage": partial(_conversion, ".mlpackage"),
     "scaling": _scaling,
+    "large": _large,
     "inference": _inference,
     "inference-memory": _inference_memory,
     "onnx": _onnx,

@@ -7,12 +7,12 @@
 #include <span>
 #include <utility>
 
+#include "io/npy.h"
+#include "pictures/files.h"
 #include "support/bytes.h"
 #include "support/error.h"
-#include "io/npy.h"
 #include "support/scanner.h"
 #include "support/text.h"
-#include "pictures/files.h"
 
 namespace transom::cli {
 namespace {

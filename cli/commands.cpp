@@ -7,19 +7,13 @@
 
 #include <unistd.h>
 
-#include "driver/bench.h"
-#include "driver/compress.h"
-#include "driver/inspect.h"
-#include "driver/labels.h"
-#include "formats/model_file.h"
 #include "arguments.h"
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "io/json.h"
+#include "io/json_output.h"
 #include "io/npy.h"
 #include "io/staged_output.h"
-#include "support/text.h"
 #include "pictures/files.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 #include "tensor/images.h"
 #include "transom/transom.h"
 
@@ -66,15 +60,14 @@ compression::Scheme scheme_of(const Flags& flags) {
 }
 
 ConvertOptions convert_options(const Flags& flags) {
-  ConvertOptions options{.opset = flags.opset, .verify = !flags.no_verify};
+  ConvertOptions options = flags.convert;
+  options.verify = !flags.no_verify;
   for (const std::string& input : flags.inputs) options.inputs.push_back(parse_input(input));
   for (const std::string& output : flags.outputs) options.outputs.push_back(parse_output(output));
   for (const std::string& size : flags.sizes) add_size(size, options);
   for (const std::string& image : flags.images) add_image(image, options);
   for (const std::string& buffer : flags.states) options.states.push_back({buffer});
   if (!flags.labels.empty()) options.classifier = ClassifierSpec{read_labels(flags.labels)};
-  options.keep_fp32 = flags.keep_fp32;
-  options.tolerance = flags.tolerance;
   options.report_page = flags.report;
   if (!flags.precision.empty()) options.precision = flags.precision == "fp16" ? Precision::fp16 : Precision::fp32;
   if (!flags.target.empty()) options.ios = std::stoi(flags.target.substr(3));
@@ -86,9 +79,11 @@ ConvertOptions convert_options(const Flags& flags) {
 }  // namespace
 
 ExitStatus convert_command(const Flags& flags) {
-  const std::filesystem::path extension = without_trailing_slash(flags.output).extension();
-  if (extension != ".mlpackage" && extension != ".onnx" && extension != ".mlmodel")
-    throw UsageError("the output's name must end in .mlpackage, .mlmodel or .onnx");
+  try {
+    expect_known_extension(flags.output);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
   ConvertOptions options = convert_options(flags);
   Report report;
   {
@@ -106,7 +101,7 @@ ExitStatus compress_command(const Flags& flags) {
   {
     const ProgressLine progress(flags);
     progress.show("Compressing");
-    report = compress(open_source(flags.model), flags.output, options);
+    report = compress(flags.model, flags.output, options);
   }
   show(flags, fmt::format("Wrote {}\n{}", flags.output, report), report.json());
   return kDone;
@@ -119,9 +114,8 @@ ExitStatus run_command(const Flags& flags) {
   std::optional<StagedOutput> output;
   if (!flags.output.empty()) output.emplace(flags.output);
   const Model model = load(flags.model);
-  const Signature& signature = program_of(model).signature;
-  check(!wants_picture || signature.output_images.size() == 1,
-        "a .png needs a model with one image output, and this has {}; write an .npz", signature.output_images.size());
+  check(!wants_picture || model.output_images().size() == 1,
+        "a .png needs a model with one image output, and this has {}; write an .npz", model.output_images().size());
   NamedTensors results;
   {
     const ProgressLine progress(flags);
@@ -130,7 +124,7 @@ ExitStatus run_command(const Flags& flags) {
   }
   if (output) {
     if (wants_picture) {
-      const auto [position, layout] = *signature.output_images.begin();
+      const auto [position, layout] = *model.output_images().begin();
       write_png(output->path(), picture_from_image(results[position].second, layout));
     } else {
       write_npz(output->path(), results);
@@ -138,21 +132,19 @@ ExitStatus run_command(const Flags& flags) {
     output->commit();
   }
   std::string text = output ? fmt::format("Wrote {}\n", flags.output) : "";
-  std::vector<JsonObject> listed;
+  JsonOutput json{{"outputs", JsonOutput::array()}};
   for (const auto& [name, tensor] : results) {
-    const std::string shape = Shape::of(tensor.shape()).str();
-    text += fmt::format("  {}: {}{}\n", printable(name), tensor.dtype(), shape);
-    listed.push_back(JsonObject().text("name", name).text("dtype", long_name(tensor.dtype())).raw("shape", shape));
+    text += fmt::format("  {}: {}[{}]\n", printable(name), tensor.dtype(), join(tensor.shape()));
+    json["outputs"].push_back({{"name", name}, {"dtype", long_name(tensor.dtype())}, {"shape", tensor.shape()}});
   }
-  JsonObject json = JsonObject().objects("outputs", listed);
-  if (const std::optional<Classes>& classes = signature.classes) {
+  if (const std::optional<Classes>& classes = model.classes()) {
     const int64_t number = to_ints(results[classes->label_output].second).at(0);
     const auto* names = std::get_if<std::vector<std::string>>(&classes->labels);
     const std::string label = names != nullptr ? names->at(number) : std::to_string(number);
     text += fmt::format("Class: {}\n", printable(label));
-    json.text("class", label);
+    json["class"] = label;
   }
-  show(flags, text, json.str());
+  show(flags, text, json_text(json));
   return kDone;
 }
 
@@ -161,9 +153,9 @@ ExitStatus verify_command(const Flags& flags) {
   {
     const ProgressLine progress(flags);
     progress.show("Reading");
-    report =
-        verify(flags.model, flags.converted, read_tensors(flags.tensors),
-               {read_samples(flags.samples), flags.tolerance, [&](std::string_view step) { progress.show(step); }});
+    report = verify(
+        flags.model, flags.converted, read_tensors(flags.tensors),
+        {read_samples(flags.samples), flags.convert.tolerance, [&](std::string_view step) { progress.show(step); }});
   }
   if (report.verified() || flags.json) show(flags, report.str(), report.json());
   if (report.verified()) return kDone;
@@ -173,7 +165,7 @@ ExitStatus verify_command(const Flags& flags) {
 
 ExitStatus inspect_command(const Flags& flags) {
   const ConvertOptions options = convert_options(flags);
-  const Inspection inspection = inspect(flags.model, {options.inputs, options.sizes}, flags.graph);
+  const Inspection inspection = inspect(flags.model, {options.inputs, options.sizes, flags.graph});
   show(flags, inspection.str(), inspection.json());
   if (inspection.refusal.empty()) return kDone;
   fmt::print(stderr, "transom: {}: {}\n", printable(flags.model), inspection.refusal);
@@ -187,27 +179,24 @@ ExitStatus bench_command(const Flags& flags) {
     const ProgressLine progress(flags);
     progress.show("Timing");
     benchmark =
-        bench(flags.model, {{options.inputs, options.sizes}, std::move(options.samples), flags.runs, flags.profile});
+        bench(flags.model, {options.inputs, options.sizes, std::move(options.samples), flags.runs, flags.profile});
   }
   show(flags, benchmark.str(), benchmark.json());
   return kDone;
 }
 
 ExitStatus ops_command(const Flags& flags) {
-  const std::vector<std::string> ops = supported_ops(flags.format == "torch"  ? Format::torch
-                                                     : flags.format == "onnx" ? Format::onnx
-                                                                              : Format::coreml);
-  std::vector<JsonObject> families;
-  for (const auto& [title, names] : flags.format == "torch" ? torch_op_families() : OpFamilies())
-    families.push_back(JsonObject().text("title", title).texts("ops", names));
-  show(flags, join(ops, "\n") + "\n",
-       JsonObject().text("format", flags.format).texts("ops", ops).objects("families", families).str());
+  const SupportedOps ops = supported_ops(flags.format);
+  JsonOutput families = JsonOutput::array();
+  for (const auto& [title, names] : ops.families) families.push_back({{"title", title}, {"ops", names}});
+  show(flags, join(ops.names, "\n") + "\n",
+       json_text({{"format", flags.format}, {"ops", ops.names}, {"families", families}}));
   return kDone;
 }
 
 ExitStatus report_failure(const Flags& flags, const std::string& message, ExitStatus status) {
   fmt::print(stderr, "transom: {}\n", printable_lines(message));
-  if (flags.json) fmt::print("{}\n", JsonObject().text("error", message).value("status", static_cast<int>(status)));
+  if (flags.json) fmt::print("{}\n", json_text({{"error", message}, {"status", static_cast<int>(status)}}));
   return status;
 }
 

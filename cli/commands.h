@@ -4,12 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "transom/options.h"
+
 namespace transom::cli {
 
 enum ExitStatus : int { kDone = 0, kRefused = 1, kWrongUsage = 2, kMismatch = 3 };
 
 /// The flags of all commands, as they were typed.
 struct Flags {
+  /// The options that need no parsing.
+  ConvertOptions convert;
   std::string model;
   std::string converted;
   std::string output;
@@ -20,13 +24,10 @@ struct Flags {
   std::vector<std::string> outputs;
   std::vector<std::string> images;
   std::vector<std::string> states;
-  std::vector<std::string> keep_fp32;
   std::string labels;
   std::string report;
   std::string precision;
   std::string target;
-  std::optional<int> opset;
-  std::optional<double> tolerance;
   std::string format = "torch";
   std::optional<int> quantize;
   std::optional<int64_t> block;

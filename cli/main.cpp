@@ -49,8 +49,7 @@ class CommandLine {
     bench.add_flag("--profile", flags_.profile, "Also show where the time goes.");
 
     CLI::App& ops = add("ops", "List the ops that can be read.", "--format onnx", ops_command);
-    ops.add_option("--format", flags_.format, "Whose ops; torch by default.")
-        ->check(CLI::IsMember({"torch", "onnx", "coreml"}));
+    ops.add_option("--format", flags_.format, "Whose ops; torch by default.")->check(CLI::IsMember(op_sets()));
   }
 
   ExitStatus run(int argc, char** argv) {
@@ -109,7 +108,8 @@ class CommandLine {
     add_samples(command);
     command.add_option("--samples", flags_.samples, "Further inputs to verify with, one file for each.")
         ->type_name("FOLDER");
-    command.add_option("--tolerance", flags_.tolerance, "The limit on the relative error; 0.001, or 0.03 in fp16.");
+    command.add_option("--tolerance", flags_.convert.tolerance,
+                       "The limit on the relative error; 0.001, or 0.03 in fp16.");
   }
 
   void add_convert() {
@@ -124,7 +124,7 @@ class CommandLine {
              "Makes a named input or output an image.");
     add_list(convert, "--state", flags_.states, "BUFFER", "Keeps a buffer between predictions.");
     convert.add_option("--labels", flags_.labels, "Makes a classifier, from a file with a class on each line.");
-    add_list(convert, "--keep-fp32", flags_.keep_fp32, "NAME",
+    add_list(convert, "--keep-fp32", flags_.convert.keep_fp32, "NAME",
              "Leaves a module, an op, or all ops of an ML Program type out of fp16.");
     convert.add_option("--report", flags_.report, "Also writes the report as a web page.")->type_name("FILE.html");
     add_verification(convert);
@@ -132,8 +132,10 @@ class CommandLine {
         ->check(CLI::IsMember({"fp16", "fp32"}));
     convert.add_option("--target", flags_.target, "By default the oldest that can hold the model.")
         ->transform(CLI::IsMember({"ios13", "ios14", "ios15", "ios16", "ios17", "ios18", "ios26"}, CLI::ignore_case));
-    convert.add_option("--opset", flags_.opset, "The ONNX opset; 18 by default.");
+    convert.add_option("--opset", flags_.convert.opset, "The ONNX opset; 18 by default.");
     convert.add_flag("--no-verify", flags_.no_verify, "Do not run the written file.");
+    add_list(convert, "--print-after", flags_.convert.print_after, "PASS",
+             "Prints the graph to standard error after a pass, or after all.");
   }
 
   void add_compress() {

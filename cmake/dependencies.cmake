@@ -42,7 +42,7 @@ function(transom_find name header library)
   if(TRANSOM_BUNDLE_LIBRARIES)
     return()
   endif()
-  find_path(${name}_INCLUDE_DIR ${header})
+  find_path(${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${name})
   if(library)
     find_library(${name}_LIBRARY ${library})
   endif()
@@ -88,20 +88,32 @@ if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
-transom_find(cli11 CLI/CLI.hpp "")
-if(NOT TARGET cli11)
-  transom_download(cli11 CLIUtils/CLI11/archive/v2.7.2.tar.gz
-                   46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
-  add_library(cli11 INTERFACE IMPORTED)
-  target_include_directories(cli11 INTERFACE ${cli11_SOURCE_DIR}/include)
-endif()
+# For a library of headers alone, which lie in `folder` of its release.
+macro(transom_find_headers name header folder address sha256)
+  transom_find(${name} ${header} "")
+  if(NOT TARGET ${name})
+    transom_download(${name} ${address} ${sha256})
+    add_library(${name} INTERFACE IMPORTED)
+    target_include_directories(${name} INTERFACE ${${name}_SOURCE_DIR}/${folder})
+  endif()
+endmacro()
 
-transom_find(protozero protozero/pbf_reader.hpp "")
-if(NOT TARGET protozero)
-  transom_download(protozero mapbox/protozero/archive/refs/tags/v1.8.1.tar.gz
-                   6c7a896f1dc08435e8cd4f3780ff688cd0bfce6890599b755f6f3cb36398dc25)
-  add_library(protozero INTERFACE IMPORTED)
-  target_include_directories(protozero INTERFACE ${protozero_SOURCE_DIR}/include)
+transom_find_headers(cli11 CLI/CLI.hpp include CLIUtils/CLI11/archive/v2.7.2.tar.gz
+                     46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)
+transom_find_headers(protozero protozero/pbf_reader.hpp include mapbox/protozero/archive/refs/tags/v1.8.1.tar.gz
+                     6c7a896f1dc08435e8cd4f3780ff688cd0bfce6890599b755f6f3cb36398dc25)
+transom_find_headers(json nlohmann/json.hpp include nlohmann/json/archive/v3.12.0.tar.gz
+                     4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
+transom_find_headers(utf8cpp utf8.h source nemtrif/utfcpp/archive/v4.09.tar.gz
+                     0902218f606e942ccc10724df8a988fc993c12da4b3adeace28a7f0211970e08)
+
+transom_find(libdeflate libdeflate.h deflate)
+if(NOT TARGET libdeflate)
+  transom_download(libdeflate ebiggers/libdeflate/archive/v1.26.tar.gz
+                   bba03fffc5538576213675ce6968fcff6ce2e67d82e4d5febea2d05f9f13cf85)
+  set(lib ${libdeflate_SOURCE_DIR}/lib)
+  transom_c_library(libdeflate ${libdeflate_SOURCE_DIR} ${lib}/crc32.c ${lib}/deflate_decompress.c ${lib}/utils.c
+                    ${lib}/*/cpu_features.c)
 endif()
 
 transom_find(libspng spng.h spng)

@@ -18,9 +18,13 @@ if(TRANSOM_BUILD_FUZZER)
   target_compile_definitions(transom_settings INTERFACE TRANSOM_FUZZING)
 endif()
 
-# Makes the library transom_<name> from every source in a folder. The other arguments are what it builds on.
+# Makes the library transom_<name> from every source under a folder that no earlier layer has. The other arguments are
+# what it builds on.
 function(transom_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  get_property(taken GLOBAL PROPERTY TRANSOM_SOURCES)
+  list(REMOVE_ITEM sources ${taken})
+  set_property(GLOBAL APPEND PROPERTY TRANSOM_SOURCES ${sources})
   add_library(transom_${name} STATIC ${sources})
   target_link_libraries(transom_${name} PUBLIC transom_settings ${ARGN})
   set_property(GLOBAL APPEND PROPERTY TRANSOM_LAYERS transom_${name})

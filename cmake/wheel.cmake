@@ -11,7 +11,7 @@ function(transom_install_in_wheel target folder libraries)
   endif()
   install(TARGETS ${target} RUNTIME_DEPENDENCY_SET ${target} DESTINATION ${folder} ${in_wheel})
   install(RUNTIME_DEPENDENCY_SET ${target} DESTINATION ${libraries} ${in_wheel}
-          PRE_INCLUDE_REGEXES "^lib(fmt|hwy|simdjson|spng|jpeg|exif|mimalloc)\\." PRE_EXCLUDE_REGEXES .)
+          PRE_INCLUDE_REGEXES "^lib(fmt|deflate|hwy|simdjson|spng|jpeg|exif|mimalloc)\\." PRE_EXCLUDE_REGEXES .)
 endfunction()
 
 transom_install_in_wheel(_core transom transom/lib)
@@ -29,8 +29,8 @@ function(transom_install_licence library)
 endfunction()
 
 # A library from the system has its licence where Debian keeps it.
-set(libraries zlib fmt simdjson hwy cli11 protozero libspng libexif libjpeg-turbo)
-set(packages zlib1g libfmt libsimdjson libhwy libcli11 libprotozero libspng libexif libjpeg*turbo*)
+set(libraries zlib fmt simdjson hwy cli11 protozero json utf8cpp libdeflate libspng libexif libjpeg-turbo)
+set(packages zlib1g libfmt libsimdjson libhwy libcli11 libprotozero nlohmann-json3 libutfcpp libdeflate libspng libexif libjpeg*turbo*)
 foreach(library package IN ZIP_LISTS libraries packages)
   if(library IN_LIST bundled_libraries)
     set(folder ${${library}_SOURCE_DIR})

@@ -12,9 +12,9 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "support/error.h"
 #include "fuzz/mutate.h"
 #include "fuzz/targets.h"
+#include "support/error.h"
 
 namespace {
 

@@ -2,21 +2,21 @@
 
 #include <algorithm>
 
-#include "formats/model_file.h"
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "io/npy.h"
-#include "io/zip.h"
 #include "formats/coreml/program/write/writer.h"
+#include "formats/model_file.h"
 #include "formats/onnx/write/writer.h"
 #include "formats/torch/pickle.h"
 #include "formats/torch/script/reader.h"
 #include "fuzz/bundle.h"
-#include "ir/print.h"
+#include "io/npy.h"
+#include "io/zip.h"
 #include "ir/ops/control.h"
 #include "ir/parse.h"
+#include "ir/print.h"
 #include "pictures/files.h"
 #include "runtime/executor.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 #include "verify/samples.h"
 #include "verify/sizes.h"
 

@@ -4,10 +4,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "tensor/tensor.h"
 #include "shape/shape.h"
+#include "support/error.h"
+#include "tensor/cast.h"
+#include "tensor/tensor.h"
 #include "transom/options.h"
 
 namespace transom {

@@ -10,22 +10,23 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "driver/built_program.h"
-#include "driver/convert.h"
-#include "driver/labels.h"
-#include "formats/model_file.h"
-#include "driver/spec.h"
+#include "api/model.h"
 #include "api/training.h"
 #include "arrays.h"
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "io/json.h"
 #include "compression_bindings.h"
+#include "driver/built_program.h"
+#include "driver/convert.h"
+#include "formats/coreml/formats.h"
+#include "formats/model_file.h"
+#include "formats/spec.h"
 #include "formats/torch/output_names.h"
 #include "interrupts.h"
+#include "io/json.h"
 #include "mil_bindings.h"
 #include "onnx_bindings.h"
 #include "options.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 #include "tensor/images.h"
 #include "training_bindings.h"
 #include "transom/transom.h"
@@ -97,20 +98,18 @@ std::tuple<std::string, std::string> convert_model(nb::handle source, const Path
 
 /// What `predict` needs to know beyond the names.
 nb::dict traits_of(const Model& model) {
-  const Signature& signature = program_of(model).signature;
   const auto images = [](const std::vector<std::string>& names, const std::map<size_t, ColorLayout>& layouts) {
     nb::dict by_name;
     for (const auto& [position, layout] : layouts) by_name[names[position].c_str()] = static_cast<int>(layout);
     return by_name;
   };
   nb::dict traits;
-  traits["input_images"] = images(signature.inputs, signature.input_images);
-  traits["output_images"] = images(signature.outputs, signature.output_images);
+  traits["input_images"] = images(model.input_names(), model.input_images());
+  traits["output_images"] = images(model.output_names(), model.output_images());
   std::vector<Ints> state_shapes;
-  for (const Value state : std::span(program_of(model).graph.inputs()).last(signature.state_count))
-    state_shapes.push_back(state.shape().values());
+  for (const auto& [name, zeros] : model.make_state()) state_shapes.push_back(zeros.shape());
   traits["state_shapes"] = state_shapes;
-  if (const std::optional<Classes>& classes = signature.classes)
+  if (const std::optional<Classes>& classes = model.classes())
     traits["classes"] = std::tuple(classes->labels, classes->label_output, classes->scores_output);
   return traits;
 }
@@ -144,10 +143,11 @@ void define(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   const nb::exception<Error> error(module, "Error");
   const nb::exception<VerificationError> mismatch(module, "VerificationError", error);
+  const nb::exception<InternalError> bug(module, "InternalError", PyExc_RuntimeError);
 
   nb::class_<ModelSource>(module, "ModelSource")
-      .def_prop_ro("is_onnx", [](const ModelSource& source) { return source.format == Format::onnx; })
-      .def_prop_ro("is_coreml", [](const ModelSource& source) { return is_coreml(source.format); })
+      .def_prop_ro("extension", [](const ModelSource& source) { return std::string(source.format->extensions[0]); })
+      .def_prop_ro("has_spec", coreml::has_spec)
       .def_prop_ro("has_weights_folder",
                    [](const ModelSource& source) { return source.package && source.stored.folder.contains("weights"); })
       .def("spec", spec_and_weights)

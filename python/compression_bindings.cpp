@@ -9,8 +9,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "driver/compress.h"
 #include "arrays.h"
+#include "driver/compress.h"
+#include "weights/compressor.h"
 
 namespace nb = nanobind;
 
@@ -54,7 +55,7 @@ std::tuple<std::string, std::string> compress_file(const ModelSource& source, co
   CompressOptions options{.measure = measure, .samples = borrow(samples)};
   if (plan) options.plan = Plan{std::get<0>(*plan), std::get<1>(*plan), std::get<2>(*plan)};
   const nb::gil_scoped_release unlocked;
-  const CompressionReport report = compress(source, destination, options);
+  const CompressionReport report = compress_source(source, destination, options);
   return {report.json(), report.str()};
 }
 

@@ -8,11 +8,11 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "arrays.h"
 #include "driver/built_program.h"
 #include "driver/composite.h"
-#include "arrays.h"
-#include "tensor/cast.h"
 #include "interrupts.h"
+#include "tensor/cast.h"
 
 namespace nb = nanobind;
 

@@ -7,11 +7,11 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "formats/model_file.h"
 #include "arrays.h"
+#include "formats/model_file.h"
+#include "formats/onnx/read/reader.h"
 #include "io/output.h"
 #include "io/staged_output.h"
-#include "formats/onnx/read/reader.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
 

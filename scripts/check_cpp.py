@@ -1,9 +1,9 @@
 """Checks each C++ file of the project, skipping those that passed before with the same contents.
 
-Usage: check_cpp.py tidy|macos BUILD_FOLDER CACHE_FOLDER TOOL [COMMIT]
+Usage: check_cpp.py tidy|macos BUILD_FOLDER CACHE_FOLDER TOOL [SECONDS]
 
-`tidy` runs clang-tidy, and TOOL is its version. `macos` compiles for Apple silicon, and TOOL is that compiler. With a
-commit, only the files are checked that differ from it, themselves or in a header that they include.
+`tidy` runs clang-tidy, and TOOL is its version. `macos` compiles for Apple silicon, and TOOL is that compiler. Files
+go in the order of their last change, the newest first. With a time, none is started after it.
 """
 
 import functools
@@ -16,6 +16,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,8 +31,8 @@ COMMON_HEADERS = (
 LANGUAGE = ["-std=c++20", "-fno-math-errno"]
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-missing-field-initializers", "-Werror"]
 LIBRARY_HEADERS = (
-    "CLI fmt gtest hwy jconfig.h jerror.h jmorecfg.h jpeglib.h libexif mimalloc.h protozero simdjson.h spng.h zconf.h "
-    "zlib.h"
+    "CLI fmt gtest hwy jconfig.h jerror.h jmorecfg.h jpeglib.h libdeflate.h libexif mimalloc.h nlohmann protozero "
+    "simdjson.h spng.h zconf.h zlib.h"
 )
 
 Check = Callable[[Path, list[str]], list[str]]
@@ -51,13 +52,12 @@ def fingerprint(path: Path) -> str:
     return hashlib.sha256(b"".join(part.read_bytes() for part in sorted(with_headers(path)))).hexdigest()
 
 
-def changed_since(commit: str, files: list[Path]) -> list[Path]:
-    """All of them if the checks have changed, or the clone lacks the commit."""
-    diff = subprocess.run(["git", "diff", "--name-only", commit, "--"], cwd=ROOT, capture_output=True, text=True)
-    changed = {ROOT / name for name in diff.stdout.splitlines()}
-    if diff.returncode != 0 or ROOT / ".clang-tidy" in changed:
-        return files
-    return [path for path in files if changed & with_headers(path)]
+def newest_first(files: list[Path]) -> list[Path]:
+    """By the last change to a file or to a header of its name. Uncommitted changes are the newest."""
+    names = subprocess.check_output(["git", "diff", "--name-only", "HEAD"], cwd=ROOT, text=True).split()
+    names += subprocess.check_output(["git", "log", "--format=", "--name-only"], cwd=ROOT, text=True).split()
+    ages = {ROOT / name: age for age, name in reversed(list(enumerate(names)))}
+    return sorted(files, key=lambda path: min(ages.get(path, -1), ages.get(path.with_suffix(".h"), len(names))))
 
 
 def search_flags(command: str) -> list[str]:
@@ -99,7 +99,7 @@ def macos_check(compiler: str, scratch: Path, base_flags: list[str]) -> Check:
     ]
 
 
-def main(kind: str, build: Path, cache: Path, tool: str, commit: str | None = None) -> int:
+def main(kind: str, build: Path, cache: Path, tool: str, seconds: str = "inf") -> int:
     settings = subprocess.check_output([f"clang-tidy-{tool}" if kind == "tidy" else tool, "--version"])
     passed = cache / hashlib.sha256(settings + (ROOT / ".clang-tidy").read_bytes()).hexdigest()[:16]
     passed.mkdir(parents=True, exist_ok=True)
@@ -108,17 +108,19 @@ def main(kind: str, build: Path, cache: Path, tool: str, commit: str | None = No
     files = sorted(path for path in flags if any(path.is_relative_to(ROOT / folder) for folder in OWN_FOLDERS))
     if not files:
         sys.exit(f"{build} builds none of this checkout's files")
-    if commit:
-        files = changed_since(commit, files)
+    files = newest_first(files)
+    deadline = time.monotonic() + float(seconds)
 
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         make_check = tidy_check if kind == "tidy" else macos_check
-        command_for = make_check(tool, Path(scratch), flags[ROOT / "src" / "base" / "error.cpp"])
+        command_for = make_check(tool, Path(scratch), flags[ROOT / "src" / "io" / "json.cpp"])
 
-        def check(path: Path) -> bool:
+        def check(path: Path) -> bool | None:
             mark = passed / fingerprint(path)
             if mark.exists():
                 return True
+            if time.monotonic() > deadline:
+                return None
             result = subprocess.run(command_for(path, flags[path]), capture_output=True, text=True, check=False)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)
@@ -128,8 +130,8 @@ def main(kind: str, build: Path, cache: Path, tool: str, commit: str | None = No
 
         results = list(pool.map(check, files))
     checker = "clang-tidy" if kind == "tidy" else "The compiler for macOS"
-    print(f"{checker} accepts {sum(results)} of {len(results)} files.")
-    return 0 if all(results) else 1
+    print(f"{checker} accepts {results.count(True)} of {len(results)} files; {results.count(None)} are left for later.")
+    return 1 if False in results else 0
 
 
 if __name__ == "__main__":

@@ -50,21 +50,17 @@ install_packages() {
 install_build_packages() {
   install_packages ca-certificates g++ cmake:cmake ninja-build:ninja ccache:ccache zlib1g-dev libfmt-dev:fmt \
     libsimdjson-dev:simdjson libcli11-dev:cli11 libprotozero-dev:protozero libhwy-dev:highway libspng-dev:libspng \
-    libjpeg-dev:jpeg-turbo libexif-dev:libexif libmimalloc-dev
+    libjpeg-dev:jpeg-turbo libexif-dev:libexif libdeflate-dev:libdeflate nlohmann-json3-dev:nlohmann-json \
+    libutfcpp-dev:utf8cpp libmimalloc-dev
 }
 
-# The newest on offer: from 22 on, clang-tidy does not walk through system headers.
-newest_clang() {
-  apt_in_turn update >&2
-  apt-cache pkgnames clang-tidy- | grep -oE '[0-9]+$' | sort -n | tail -1
-}
+# From 22 on, clang-tidy does not walk through system headers. Another version would bring other checks.
+clang_version=22
 
 # Installs Clang with its sanitizers and libFuzzer, and has CMake choose it.
 use_clang() {
-  local version
-  version="$(newest_clang)"
-  install_packages "clang-$version" "libclang-rt-$version-dev" "llvm-$version"
-  export CC="clang-$version" CXX="clang++-$version"
+  install_packages "clang-$clang_version" "libclang-rt-$clang_version-dev" "llvm-$clang_version"
+  export CC="clang-$clang_version" CXX="clang++-$clang_version"
 }
 
 # Makes an empty Python environment. The Python of macOS is too old, and Homebrew's newest is often ahead of PyTorch.
@@ -114,7 +110,7 @@ use_zig() {
 # are those of Debian 13, which are signed and have its security patches. Elsewhere CMake downloads them.
 bundle_libraries() {
   bundled=("CMAKE_TOOLCHAIN_FILE=$PWD/cmake/zig.cmake" TRANSOM_BUNDLE_LIBRARIES=ON)
-  local folder="$cache/sources" mirror entry name headers package
+  local folder="$cache/sources" mirror entry name headers package inner
   has apt-get && apt_in_turn update || return 0
   # shellcheck disable=SC2016
   mirror="$(apt-get indextargets --format '$(REPO_URI)' "Label: Debian" | head -1)"
@@ -126,16 +122,17 @@ bundle_libraries() {
              -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/lists" -o APT::Sandbox::User="$(id -un)")
   "${apt[@]}" update
   for entry in ZLIB:zlib FMT:fmtlib SIMDJSON:simdjson HWY:highway LIBSPNG:libspng LIBEXIF:libexif \
-    LIBJPEG-TURBO:libjpeg-turbo; do
+    LIBJPEG-TURBO:libjpeg-turbo LIBDEFLATE:libdeflate; do
     name="${entry#*:}"
     [[ -d $folder/$name ]] || (cd "$folder" && "${apt[@]}" source "$name" >/dev/null && mv "$name"-*/ "$name")
     bundled+=("FETCHCONTENT_SOURCE_DIR_${entry%:*}=$folder/$name")
   done
-  # These two are only headers, which serve any target as they are installed.
-  for entry in CLI11:CLI:libcli11 PROTOZERO:protozero:libprotozero; do
-    IFS=: read -r name headers package <<<"$entry"
-    mkdir -p "$folder/$package/include"
-    cp -Rp "/usr/include/$headers" "$folder/$package/include"
+  # These are only headers, which serve any target as they are installed.
+  for entry in CLI11:CLI:libcli11:include PROTOZERO:protozero:libprotozero:include JSON:nlohmann:nlohmann-json3:include \
+    UTF8CPP:utf8cpp/.:libutfcpp:source; do
+    IFS=: read -r name headers package inner <<<"$entry"
+    mkdir -p "$folder/$package/$inner"
+    cp -Rp "/usr/include/$headers" "$folder/$package/$inner"
     cp "/usr/share/doc/$package-dev/copyright" "$folder/$package/LICENSE"
     bundled+=("FETCHCONTENT_SOURCE_DIR_$name=$folder/$package")
   done

@@ -18,4 +18,10 @@ class VerificationError : public Error {
   using Error::Error;
 };
 
+/// A bug in Transom. It is no `Error`, so that code which tries something else after a refusal does not hide it.
+class InternalError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 }  // namespace transom

@@ -27,7 +27,8 @@ struct ImageSpec {
   std::vector<double> bias;
 };
 
-/// Renames or reshapes the model's input at the same position. What is left empty stays as the model has it.
+/// Describes the model's input of this name, or else renames and describes the next one. What is left empty stays as
+/// the model has it.
 struct InputSpec {
   std::string name;
   std::optional<std::vector<AxisSpec>> shape;
@@ -59,6 +60,14 @@ struct ClassifierSpec {
   std::string label_output = "classLabel";
   /// The output that has a value for each class. If empty, the last.
   std::string scores;
+};
+
+/// What makes a model a classifier. Its label output holds the label if that is a number, and otherwise its position.
+struct Classes {
+  decltype(ClassifierSpec::labels) labels;
+  /// Positions among the outputs. Not every file has the second.
+  size_t label_output;
+  std::optional<size_t> scores_output;
 };
 
 /// A buffer of a PyTorch model that Core ML keeps between predictions, such as a key-value cache.
@@ -104,6 +113,8 @@ struct ConvertOptions {
   /// In fp16, these stay in fp32. Each is an op's type in ML Program, an op's name, or the path of a module such as
   /// "layers.3.mlp". One that matches nothing is an error.
   std::vector<std::string> keep_fp32;
+  /// The passes after which to print the graph to standard error, or "all". One that does not run is an error.
+  std::vector<std::string> print_after;
 };
 
 /// These mean what they do in `ConvertOptions`.

@@ -1,11 +1,16 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "transom/bench.h"
+#include "transom/compression.h"
 #include "transom/error.h"
+#include "transom/inspection.h"
 #include "transom/options.h"
 #include "transom/report.h"
 #include "transom/tensor.h"
@@ -19,6 +24,12 @@ class Model {
   const std::vector<std::string>& input_names() const;
   /// Empty for a scripted model, whose outputs are only known once it has inputs.
   const std::vector<std::string>& output_names() const;
+  /// The inputs and the outputs that are images, by position.
+  const std::map<size_t, ColorLayout>& input_images() const;
+  const std::map<size_t, ColorLayout>& output_images() const;
+  const std::optional<Classes>& classes() const;
+  /// Zeros for each of the model's states. Those are its last inputs, and their next values are its last outputs.
+  NamedTensors make_state() const;
 
   /// Copies the model's file, or converts it with the default options if `path` has another format's extension.
   /// An existing file is only replaced once the new one is whole.
@@ -27,7 +38,6 @@ class Model {
  private:
   friend Model load_source(const struct ModelSource& source);
   friend class Session;
-  friend const struct Program& program_of(const Model& model);
   struct State;
   explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
@@ -41,6 +51,9 @@ class Session {
 
   /// Inputs are cast to their declared types. The outputs come in the model's order.
   NamedTensors run(const NamedTensors& inputs) const;
+  /// For a model with states: takes those from `state`, which `Model::make_state` gave, and puts their next values
+  /// there. After an error, `state` is as it was.
+  NamedTensors run(const NamedTensors& inputs, NamedTensors& state) const;
 
  private:
   struct State;
@@ -55,9 +68,15 @@ Model load(const std::filesystem::path& path);
 Report convert(const std::filesystem::path& source, const std::filesystem::path& destination,
                const ConvertOptions& options = {});
 
+/// Fails unless the extension of `destination` names a format that is written.
+void expect_known_extension(const std::filesystem::path& destination);
+
 /// Compares two models, pairing their inputs and outputs by position. A mismatch is not an error: see the report.
 Report verify(const std::filesystem::path& source, const std::filesystem::path& converted,
               const NamedTensors& samples = {}, const VerifyOptions& options = {});
+
+/// The lines of a text file that are not blank, trimmed. It is UTF-8, or UTF-16 with a byte order mark.
+std::vector<std::string> read_labels(const std::filesystem::path& path);
 
 const char* version();
 

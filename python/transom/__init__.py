@@ -2,7 +2,7 @@
 
 from transom import converters, models, onnx, optimize, proto, transform, utils
 from transom._convert import convert
-from transom._core import Error, VerificationError
+from transom._core import Error, InternalError, VerificationError
 from transom._core import version as __version__
 from transom._inputs import ClassifierConfig, EnumeratedShapes, ImageType, RangeDim, Shape, StateType, TensorType
 from transom._model import Model, load
@@ -22,6 +22,7 @@ __all__ = [
     "EnumeratedShapes",
     "Error",
     "ImageType",
+    "InternalError",
     "Loss",
     "Model",
     "RangeDim",
@@ -47,4 +48,4 @@ __all__ = [
     "utils",
 ]
 
-Error.__module__ = VerificationError.__module__ = ConversionWarning.__module__ = __name__
+Error.__module__ = InternalError.__module__ = VerificationError.__module__ = ConversionWarning.__module__ = __name__

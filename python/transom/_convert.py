@@ -56,6 +56,7 @@ def convert(
     samples: Iterable[Any] | None = None,
     tolerance: float | None = None,
     keep_fp32: str | Sequence[str] = (),
+    print_after: str | Sequence[str] = (),
 ) -> Model:
     """Converts a model, reads the result back, and checks it against the source by running both.
 
@@ -83,6 +84,7 @@ def convert(
         samples: Further inputs to verify with. Each is what `example_inputs` takes.
         tolerance: The limit on the file's relative error. By default 0.001, or 0.03 in float16.
         keep_fp32: What to leave out of float16: paths of modules, names of ops, or types of ops in ML Program.
+        print_after: The passes after which to print the graph to standard error, or "all".
 
     Warns:
         ConversionWarning: For each note in the report.
@@ -103,9 +105,6 @@ def convert(
         raise Error(f"opset must be a version number, not {opset!r}")
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and math.isfinite(tolerance)):
         raise Error(f"tolerance must be a number, not {tolerance!r}")
-    kept = [keep_fp32] if isinstance(keep_fp32, str) else keep_fp32
-    if not isinstance(kept, (list, tuple)) or not all(isinstance(name, str) for name in kept):
-        raise Error(f"keep_fp32 must be a list of names, not {keep_fp32!r}")
     more_samples = _listed(samples)
     if example_inputs is None and more_samples:
         example_inputs = more_samples.pop(0)
@@ -117,7 +116,8 @@ def convert(
         "verify": bool(verify),
         "report_page": os.fspath(report or ""),
         "tolerance": tolerance and float(tolerance),
-        "keep_fp32": kept,
+        "keep_fp32": _names(keep_fp32, "keep_fp32"),
+        "print_after": _names(print_after, "print_after"),
     }
     selector = compute_precision.selects if isinstance(compute_precision, FP16ComputePrecision) else None
 
@@ -155,7 +155,7 @@ def convert(
         # The live model and its examples may have changed by then, so only what was captured is used.
         copies = [(name, dtype, shape, data.copy()) for name, dtype, shape, data in saved.samples]
         captured = replace(saved, samples=copies, original=None, pack_sample=pack_samples)
-        exact = settings | {"half": False, "keep_fp32": [], "tolerance": None, "report_page": ""}
+        exact = settings | {"half": False, "keep_fp32": [], "print_after": [], "tolerance": None, "report_page": ""}
 
         def in_full_precision() -> Model:
             if isinstance(opened, _core.TrainingSession):
@@ -169,6 +169,13 @@ def convert(
     assert converted.report is not None
     warn_of_notes(converted.report)
     return converted
+
+
+def _names(given: str | Sequence[str], argument: str) -> Sequence[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        raise Error(f"{argument} must be a list of names, not {given!r}")
+    return names
 
 
 def _listed(samples: Any) -> list[Any]:

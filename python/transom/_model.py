@@ -121,7 +121,7 @@ class Model:
         self._source = _core.open_source(model if self._folder is None else self._path)
         self._in_full_precision: Callable[[], Model] | None = None
         """Converts the source again, if this model is only in float16 because that is its format's default."""
-        if not skip_model_load or not self._source.is_coreml:
+        if not skip_model_load or not self._source.has_spec:
             self._core = _core.load(self._source)
 
     @_Lazy

@@ -1,14 +1,14 @@
+#include "api/model.h"
+
+#include <algorithm>
+
 #include "driver/convert.h"
 #include "driver/fallback.h"
 #include "formats/model_file.h"
-#include "support/error.h"
-#include "io/output.h"
 #include "io/staged_output.h"
-#include "formats/onnx/write/writer.h"
-#include "formats/torch/script/reader.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
-#include "transom/transom.h"
+#include "support/error.h"
 
 namespace transom {
 
@@ -74,10 +74,11 @@ struct Session::State {
 Model load(const fs::path& path) { return load_source(open_source(path)); }
 
 Model load_source(const ModelSource& source) {
-  Model::State state{source, {Format::torchscript}};
+  Model::State state{source};
   using_source(source.given_path, source, [&] {
-    const bool is_script = state.source.format == Format::torchscript;
-    if (const auto names = is_script ? torch::inputs_without_shapes(state.source.stored.file) : std::nullopt) {
+    const Format& format = *source.format;
+    if (const auto names =
+            format.takes_shapes_from_samples() ? format.inputs_without_shapes(source.stored.file) : std::nullopt) {
       state.file.program.signature.inputs = *names;
     } else {
       state.file = read_model(state.source);
@@ -87,37 +88,49 @@ Model load_source(const ModelSource& source) {
   return Model(std::make_shared<const Model::State>(std::move(state)));
 }
 
-const Program& program_of(const Model& model) { return model.state_->file.program; }
-
 const std::vector<std::string>& Model::input_names() const { return state_->file.program.signature.inputs; }
 
 const std::vector<std::string>& Model::output_names() const { return state_->file.program.signature.outputs; }
 
-void Model::save(const fs::path& path) const {
-  const Format format = format_to_write(path);
-  const ModelSource& source = state_->source;
-  if (format != source.format || (format == Format::coreml && !source.package)) {
-    convert_source(source, path);
-    return;
+const std::map<size_t, ColorLayout>& Model::input_images() const { return state_->file.program.signature.input_images; }
+
+const std::map<size_t, ColorLayout>& Model::output_images() const {
+  return state_->file.program.signature.output_images;
+}
+
+const std::optional<Classes>& Model::classes() const { return state_->file.program.signature.classes; }
+
+NamedTensors Model::make_state() const {
+  const Program& program = state_->file.program;
+  const Values& inputs = program.graph.inputs();
+  NamedTensors state;
+  for (size_t i = inputs.size() - program.signature.state_count; i < inputs.size(); ++i) {
+    Tensor zeros(inputs[i].dtype(), inputs[i].shape().values());
+    std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
+    state.emplace_back(program.signature.inputs[i], std::move(zeros));
   }
-  StagedOutput output(path);
-  using_source(path, source, [&] {
-    if (format == Format::onnx) {
-      onnx::copy(source.stored, output.path());
-    } else if (format == Format::coreml) {
-      source.package->copy_to(output.path());
-    } else {
-      write_file(output.path(), source.stored.file.view());
-    }
-    commit_model(output, source);
-  });
+  return state;
+}
+
+void Model::save(const fs::path& path) const {
+  const Format& format = format_to_write(path);
+  const ModelSource& source = state_->source;
+  bool is_copied = false;
+  if (&format == source.format) {
+    StagedOutput output(path);
+    using_source(path, source, [&] {
+      is_copied = format.writer->copy(source, output.path());
+      if (is_copied) commit_model(output, source);
+    });
+  }
+  if (!is_copied) convert_source(source, path);
 }
 
 Session::Session(const Model& model) {
   auto state = std::make_shared<State>();
   state->model = model.state_;
   const std::shared_ptr<const Program> program(model.state_, &model.state_->file.program);
-  if (model.state_->source.format != Format::torchscript)
+  if (!model.state_->source.format->takes_shapes_from_samples())
     using_source(model.state_->source.path.filename(), model.state_->source,
                  [&] { state->runner = std::make_shared<const Runner>(program); });
   state_ = std::move(state);
@@ -127,6 +140,20 @@ NamedTensors Session::run(const NamedTensors& inputs) const {
   NamedTensors outputs;
   using_source(state_->model->source.path.filename(), state_->model->source,
                [&] { outputs = state_->runner_for(inputs)->run(inputs, state_->model->fallback.get()); });
+  return outputs;
+}
+
+NamedTensors Session::run(const NamedTensors& inputs, NamedTensors& state) const {
+  const Signature& signature = state_->model->file.program.signature;
+  check(std::ranges::equal(state, std::span(signature.inputs).last(signature.state_count), {},
+                           &NamedTensors::value_type::first),
+        "the state must come from this model's make_state()");
+  NamedTensors all = inputs;
+  all.insert(all.end(), state.begin(), state.end());
+  NamedTensors outputs = run(all);
+  const size_t first = outputs.size() - state.size();
+  for (size_t i = 0; i < state.size(); ++i) state[i].second = std::move(outputs[first + i].second);
+  outputs.resize(first);
   return outputs;
 }
 

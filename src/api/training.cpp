@@ -16,7 +16,8 @@ train::ModelReader training_source(const fs::path& path, const TrainingOptions& 
     return read_model(source, requests, samples).program;
   };
   const auto has_shape = [](const InputSpec& input) { return input.shape.has_value(); };
-  const bool follows_samples = source.format == Format::torchscript && std::ranges::none_of(options.inputs, has_shape);
+  const bool follows_samples =
+      source.format->takes_shapes_from_samples() && std::ranges::none_of(options.inputs, has_shape);
   return {path.string(), read, follows_samples, [source] { source.stored.expect_unchanged(); }};
 }
 

@@ -2,8 +2,8 @@
 
 #include "formats/model_file.h"
 #include "support/text.h"
-#include "transforms/rewrite.h"
 #include "tensor/images.h"
+#include "transforms/rewrite.h"
 #include "transom/transom.h"
 #include "verify/sizes.h"
 #include "verify/verifier.h"
@@ -85,12 +85,12 @@ Report verify(const std::filesystem::path& source, const std::filesystem::path& 
   std::vector<NamedTensors> all_samples = options.more_samples;
   if (!samples.empty()) all_samples.insert(all_samples.begin(), samples);
   const ModelSource other = open_source(converted);
-  ModelFile second{};
+  ModelFile second;
   using_source(converted, other, [&] { second = read_model(other); });
   const ModelSource found = open_source(source);
-  const bool takes_any_shape = found.format == Format::torchscript && all_samples.empty();
-  Report report{.device_rules_checked = is_coreml(second.format)};
-  for (const coreml::Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
+  const bool takes_any_shape = found.format->takes_shapes_from_samples() && all_samples.empty();
+  Report report{.device_rules_checked = other.format->has_device_rules};
+  for (const Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
   using_source(source, found, [&] {
     const Program first = read_model(found, takes_any_shape ? requests_like(second.program) : InputRequests(),
                                      all_samples.empty() ? samples : all_samples[0])
@@ -100,7 +100,7 @@ Report verify(const std::filesystem::path& source, const std::filesystem::path& 
     Verifier verifier(first,
                       {.trials = {all_samples, conditions_to_fit(first.graph, second.program.graph), options.progress},
                        .tolerance = options.tolerance,
-                       .warn_of_empty_tensors = is_coreml(second.format)});
+                       .warn_of_empty_tensors = other.format->has_device_rules});
     Findings findings = verifier.check(second.program);
     report.checks = std::move(findings.checks);
     if (const std::optional<Check> labels = check_labels(first.signature, second.program.signature))

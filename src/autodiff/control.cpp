@@ -1,10 +1,10 @@
 // The gradients of branches and loops. What a region computes is gone when it ends, so it is computed again.
 
+#include "autodiff/rules.h"
+#include "autodiff/sweep.h"
 #include "compose/iterate.h"
 #include "ir/ops/cells.h"
 #include "ir/ops/training.h"
-#include "autodiff/rules.h"
-#include "autodiff/sweep.h"
 #include "transforms/resize.h"
 
 namespace transom::backward {

@@ -26,7 +26,8 @@ using Rules = std::vector<std::pair<const OpDefinition*, Rule>>;
 /// The row of a table for a function of an op's attributes and the question.
 template <class T, Value (*kGradient)(const T&, const GradientContext&)>
 Rules::value_type rule() {
-  return {&definition_of<T>, [](const GradientContext& g) { return kGradient(*g.node.op.as<T>(), g); }};
+  return {&definition_of<T>,
+          [](const GradientContext& context) { return kGradient(*context.node.op.as<T>(), context); }};
 }
 
 Rules elementwise_rules();

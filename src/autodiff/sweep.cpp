@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/ops/training.h"
 #include "autodiff/rules.h"
+#include "ir/ops/training.h"
 
 namespace transom::backward {
 namespace {

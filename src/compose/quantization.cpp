@@ -14,6 +14,12 @@ Value spread(Builder& b, Value parameter, const Quantization& map, Value x) {
   return b.gather(parameter, b.floor_div(b.iota(x.dim(axis)), map.block), axis);
 }
 
+bool has_whole_blocks(Value x, const Quantization& map) {
+  if (map.block <= 0 || map.scale.rank() != x.rank() || map.scale.shape().product() == 1) return false;
+  const int64_t axis = wrap_axis(map.axis, x.rank());
+  return x.dim(axis) == map.scale.dim(axis) * map.block;
+}
+
 DType at_least_single(DType dtype) { return dtype == DType::f64 ? dtype : DType::f32; }
 
 }  // namespace
@@ -25,6 +31,13 @@ Value centered(Builder& b, Value integers, const Quantization& map, DType dtype)
 }
 
 Value dequantize(Builder& b, Value integers, const Quantization& map) {
+  if (has_whole_blocks(integers, map)) {
+    // Each block gets an axis of its own, so that its scale broadcasts and is not repeated.
+    const int64_t axis = wrap_axis(map.axis, integers.rank());
+    const auto per_block = [&](Value x) { return x && x.shape().product() != 1 ? b.unsqueeze(x, axis + 1) : x; };
+    const Value blocks = b.reshape(integers, integers.shape().spliced(axis, 1, {map.scale.dim(axis), map.block}));
+    return b.reshape(dequantize(b, blocks, {per_block(map.scale), per_block(map.zero_point)}), integers.shape());
+  }
   const DType dtype = at_least_single(map.scale.dtype());
   const Value scale = spread(b, b.cast(map.scale, dtype), map, integers);
   return b.cast(b.mul(centered(b, integers, map, dtype), scale), map.scale.dtype());

@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
-#include "import/inputs.h"
-#include "ir/program.h"
 #include "ir/builder.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
 
 // What a reader does differently when a model is read for training. All of it may be called in any reading.
 namespace transom::compose {

@@ -1,17 +1,17 @@
-#include "driver/bench.h"
+#include "transom/bench.h"
 
 #include <algorithm>
 #include <chrono>
 #include <map>
 #include <numeric>
 
+#include "driver/ports.h"
 #include "formats/model_file.h"
-#include "support/error.h"
-#include "io/json.h"
-#include "support/parallel.h"
-#include "support/text.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
+#include "support/error.h"
+#include "support/parallel.h"
+#include "support/text.h"
 #include "verify/samples.h"
 #include "verify/sizes.h"
 
@@ -73,12 +73,12 @@ std::string profile_text(std::vector<Kernel> kernels) {
 
 Benchmark bench(const std::filesystem::path& path, const BenchOptions& options) {
   Clock::time_point start = Clock::now();
-  const Program program = open_model(path, options.requests, options.samples).program;
+  const Program program = open_model(path, {options.inputs, options.sizes}, options.samples).program;
   Benchmark found{.threads = thread_count()};
   in_file(path, [&] {
     const Tensors inputs = inputs_for(program, options.samples);
     for (size_t i = 0; i < inputs.size(); ++i)
-      found.inputs.emplace_back(program.signature.inputs[i], Type::of(inputs[i]));
+      found.inputs.push_back(port_of(program.signature.inputs[i], Type::of(inputs[i])));
     const Executor executor(program.graph, program.signature.inputs, Use::repeatedly);
     executor.run(inputs);
     found.first_run = seconds_since(start);
@@ -97,32 +97,11 @@ Benchmark bench(const std::filesystem::path& path, const BenchOptions& options) 
 
 std::string Benchmark::str() const {
   std::string text;
-  for (const auto& [name, type] : inputs) text += fmt::format("Input {}: {}\n", printable(name), type);
+  for (const Port& input : inputs) text += fmt::format("Input {}\n", line_of(input));
   text += fmt::format("Loading and first run: {}\nMedian of {} runs on {} thread{}: {} (fastest {}, slowest {})\n",
                       milliseconds(first_run), runs.size(), threads, threads == 1 ? "" : "s",
                       milliseconds(runs[runs.size() / 2]), milliseconds(runs.front()), milliseconds(runs.back()));
   return kernels.empty() ? text : text + profile_text(kernels);
-}
-
-std::string Benchmark::json() const {
-  std::vector<JsonObject> ports;
-  for (const auto& [name, type] : inputs)
-    ports.push_back(
-        JsonObject().text("name", name).text("dtype", long_name(type.dtype)).raw("shape", type.shape.str()));
-  std::vector<JsonObject> listed;
-  for (const auto& [kind, place, result, seconds] : kernels)
-    listed.push_back(
-        JsonObject().text("kind", kind).text("place", place).text("result", result).value("seconds", seconds));
-  return JsonObject()
-      .objects("inputs", ports)
-      .value("threads", threads)
-      .value("runs", runs.size())
-      .value("first_run_seconds", first_run)
-      .value("median_seconds", runs[runs.size() / 2])
-      .value("fastest_seconds", runs.front())
-      .value("slowest_seconds", runs.back())
-      .objects("kernels", listed)
-      .str();
 }
 
 }  // namespace transom

@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
+#include "import/size_record.h"
 #include "ir/print.h"
 #include "transforms/resize.h"
-#include "import/size_record.h"
 
 namespace transom {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "import/inputs.h"
-#include "ir/program.h"
 #include "ir/builder.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
 
 namespace transom {
 

@@ -4,11 +4,9 @@
 #include <cmath>
 
 #include "formats/model_file.h"
-#include "support/error.h"
-#include "io/json.h"
 #include "io/staged_output.h"
-#include "formats/coreml/program/compress.h"
-#include "formats/onnx/write/quantize.h"
+#include "support/error.h"
+#include "verify/deviation.h"
 #include "verify/measure.h"
 
 namespace transom {
@@ -17,41 +15,19 @@ namespace {
 namespace fs = std::filesystem;
 using compression::WeightRecord;
 
-uint64_t bytes_in(const Folder& folder) {
-  uint64_t total = 0;
-  for (const std::string& name : folder.names()) total += folder.read(name).size();
-  return total;
-}
-
-void check_formats(Format source, Format destination, const CompressOptions& options) {
-  check(source == Format::coreml || source == Format::onnx,
-        "only ML Programs and ONNX models can be compressed, and this is {}; convert it first", format_name(source));
-  check(destination == source, "compression keeps the format, so the output's name must end in {}",
-        source == Format::onnx ? ".onnx" : ".mlpackage");
-  check(options.plan || source == Format::coreml, "only an ML Program's weights can be decompressed");
+void check_formats(const Format& source, const Format& destination, const CompressOptions& options) {
+  check(source.writer != nullptr && source.writer->compress != nullptr,
+        "only ML Programs and ONNX models can be compressed, and this is {}; convert it first", source.name);
+  check(&destination == &source, "compression keeps the format, so the output's name must end in {}",
+        source.extensions[0]);
   check(options.measure || options.samples.empty(), "samples are only used to measure the error, which is turned off");
-}
-
-CompressionReport write(const ModelSource& found, const fs::path& path, Format format, const CompressOptions& options) {
-  const StoredModel& source = found.stored;
-  CompressionReport report{.bytes_before = found.package ? bytes_in(*found.package) : source.file.size()};
-  if (options.plan) {
-    compression::Compressor compressor(*options.plan);
-    if (format == Format::onnx) report.bytes_before = onnx::quantize_weights(source, path, compressor);
-    report.warnings = format == Format::onnx ? compressor.finish() : coreml::compress_weights(source, path, compressor);
-    report.weights = compressor.records();
-  } else {
-    report.warnings = coreml::decompress_weights(source, path);
-  }
-  report.bytes_after = bytes_in(Folder(path.parent_path()));
-  return report;
 }
 
 /// A file from elsewhere may have broken some already.
 void expect_no_further_violations(const ModelFile& before, const ModelFile& after) {
-  for (const coreml::Violation& violation : after.violations) {
+  for (const Violation& violation : after.violations) {
     const auto count = [&](const ModelFile& file) {
-      return std::ranges::count(file.violations, violation.rule, &coreml::Violation::rule);
+      return std::ranges::count(file.violations, violation.rule, &Violation::rule);
     };
     if (count(after) > count(before))
       throw VerificationError(
@@ -80,14 +56,20 @@ std::string size_text(uint64_t bytes) {
 
 }  // namespace
 
-CompressionReport compress(const ModelSource& source, const fs::path& destination, const CompressOptions& options) {
-  const Format format = format_to_write(destination);
+CompressionReport compress(const fs::path& source, const fs::path& destination, const CompressOptions& options) {
+  return compress_source(open_source(source), destination, options);
+}
+
+CompressionReport compress_source(const ModelSource& source, const fs::path& destination,
+                                  const CompressOptions& options) {
+  const Format& format = format_to_write(destination);
   StagedOutput output(destination);
   CompressionReport report;
   using_source(source.given_path, source, [&] {
     const ModelFile before = read_model(source);
-    check_formats(before.format, format, options);
-    report = write(source, output.path(), format, options);
+    check_formats(*source.format, format, options);
+    report = format.writer->compress(source, output.path(), options);
+    report.bytes_after = Folder(output.path().parent_path()).byte_size();
     const ModelFile after =
         with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(output.path()); });
     expect_no_further_violations(before, after);
@@ -122,31 +104,6 @@ std::string CompressionReport::str() const {
   for (const auto& [name, error] : deviation.outputs) text += fmt::format("  {}: {:.2g}\n", printable(name), error);
   for (const std::string& warning : warnings) text += fmt::format("Note: {}\n", printable(warning));
   return printable_lines(text);
-}
-
-std::string CompressionReport::json() const {
-  std::vector<JsonObject> listed;
-  listed.reserve(weights.size());
-  for (const WeightRecord& weight : weights) {
-    listed.push_back(JsonObject()
-                         .text("name", weight.name)
-                         .raw("shape", fmt::format("[{}]", join(weight.shape)))
-                         .texts("ops", weight.ops)
-                         .text("form", weight.form)
-                         .text("skipped_because", weight.skipped_because));
-  }
-  JsonObject errors;
-  for (const auto& [name, error] : deviation.outputs)
-    errors.raw(name, std::isfinite(error) ? fmt::format("{}", error) : "null");
-  return JsonObject()
-      .value("bytes_before", bytes_before)
-      .value("bytes_after", bytes_after)
-      .objects("weights", listed)
-      .raw("output_errors", errors.str())
-      .text("sizes", deviation.sizes)
-      .text("samples", deviation.samples)
-      .texts("warnings", warnings)
-      .str();
 }
 
 }  // namespace transom

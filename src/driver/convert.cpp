@@ -4,19 +4,16 @@
 
 #include "driver/half_precision.h"
 #include "driver/interface.h"
-#include "formats/model_file.h"
 #include "driver/report/page.h"
-#include "support/error.h"
+#include "formats/model_file.h"
+#include "import/size_record.h"
 #include "io/foreign_files.h"
 #include "io/output.h"
 #include "io/staged_output.h"
-#include "support/text.h"
-#include "formats/coreml/network/writer.h"
-#include "formats/coreml/program/package.h"
-#include "formats/coreml/program/write/writer.h"
-#include "formats/onnx/write/writer.h"
-#include "import/size_record.h"
+#include "ir/print.h"
 #include "shape/condition_words.h"
+#include "support/error.h"
+#include "support/text.h"
 #include "transom/transom.h"
 #include "verify/sizes.h"
 #include "verify/verifier.h"
@@ -30,14 +27,11 @@ void append(std::vector<std::string>& to, const std::vector<std::string>& more) 
   to.insert(to.end(), more.begin(), more.end());
 }
 
-void check_options(const ConvertOptions& options, Format format) {
-  check(!options.ios || is_coreml(format), "a deployment target only applies to Core ML");
-  check(options.precision != Precision::fp16 || format != Format::neural_network,
-        "a NeuralNetwork has no choice of precision; for fp16, use ML Program: write an .mlpackage");
-  check((!options.may_use_fp16 && options.keep_fp32.empty()) || options.precision == Precision::fp16 ||
-            (!options.precision && format == Format::coreml),
+void check_options(const ConvertOptions& options, const Writer& writer) {
+  writer.check_options(options);
+  const std::optional<Precision> precision = options.precision ? options.precision : writer.usual_precision;
+  check((!options.may_use_fp16 && options.keep_fp32.empty()) || precision == Precision::fp16,
         "ops can only be selected for fp16 precision");
-  check(!options.opset || format == Format::onnx, "an opset only applies to ONNX");
   check(options.verify || (!options.tolerance && options.more_samples.empty()),
         "a tolerance and samples are only used by verification, which is turned off");
   expect_valid_tolerance(options.tolerance);
@@ -77,39 +71,40 @@ void note_interface(const Graph& graph, Report& report) {
   }
 }
 
-std::string_view precision_name(Precision precision) { return precision == Precision::fp16 ? "fp16" : "fp32"; }
+/// Prints the graphs that `ConvertOptions::print_after` asks for.
+class GraphPrinter {
+ public:
+  explicit GraphPrinter(const std::vector<std::string>& wanted) : wanted_(wanted) {}
 
-void write_coreml(const Program& program, const fs::path& path, const ConvertOptions& options,
-                  const half::Narrowing& narrow, Report& report) {
-  const Precision precision = options.precision.value_or(Precision::fp16);
-  const coreml::Translation translation = coreml::translate(program, {options.ios, precision, narrow});
-  coreml::write_package(translation.model, path);
-  report.target = fmt::format("Core ML for iOS {}, {}", coreml::ios_of_version(translation.model.version),
-                              precision_name(precision));
-  report.chose_oldest_target = !options.ios;
-  append(report.warnings, translation.warnings);
-}
+  void operator()(std::string_view pass, const Graph& graph) {
+    if (std::ranges::count(seen_, pass) == 0) seen_.emplace_back(pass);
+    if (std::ranges::count(wanted_, pass) + std::ranges::count(wanted_, kAll) > 0)
+      fmt::print(stderr, "After {}:\n{}\n", pass, printable_lines(print(graph)));
+  }
 
-void write_neural_network(const Program& program, const fs::path& path, const ConvertOptions& options, Report& report) {
-  const coreml::nn::Written written = coreml::nn::write(program, path, options.ios);
-  report.target = fmt::format("Core ML NeuralNetwork for iOS {}", written.ios);
-  report.chose_oldest_target = !options.ios && written.ios == 13;
-  append(report.warnings, written.warnings);
-}
+  void expect_all_printed() const {
+    for (const std::string& pass : wanted_) {
+      check(pass == kAll || std::ranges::count(seen_, pass) > 0, "this conversion has no pass \"{}\"; it has {}", pass,
+            join(seen_));
+    }
+  }
 
-void write_onnx(const Program& program, const fs::path& path, const ConvertOptions& options,
-                const half::Narrowing& narrow, Report& report) {
-  onnx::WriteOptions settings{.precision = options.precision, .narrow = narrow};
-  settings.opset = options.opset.value_or(settings.opset);
-  append(report.warnings, onnx::write(program, path, settings));
-  report.target = fmt::format("ONNX opset {}{}", settings.opset,
-                              options.precision ? fmt::format(", {}", precision_name(*options.precision)) : "");
-}
+ private:
+  static constexpr std::string_view kAll = "all";
 
-void write(const Program& program, const fs::path& path, Format format, const ConvertOptions& options,
+  const std::vector<std::string>& wanted_;
+  std::vector<std::string> seen_;
+};
+
+void write(const Program& program, const fs::path& path, const Writer& writer, const ConvertOptions& options,
            SafeNarrowing& narrowing, Report& report) {
-  if (format == Format::neural_network) return write_neural_network(program, path, options, report);
-  (format == Format::onnx ? write_onnx : write_coreml)(program, path, options, std::ref(narrowing), report);
+  GraphPrinter printer(options.print_after);
+  printer("read", program.graph);
+  const Written written = writer.write(program, path, options, {std::ref(narrowing), std::ref(printer)});
+  printer.expect_all_printed();
+  report.target = written.target;
+  report.chose_oldest_target = written.chose_oldest_target;
+  append(report.warnings, written.warnings);
   narrowing.describe(report);
 }
 
@@ -122,8 +117,8 @@ ModelFile read_back(const fs::path& path) {
 }
 
 void expect_device_rules(const ModelFile& written, Report& report) {
-  std::vector<coreml::Violation> broken;
-  for (const coreml::Violation& violation : written.violations) {
+  std::vector<Violation> broken;
+  for (const Violation& violation : written.violations) {
     if (violation.advisory) {
       report.warnings.push_back(violation.str() + ".");
     } else {
@@ -164,28 +159,29 @@ void expect_own_path(const fs::path& page, const fs::path& source, const fs::pat
         "{} is not a web page, so the report does not replace it; choose a name that ends in .html", page.string());
 }
 
-VerifierOptions verifier_options(const Adapted& model, Format source, Format target, const ConvertOptions& options) {
+VerifierOptions verifier_options(const Adapted& model, bool follows_samples, const Format& target,
+                                 const ConvertOptions& options) {
   return {.trials = {.samples = model.samples, .progress = options.progress},
           .original = model.original,
           .tolerance = options.tolerance,
-          .may_have_frozen_sizes = source == Format::torchscript,
-          .warn_of_empty_tensors = is_coreml(target),
+          .may_have_frozen_sizes = follows_samples,
+          .warn_of_empty_tensors = target.has_device_rules,
           .is_translation = true};
 }
 
 /// Writes the model, and with a verifier again for as long as calibration improves it. Returns the file as it is read
 /// back, if anything needs that.
-std::optional<ModelFile> write_and_check(const Program& program, const StagedOutput& output, Format format,
+std::optional<ModelFile> write_and_check(const Program& program, const StagedOutput& output, const Format& format,
                                          const ConvertOptions& options, Verifier* verifier, Report& report) {
   const fs::path path = output.path();
   SafeNarrowing narrowing(verifier, options);
   const Report before = report;
   while (true) {
     if (options.progress) options.progress("Writing");
-    write(program, path, format, options, narrowing, report);
-    if (verifier == nullptr && !is_coreml(format) && options.report_page.empty()) return std::nullopt;
+    write(program, path, *format.writer, options, narrowing, report);
+    if (verifier == nullptr && !format.has_device_rules && options.report_page.empty()) return std::nullopt;
     std::optional<ModelFile> written = read_back(path);
-    if (is_coreml(format)) expect_device_rules(*written, report);
+    if (format.has_device_rules) expect_device_rules(*written, report);
     if (verifier == nullptr) return written;
 
     Findings findings = verifier->check(written->program);
@@ -203,8 +199,8 @@ std::optional<ModelFile> write_and_check(const Program& program, const StagedOut
 /// `source` names the model in messages. With `reader`, that gives the model.
 Report convert_found(const fs::path& source, const ModelSource& model_source, const fs::path& destination,
                      const ConvertOptions& options, const Original& original, const ProgramReader& reader) {
-  const Format format = format_to_write(destination);
-  check_options(options, format);
+  const Format& format = format_to_write(destination);
+  check_options(options, *format.writer);
   StagedOutput output(destination);
   std::optional<StagedOutput> page;
   if (!options.report_page.empty()) {
@@ -217,24 +213,25 @@ Report convert_found(const fs::path& source, const ModelSource& model_source, co
     // A file without shapes takes them from the first sample.
     const NamedTensors& first_sample =
         options.samples.empty() && !options.more_samples.empty() ? options.more_samples[0] : options.samples;
-    ModelFile file = reader ? ModelFile{Format::coreml, reader(input_requests(options), first_sample)}
+    ModelFile file = reader ? ModelFile{reader(input_requests(options), first_sample)}
                             : read_model(model_source, input_requests(options), first_sample);
-    check(options.verify || options.samples.empty() || file.format == Format::torchscript,
+    const bool follows_samples = !reader && model_source.format->takes_shapes_from_samples();
+    check(options.verify || options.samples.empty() || follows_samples,
           "samples are only used by verification, which is turned off");
-    Adapted model = adapt(std::move(file.program), options, format, original);
+    Adapted model = adapt(std::move(file.program), options, *format.writer, original);
     Program& program = model.program;
     report.warnings = program.warnings;
     settle_default_sizes(program, report);
     note_interface(program.graph, report);
 
     std::optional<Verifier> verifier;
-    if (options.verify) verifier.emplace(program, verifier_options(model, file.format, format, options));
+    if (options.verify) verifier.emplace(program, verifier_options(model, follows_samples, format, options));
     const std::optional<ModelFile> written =
         write_and_check(program, output, format, options, verifier ? &*verifier : nullptr, report);
     if (page) {
       const std::vector<LayerError> layers =
           verifier ? verifier->layer_errors(written->program) : std::vector<LayerError>();
-      write_file(page->path(), report_page(output.path(), report, *written, layers));
+      write_file(page->path(), report_page(output.path(), format, report, *written, layers));
       page->commit();
     }
     if (options.verify) expect_verified(source, report);
@@ -248,6 +245,8 @@ Report convert_found(const fs::path& source, const ModelSource& model_source, co
 Report convert(const fs::path& source, const fs::path& destination, const ConvertOptions& options) {
   return convert_source(open_source(source), destination, options);
 }
+
+void expect_known_extension(const fs::path& destination) { format_to_write(destination); }
 
 Report convert_source(const ModelSource& source, const fs::path& destination, const ConvertOptions& options,
                       const Original& original) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/model_source.h"
-#include "import/inputs.h"
+#include "ir/inputs.h"
 #include "transom/transom.h"
 #include "verify/verifier.h"
 

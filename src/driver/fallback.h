@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include "support/last_used.h"
 #include "runtime/executor.h"
+#include "support/last_used.h"
 
 namespace transom {
 

@@ -8,10 +8,10 @@
 #include <set>
 
 #include "driver/selection.h"
+#include "ir/ops/ops.h"
+#include "support/error.h"
 #include "tensor/cast.h"
 #include "tensor/deferred.h"
-#include "support/error.h"
-#include "ir/ops/ops.h"
 #include "transforms/precision.h"
 #include "verify/survey.h"
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "tensor/cast.h"
-#include "support/error.h"
 #include "export/guard_checks.h"
-#include "transforms/rewrite.h"
 #include "runtime/executor.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 #include "tensor/images.h"
+#include "transforms/rewrite.h"
 
 namespace transom {
 namespace {
@@ -145,13 +145,14 @@ decltype(ClassifierSpec::labels) distinct_labels(const ClassifierSpec& spec, std
 
 /// Puts the label and the scores where coremltools has them, and returns the new order of the outputs. The label is
 /// the one after the model's own.
-std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec, Format format) {
+std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec, InterfaceTraits::Classifier layout) {
   Signature& signature = program.signature;
-  check(is_coreml(format), "only a Core ML model can be a classifier");
+  check(layout != InterfaceTraits::Classifier::none, "only a Core ML model can be a classifier");
+  const bool is_label_first = layout == InterfaceTraits::Classifier::label_first;
   check(!signature.classes && signature.output_images.empty(),
         "a classifier cannot be made of a classifier, or return images");
   const size_t plain = plain_output_count(signature);
-  const size_t usual = format == Format::coreml ? plain - 1 : 0;
+  const size_t usual = is_label_first ? plain - 1 : 0;
   const size_t scores =
       spec.scores.empty() ? usual : std::ranges::find(signature.outputs, spec.scores) - signature.outputs.begin();
   check(scores < plain, "the classifier's scores, \"{}\", are not among the outputs: {}", spec.scores,
@@ -163,15 +164,15 @@ std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec
         "there are {} class labels, but the output \"{}\" is {}", count, signature.outputs[scores], type);
 
   const size_t label = signature.outputs.size();
-  std::vector<size_t> order = format == Format::coreml ? std::vector{label, scores} : std::vector<size_t>();
+  std::vector<size_t> order = is_label_first ? std::vector{label, scores} : std::vector<size_t>();
   for (size_t i = 0; i < label; ++i) {
     if (std::ranges::count(order, i) == 0) order.push_back(i);
   }
-  if (format != Format::coreml) order.push_back(label);
+  if (!is_label_first) order.push_back(label);
 
   std::vector<std::string> names = signature.outputs;
   names.push_back(spec.label_output);
-  if (format == Format::coreml) names[scores] = spec.label_output + "_probs";
+  if (is_label_first) names[scores] = spec.label_output + "_probs";
   signature.outputs.clear();
   for (const size_t from : order) signature.outputs.push_back(names[from]);
   const auto place_of = [&](size_t from) -> size_t { return std::ranges::find(order, from) - order.begin(); };
@@ -179,10 +180,10 @@ std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec
   return order;
 }
 
-Step adapt_outputs(Program& program, const ConvertOptions& options, Format format) {
+Step adapt_outputs(Program& program, const ConvertOptions& options, const InterfaceTraits& traits) {
   describe_outputs(program, options.outputs);
   const std::vector<size_t> order =
-      options.classifier ? make_classifier(program, *options.classifier, format) : std::vector<size_t>();
+      options.classifier ? make_classifier(program, *options.classifier, traits.classifier) : std::vector<size_t>();
   const size_t scores = order.empty() ? 0 : order[*program.signature.classes->scores_output];
   return [&options, order, scores](Builder& b, Values outputs) {
     for (size_t i = 0; i < options.outputs.size(); ++i) {
@@ -242,16 +243,17 @@ void expect_distinct_names(const Signature& signature) {
     check(taken.insert(name).second, "two inputs or outputs are named \"{}\"", name);
 }
 
-void note_what_onnx_lacks(Program& program) {
+void note_what_is_lacking(Program& program, const Writer& writer) {
   const Signature& signature = program.signature;
-  if (!signature.input_images.empty() || !signature.output_images.empty())
-    program.warnings.emplace_back(
-        "ONNX has no images: they are arrays of pixel values, as [1, channels, height, width].");
-  if (!signature.enumerated_sizes.empty())
-    program.warnings.emplace_back("ONNX has no enumerated shapes, so the file takes the sizes between them too.");
-  if (signature.state_count > 0)
-    program.warnings.emplace_back(
-        "ONNX has no states: each is an input, and an output that is its value for the next call.");
+  const auto note = [&](std::string_view lack) {
+    program.warnings.push_back(fmt::format("{} has no {}", writer.title, lack));
+  };
+  if (!writer.interface.has_images && (!signature.input_images.empty() || !signature.output_images.empty()))
+    note("images: they are arrays of pixel values, as [1, channels, height, width].");
+  if (!writer.interface.has_enumerated_shapes && !signature.enumerated_sizes.empty())
+    note("enumerated shapes, so the file takes the sizes between them too.");
+  if (!writer.interface.has_states && signature.state_count > 0)
+    note("states: each is an input, and an output that is its value for the next call.");
 }
 
 }  // namespace
@@ -276,21 +278,21 @@ InputRequests input_requests(const ConvertOptions& options) {
   return requests;
 }
 
-Adapted adapt(Program source, const ConvertOptions& options, Format format, const Original& original) {
+Adapted adapt(Program source, const ConvertOptions& options, const Writer& writer, const Original& original) {
   Adapted model{std::move(source), options.more_samples, original};
   if (!options.samples.empty()) model.samples.insert(model.samples.begin(), options.samples);
   Program& program = model.program;
   check(options.states.empty() || program.signature.state_count > 0,
         "only a PyTorch model has buffers to make states of");
-  if (is_coreml(format)) narrow_states(model);
+  if (writer.interface.has_states) narrow_states(model);
   const std::vector<InputSpec> input_specs = in_order_of(program.signature.inputs, options.inputs);
   adapt_inputs(model, input_specs);
   enumerate_sizes(program, options);
-  if (is_coreml(format)) narrow_ranges(program);
+  if (writer.interface.has_ranges) narrow_ranges(program);
   const Step before = input_step(input_specs);
-  const Step after = adapt_outputs(program, options, format);
+  const Step after = adapt_outputs(program, options, writer.interface);
   if (!options.outputs.empty() || options.classifier) expect_distinct_names(program.signature);
-  if (format == Format::onnx) note_what_onnx_lacks(program);
+  note_what_is_lacking(program, writer);
 
   const auto retypes = [](const OutputSpec& spec) { return spec.dtype || spec.image; };
   if (program.signature.input_images.empty() && !options.classifier && std::ranges::none_of(options.outputs, retypes))

@@ -17,6 +17,6 @@ struct Adapted {
 };
 
 /// Applies the rest. `original` and `options` must outlive the result.
-Adapted adapt(Program program, const ConvertOptions& options, Format format, const Original& original);
+Adapted adapt(Program program, const ConvertOptions& options, const Writer& writer, const Original& original);
 
 }  // namespace transom

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "support/error.h"
 #include "ir/ops/ops.h"
+#include "support/error.h"
 
 namespace transom {
 namespace {

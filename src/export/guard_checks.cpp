@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <map>
 
+#include "shape/implication.h"
 #include "transforms/resize.h"
 #include "transforms/rewrite.h"
 #include "transforms/size_conditions.h"
-#include "shape/implication.h"
 
 namespace transom {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "support/function_ref.h"
 #include "export/guard_checks.h"
+#include "support/function_ref.h"
 
 namespace transom {
 

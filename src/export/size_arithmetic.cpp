@@ -1,12 +1,11 @@
 #include "export/size_arithmetic.h"
 
-#include "tensor/cast.h"
+#include "shape/bindings.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "shape/bindings.h"
+#include "tensor/cast.h"
 
 namespace transom {
-
 
 void SizeArithmetic::learn_from(const Name& tensor, const Shape& shape) {
   for (int64_t axis = 0; axis < shape.rank(); ++axis) {

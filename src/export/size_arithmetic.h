@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "support/hash.h"
 #include "ir/graph.h"
 #include "ir/ops/functions.h"
+#include "support/hash.h"
 
 namespace transom {
 

@@ -1,8 +1,8 @@
 #include "export/value_names.h"
 
+#include "ir/ops/sources.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "ir/ops/sources.h"
 
 namespace transom {
 

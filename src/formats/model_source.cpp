@@ -3,30 +3,27 @@
 #include <algorithm>
 #include <span>
 
-#include "support/error.h"
+#include "formats/torch/storage.h"
 #include "io/foreign_files.h"
+#include "io/proto.h"
 #include "io/staged_output.h"
 #include "io/zip.h"
-#include "formats/coreml/container.h"
-#include "formats/onnx/read/reader.h"
-#include "formats/torch/script/reader.h"
-#include "formats/torch/storage.h"
+#include "support/error.h"
 
 namespace transom {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kManifest = "Manifest.json";
 constexpr std::string_view kCompiledMark = "coremldata.bin";
 constexpr std::string_view kCompiled =
     "this is a compiled .mlmodelc, which cannot be read; use the .mlpackage or .mlmodel that it was made from";
 
 std::vector<std::string> named_like_models(std::vector<std::string> names) {
-  constexpr std::string_view kEndings[] = {".onnx", ".pt2",         ".pt",      ".pth",
-                                           ".ptl",  ".torchscript", ".mlmodel", ".mlpackage"};
-  std::erase_if(names, [&](const std::string& name) {
-    return std::ranges::none_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
+  std::erase_if(names, [](const std::string& name) {
+    return std::ranges::none_of(all_formats(), [&](const Format* format) {
+      return std::ranges::any_of(format->extensions, [&](std::string_view ending) { return name.ends_with(ending); });
+    });
   });
   return names;
 }
@@ -36,20 +33,45 @@ std::string first_few(const std::vector<std::string>& names) {
   return join(std::span(names).first(std::min(names.size(), kListed))) + (names.size() > kListed ? ", ..." : "");
 }
 
-ModelSource coreml_source(const StoredModel& stored) {
-  return {{}, coreml::open_container(stored).is_program() ? Format::coreml : Format::neural_network, stored};
+ModelSource in_plain_file(const StoredModel& stored) {
+  const Bytes& file = stored.file;
+  expect_downloaded(file);
+  for (const Format* format : all_formats()) {
+    if (format->detect(stored)) return {.format = format, .stored = stored};
+  }
+  const std::string foreign = describe_foreign(file);
+  check(foreign.empty(), "{}", foreign);
+  // Both formats start with their version, in field 1.
+  if (file.view().starts_with('\x08')) {
+    const std::string fault = fault_in_message(file.view());
+    fail("this starts as an ONNX or Core ML model, but {}",
+         fault.empty() ? fmt::format("has no graph, so it is probably truncated; {}", kFetchAgain) : fault);
+  }
+  fail(
+      "this is not a model that Transom reads: a .pt2 from torch.export.save, TorchScript from torch.jit.save, an ONNX "
+      "file, an .mlpackage or an .mlmodel");
 }
 
-ModelSource in_package(Folder package) {
+std::vector<const Format*> package_formats() {
+  std::vector<const Format*> formats(all_formats().begin(), all_formats().end());
+  std::erase_if(formats, [](const Format* format) { return format->manifest.empty(); });
+  return formats;
+}
+
+/// The model inside may be of another format than the package is, as a NeuralNetwork in an .mlpackage is.
+ModelSource in_package(const Format& format, Folder package) {
   package.read_all();
-  ModelSource source = coreml_source(coreml::model_in(package));
+  ModelSource source = in_plain_file(format.open_package(package));
   source.package = package;
   return source;
 }
 
 ModelSource in_folder(const fs::path& path) {
   check(!fs::exists(path / kCompiledMark), "{}", kCompiled);
-  if (fs::exists(fs::symlink_status(path / kManifest))) return in_package(Folder::around(path / kManifest));
+  for (const Format* format : package_formats()) {
+    const fs::path manifest = path / format->manifest;
+    if (fs::exists(fs::symlink_status(manifest))) return in_package(*format, Folder::around(manifest));
+  }
   std::vector<std::string> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) names.push_back(entry.path().filename());
   std::erase_if(names, is_desktop_litter);
@@ -65,37 +87,14 @@ ModelSource in_folder(const fs::path& path) {
   fail("this folder is not an .mlpackage: its Manifest.json is missing; copy or download the whole package");
 }
 
-ModelSource in_plain_file(const StoredModel& stored) {
-  const Bytes& file = stored.file;
-  expect_downloaded(file);
-  if (ZipReader::looks_like_zip(file))
-    return {{}, torch::is_script(file) ? Format::torchscript : Format::torch, stored};
-  std::string fault;
-  try {
-    if (onnx::looks_like_onnx(file)) return {{}, Format::onnx, stored};
-  } catch (const Error& error) {
-    fault = error.what();
-  }
-  if (fault.empty() && coreml::looks_like_model(file)) return coreml_source(stored);
-
-  const std::string foreign = describe_foreign(file);
-  check(foreign.empty(), "{}", foreign);
-  // Both formats start with their version, in field 1.
-  if (file.view().starts_with('\x08')) {
-    fail("this starts as an ONNX or Core ML model, but {}",
-         fault.empty() ? fmt::format("has no graph, so it is probably truncated; {}", kFetchAgain) : fault);
-  }
-  fail(
-      "this is not a model that Transom reads: a .pt2 from torch.export.save, TorchScript from torch.jit.save, an ONNX "
-      "file, an .mlpackage or an .mlmodel");
-}
-
 /// A zip archive is PyTorch's own, or else is wrapped around one package or one model file.
 ModelSource in_archive(const StoredModel& stored) {
   const ZipReader archive(stored.file);
   if (torch::top_folder(archive)) return in_plain_file(stored);
-  if (const auto package = archive.folder_holding([](std::string_view name) { return name == kManifest; }))
-    return in_package(Folder(archive).beside(*package + std::string(kManifest)));
+  for (const Format* format : package_formats()) {
+    if (const auto package = archive.folder_holding([&](std::string_view name) { return name == format->manifest; }))
+      return in_package(*format, Folder(archive).beside(*package + std::string(format->manifest)));
+  }
   check(!archive.folder_holding([](std::string_view name) { return name == kCompiledMark; }), "{}", kCompiled);
 
   const std::vector<std::string> models =

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "support/text.h"
+#include "support/error.h"
 
-namespace transom::coreml {
+namespace transom {
 
-/// A way in which a model may load on Linux and fail on a device. docs/coreml.md lists the rules by number.
+/// A way in which a model may load on Linux and fail on a device. The manual lists each format's rules by number.
 struct Violation {
   /// 0 for the structure of the file itself.
   int rule;
@@ -17,4 +18,19 @@ struct Violation {
   std::string str() const { return printable(rule == 0 ? message : fmt::format("device rule {}: {}", rule, message)); }
 };
 
-}  // namespace transom::coreml
+/// A model that cannot be read, and that breaks rules, which is often why.
+class BrokenModel : public Error {
+ public:
+  BrokenModel(const Error& error, std::vector<Violation> broken, bool has_no_graph)
+      : Error(fmt::format("{}\nThe file breaks these rules:{}", error.what(), TextBlock::of(broken))),
+        cause(error.what()),
+        violations(std::move(broken)),
+        is_malformed(has_no_graph) {}
+
+  std::string cause;
+  std::vector<Violation> violations;
+  /// Whether it is no graph at all, as with a cycle or an undefined name.
+  bool is_malformed;
+};
+
+}  // namespace transom

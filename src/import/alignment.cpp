@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "shape/bindings.h"
 #include "tensor/deferred.h"
 #include "transforms/simplify.h"
 #include "transforms/size_conditions.h"
-#include "shape/bindings.h"
 
 namespace transom {
 namespace {

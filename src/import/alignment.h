@@ -3,8 +3,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "transforms/resize.h"
 #include "shape/implication.h"
+#include "transforms/resize.h"
 
 namespace transom {
 

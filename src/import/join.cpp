@@ -14,8 +14,8 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/ops/training.h"
 #include "import/alignment.h"
+#include "ir/ops/training.h"
 #include "transforms/rewrite.h"
 #include "transforms/size_conditions.h"
 

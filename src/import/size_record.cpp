@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "shape/syntax.h"
 #include "support/scanner.h"
 #include "support/text.h"
-#include "shape/syntax.h"
 
 namespace transom {
 namespace {

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "import/inputs.h"
-#include "ir/program.h"
 #include "ir/builder.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
 
 namespace transom {
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <utility>
 
-#include "tensor/cast.h"
 #include "reference/evaluate.h"
 #include "reference/kernels/movement.h"
+#include "tensor/cast.h"
 #include "transforms/fold.h"
 
 namespace transom {

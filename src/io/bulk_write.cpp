@@ -10,8 +10,8 @@
 
 #include "support/bytes.h"
 #include "support/checked.h"
-#include "tensor/deferred.h"
 #include "support/parallel.h"
+#include "tensor/deferred.h"
 
 namespace transom {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "support/error.h"
 #include "io/foreign_files.h"
 #include "io/output.h"
-#include "support/process_lock.h"
 #include "io/zip.h"
+#include "support/error.h"
+#include "support/process_lock.h"
 
 namespace transom {
 namespace {
@@ -136,6 +136,12 @@ bool Folder::is_as_on_disk() const {
 bool Folder::has_changed() const {
   const auto lock = lock_process();
   return std::ranges::any_of(*known_, [](const auto& entry) { return entry.second.contents.has_changed(); });
+}
+
+uint64_t Folder::byte_size() const {
+  uint64_t total = 0;
+  for (const std::string& name : names()) total += read(name).size();
+  return total;
 }
 
 void Folder::copy_to(const fs::path& path) const {

@@ -45,6 +45,8 @@ class Folder {
   bool has_changed() const;
 
   /// Makes the folder `path`, with plain copies of all files.
+  /// Of all its files.
+  uint64_t byte_size() const;
   void copy_to(const std::filesystem::path& path) const;
 
  private:

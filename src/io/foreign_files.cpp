@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cctype>
 
+#include <utf8.h>
+
 #include "support/error.h"
-#include "support/utf8.h"
 
 namespace transom {
 namespace {
@@ -62,8 +63,7 @@ std::string_view without_byte_order_mark(std::string_view text) {
 }
 
 bool is_text(std::string_view bytes) {
-  while (!bytes.empty() && first_character(bytes).code != 0) bytes.remove_prefix(first_character(bytes).length);
-  return bytes.empty();
+  return bytes.find('\0') == std::string_view::npos && utf8::is_valid(bytes.begin(), bytes.end());
 }
 
 void expect_downloaded(const Bytes& file) {

@@ -10,7 +10,6 @@
 #include "support/error.h"
 #include "support/limits.h"
 #include "support/text.h"
-#include "support/utf8.h"
 
 namespace transom {
 namespace {
@@ -132,43 +131,5 @@ std::string_view Json::string() const { return read_as<std::string_view>(handle_
 int64_t Json::integer() const { return read_as<int64_t>(handle_, "an integer"); }
 double Json::number() const { return read_as<double>(handle_, "a number"); }
 bool Json::boolean() const { return read_as<bool>(handle_, "true or false"); }
-
-std::string json_quoted(std::string_view text) {
-  constexpr Character kReplacement{0xfffd, 1};
-  std::string quoted = "\"";
-  const auto escape = [&](uint32_t unit) { quoted += fmt::format("\\u{:04x}", unit); };
-  while (!text.empty()) {
-    const Character found = first_character(text);
-    const auto [code, length] = found.length > 0 ? found : kReplacement;
-    if (const size_t known = std::string_view("\"\\\n").find(text[0]); known != std::string_view::npos) {
-      quoted += {'\\', "\"\\n"[known]};
-    } else if (code >= ' ' && code < 0x7f) {
-      quoted += text[0];
-    } else if (code < 0x10000) {
-      escape(code);
-    } else {
-      escape(0xd800 + ((code - 0x10000) >> 10));
-      escape(0xdc00 + (code & 0x3ff));
-    }
-    text.remove_prefix(length);
-  }
-  return quoted + '"';
-}
-
-JsonObject& JsonObject::raw(std::string_view key, std::string_view json) {
-  members_ += fmt::format("{}{}: {}", members_.empty() ? "" : ", ", json_quoted(key), json);
-  return *this;
-}
-
-JsonObject& JsonObject::texts(std::string_view key, const std::vector<std::string>& values) {
-  std::vector<std::string> quoted;
-  quoted.reserve(values.size());
-  for (const std::string& value : values) quoted.push_back(json_quoted(value));
-  return raw(key, fmt::format("[{}]", join(quoted)));
-}
-
-JsonObject& JsonObject::objects(std::string_view key, const std::vector<JsonObject>& values) {
-  return raw(key, fmt::format("[{}]", join(values)));
-}
 
 }  // namespace transom

@@ -9,8 +9,6 @@
 #include <utility>
 #include <vector>
 
-#include <fmt/format.h>
-
 namespace transom {
 
 /// A read-only part of a JSON document. A missing key or a wrong type is an `Error`.
@@ -48,29 +46,6 @@ class Json {
 
   std::shared_ptr<Document> document_;
   Handle handle_;
-};
-
-/// `text` as a JSON string literal, in ASCII.
-std::string json_quoted(std::string_view text);
-
-/// Writes a JSON object, with its members in the order in which they are added.
-class JsonObject {
- public:
-  /// `json` is the member's value, already in JSON.
-  JsonObject& raw(std::string_view key, std::string_view json);
-  JsonObject& text(std::string_view key, std::string_view value) { return raw(key, json_quoted(value)); }
-  JsonObject& texts(std::string_view key, const std::vector<std::string>& values);
-  JsonObject& objects(std::string_view key, const std::vector<JsonObject>& values);
-  /// For bools and finite numbers.
-  template <class T>
-  JsonObject& value(std::string_view key, T number) {
-    return raw(key, fmt::format("{}", number));
-  }
-
-  std::string str() const { return "{" + members_ + "}"; }
-
- private:
-  std::string members_;
 };
 
 }  // namespace transom

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
-#include "support/error.h"
 #include "io/foreign_files.h"
+#include "io/zip.h"
+#include "support/error.h"
 #include "support/limits.h"
 #include "support/scanner.h"
-#include "tensor/strided.h"
 #include "support/text.h"
-#include "io/zip.h"
+#include "tensor/cast.h"
+#include "tensor/strided.h"
 
 namespace transom {
 namespace {

@@ -7,8 +7,8 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "io/bulk_write.h"
-#include "support/error.h"
 #include "io/foreign_files.h"
+#include "support/error.h"
 #include "support/limits.h"
 
 namespace transom {
@@ -223,6 +223,15 @@ void ProtoWriter::write_to(OutputFile& file) const {
   }
   parts.append(encoded.substr(written));
   file.write(std::move(parts));
+}
+
+std::string fault_in_message(std::string_view bytes) {
+  try {
+    ProtoReader(bytes).numbers();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
 }
 
 }  // namespace transom

@@ -91,4 +91,8 @@ class ProtoWriter {
   uint64_t deferred_size_ = 0;
 };
 
+/// Why the bytes are no protobuf message. Empty if they are one.
+std::string fault_in_message(std::string_view bytes);
+inline bool is_message(std::string_view bytes) { return fault_in_message(bytes).empty(); }
+
 }  // namespace transom

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include "io/checksum.h"
 #include "support/error.h"
@@ -33,19 +33,11 @@ Bytes inflated(const Bytes& packed, uint64_t size) {
   check(size / kBestDeflateRatio <= packed.size(), "its stated size of {} bytes is impossible, so {}", size, kDamaged);
   // Left uninitialized, so that only the bytes that are really there cost memory.
   const std::shared_ptr<char[]> contents(new char[size]);
-  z_stream stream{};
-  check(inflateInit2(&stream, -MAX_WBITS) == Z_OK, "out of memory");
-  stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.view().data()));
-  stream.next_out = reinterpret_cast<Bytef*>(contents.get());
-  int status = Z_OK;
-  while (status == Z_OK) {
-    constexpr uint64_t kStep = 1U << 30;  // zlib counts in 32 bits
-    stream.avail_in = static_cast<uInt>(std::min<uint64_t>(packed.size() - stream.total_in, kStep));
-    stream.avail_out = static_cast<uInt>(std::min<uint64_t>(size - stream.total_out, kStep));
-    status = inflate(&stream, Z_NO_FLUSH);
-  }
-  const bool complete = status == Z_STREAM_END && stream.total_out == size;
-  inflateEnd(&stream);
+  const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> inflater(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  if (inflater == nullptr) throw std::bad_alloc();
+  const bool complete = libdeflate_deflate_decompress(inflater.get(), packed.view().data(), packed.size(),
+                                                      contents.get(), size, nullptr) == LIBDEFLATE_SUCCESS;
   check(complete, "its compressed data cannot be inflated, so {}", kDamaged);
   return {{contents.get(), size}, contents};
 }
@@ -123,7 +115,7 @@ uint64_t ZipReader::read_directory_entry(uint64_t offset) {
   return offset + 46 + name.size() + extra.size() + header.load<uint16_t>(32);
 }
 
-std::optional<std::string> ZipReader::folder_holding(bool (*is_mark)(std::string_view)) const {
+std::optional<std::string> ZipReader::folder_holding(FunctionRef<bool(std::string_view)> is_mark) const {
   std::map<int64_t, std::set<std::string_view>> by_depth;
   for (const std::string_view name : names_) {
     const size_t start = name.rfind('/') + 1;

@@ -7,8 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "support/bytes.h"
 #include "io/output.h"
+#include "support/bytes.h"
+#include "support/function_ref.h"
 
 namespace transom {
 
@@ -28,7 +29,7 @@ class ZipReader {
   const std::vector<std::string>& names() const { return names_; }
   bool contains(std::string_view name) const { return entries_.contains(name); }
   /// The outermost folder that has such a file: empty, or ending in a slash. Two that lie equally deep are an error.
-  std::optional<std::string> folder_holding(bool (*is_mark)(std::string_view file_name)) const;
+  std::optional<std::string> folder_holding(FunctionRef<bool(std::string_view file_name)> is_mark) const;
   /// Inflates the entry if need be, and checks its checksum.
   Bytes read(std::string_view name) const;
 

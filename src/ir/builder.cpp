@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "support/limits.h"
-#include "support/text.h"
 #include "ir/canonicalize.h"
 #include "ir/type_rule.h"
 #include "shape/bindings.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace transom {
 namespace {
@@ -104,7 +104,7 @@ Values Builder::conform(Values replacement, const Node& node) {
       fits = prove(transom::equal(given.shape[axis], wanted.shape[axis])) != Truth::no;
       lost_constant = lost_constant || wanted.shape[axis].is_constant();
     }
-    if (!fits) fail("internal error: {} was rewritten to give {}, not {}", call_text(node), given, wanted);
+    if (!fits) fail_internally("{} was rewritten to give {}, not {}", call_text(node), given, wanted);
     if (lost_constant) replacement[i] = reshape(replacement[i], wanted.shape);
   }
   return replacement;

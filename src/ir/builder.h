@@ -5,10 +5,10 @@
 #include <unordered_set>
 #include <variant>
 
-#include "support/error.h"
-#include "support/hash.h"
 #include "ir/node_memo.h"
 #include "ir/ops/ops.h"
+#include "support/error.h"
+#include "support/hash.h"
 
 namespace transom {
 

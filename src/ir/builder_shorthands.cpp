@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/builder.h"
 #include "tensor/cast.h"
 #include "tensor/strided.h"
-#include "ir/builder.h"
 
 namespace transom {
 namespace {

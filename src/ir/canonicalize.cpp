@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "ir/builder.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "support/function_ref.h"
 #include "ir/location.h"
 #include "ir/op.h"
 #include "shape/condition.h"
+#include "support/function_ref.h"
 
 namespace transom {
 

@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "tensor/deferred.h"
-#include "support/hash.h"
 #include "ir/graph.h"
+#include "support/hash.h"
+#include "tensor/deferred.h"
 
 namespace transom {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "tensor/cast.h"
-#include "support/scanner.h"
-#include "support/text.h"
 #include "ir/builder.h"
 #include "shape/syntax.h"
+#include "support/scanner.h"
+#include "support/text.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

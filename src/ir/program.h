@@ -10,14 +10,6 @@
 
 namespace transom {
 
-/// What makes a model a classifier. In the graph, a class is its position.
-struct Classes {
-  decltype(ClassifierSpec::labels) labels;
-  /// Positions among the outputs. Not every file has the second.
-  size_t label_output;
-  std::optional<size_t> scores_output;
-};
-
 /// How a graph is called. It stays the same while passes replace the graph.
 struct Signature {
   std::vector<std::string> inputs;

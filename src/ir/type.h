@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "tensor/dtype.h"
 #include "shape/shape.h"
+#include "tensor/dtype.h"
 
 namespace transom {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "support/text.h"
 #include "ir/builder.h"
+#include "support/text.h"
 
 namespace transom {
 

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "support/error.h"
 #include "ir/graph.h"
+#include "support/error.h"
 
 namespace transom {
 

@@ -2,10 +2,10 @@
 
 #include <libexif/exif-data.h>
 
+#include "pictures/decoded.h"
 #include "support/error.h"
 #include "support/limits.h"
 #include "tensor/strided.h"
-#include "pictures/decoded.h"
 
 namespace transom {
 namespace {

@@ -8,11 +8,11 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
-#include "support/error.h"
 #include "io/foreign_files.h"
+#include "pictures/decoded.h"
+#include "support/error.h"
 #include "support/function_ref.h"
 #include "support/limits.h"
-#include "pictures/decoded.h"
 
 namespace transom {
 namespace {

@@ -3,13 +3,13 @@
 
 #include <spng.h>
 
-#include "support/error.h"
 #include "io/foreign_files.h"
-#include "support/limits.h"
 #include "io/output.h"
-#include "tensor/tensor.h"
 #include "pictures/decoded.h"
 #include "pictures/files.h"
+#include "support/error.h"
+#include "support/limits.h"
+#include "tensor/tensor.h"
 
 namespace transom {
 namespace {

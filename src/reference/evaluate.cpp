@@ -4,15 +4,18 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "tensor/cast.h"
-#include "reference/recurrent.h"
-#include "reference/kernels/dispatch.h"
-#include "reference/kernels/fft.h"
-#include "reference/kernels/gemm.h"
-#include "reference/kernels/training.h"
-#include "reference/kernels/window.h"
 #include "ir/builder.h"
 #include "ir/ops/training.h"
+#include "reference/kernels/dispatch.h"
+#include "reference/kernels/elementwise.h"
+#include "reference/kernels/fft.h"
+#include "reference/kernels/gemm.h"
+#include "reference/kernels/movement.h"
+#include "reference/kernels/reduce.h"
+#include "reference/kernels/training.h"
+#include "reference/kernels/window.h"
+#include "reference/recurrent.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

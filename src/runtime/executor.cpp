@@ -2,16 +2,17 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
-#include "support/process_lock.h"
-#include "support/text.h"
+#include "ir/ops/control.h"
 #include "reference/evaluate.h"
 #include "reference/kernels/dispatch.h"
-#include "ir/ops/control.h"
-#include "transforms/legalize.h"
-#include "transforms/resize.h"
 #include "runtime/stages.h"
 #include "shape/condition_words.h"
+#include "support/process_lock.h"
+#include "support/text.h"
+#include "tensor/cast.h"
+#include "tensor/deferred.h"
+#include "transforms/legalize.h"
+#include "transforms/resize.h"
 
 namespace transom {
 namespace {
@@ -22,6 +23,16 @@ Support runtime_support(const Node& node) {
   const DType dtype = node.types[0].dtype;
   return is_float(dtype) && kernels::compute_dtype(dtype) != dtype ? Support::via(DType::f32)
                                                                    : Support::no("it has no kernel");
+}
+
+/// Leased weights are read or computed again in each run. A model is spared that while it fits in half a gigabyte.
+bool has_many_weights(const Graph& graph) {
+  constexpr int64_t kMostResident = int64_t{1} << 27;
+  int64_t count = 0;
+  for (const Node* node : graph.body().nodes) {
+    if (const Tensor* weight = constant_of(node->result())) count += weight->size();
+  }
+  return count > kMostResident;
 }
 
 /// The plans of one partition for the sizes that it met last.
@@ -95,15 +106,30 @@ class Executor::Run {
       if (const Node* node = stage.node) {
         keep(node->results(), with_context([&] { return node->describe(); }, [&] { return run(*node, sizes); }));
         if (node->op.definition().defines_sizes) check_guards(region, sizes);
-        for (const Value result : observer_ != nullptr ? node->results() : Values())
-          (*observer_)(result, *values_[result.id()]);
+        if (observer_ != nullptr) {
+          for (const Value result : node->results()) (*observer_)(result, *values_[result.id()]);
+        }
       } else {
         const Tensors inputs = tensors_of(stage.partition.inputs);
-        keep(stage.partition.outputs, plan_for(stage, inputs, sizes)->run(inputs, *workspace_, profile_));
+        keep(stage.partition.outputs, stage.leases_weights
+                                          ? run_with_leases(stage.partition, inputs, sizes)
+                                          : plan_for(stage, inputs, sizes)->run(inputs, *workspace_, profile_));
       }
       for (const Value value : stage.spent) values_[value.id()].reset();
     }
     return tensors_of(region.results);
+  }
+
+  Tensors run_with_leases(const Partition& partition, const Tensors& inputs, const Bindings& sizes) {
+    std::unordered_map<const Tensor*, Tensor> leases;
+    const auto leased = [&](Value value) -> const Tensor* {
+      const Tensor* weight = state_.constants.find(value);
+      if (weight == nullptr) return nullptr;
+      const auto [entry, is_new] = leases.try_emplace(weight);
+      if (is_new) entry->second = lease(*weight);
+      return &entry->second;
+    };
+    return make_plan(partition, inputs, sizes, {leased, nullptr, observer_, skims_}).run(inputs, *workspace_, profile_);
   }
 
   std::shared_ptr<const Plan> plan_for(const Stage& stage, const Tensors& inputs, const Bindings& sizes) {
@@ -175,7 +201,7 @@ Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use
     state_->weights.emplace();
     state_->constants.precompute(graph_);
   }
-  state_->stages = divide_into_stages(graph_, state_->constants);
+  state_->stages = divide_into_stages(graph_, state_->constants, use == Use::once && has_many_weights(graph_));
   for (const auto& [region, stages] : state_->stages) {
     for (const Stage& stage : stages) state_->plans[&stage];
   }

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
+#include "runtime/executor.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "runtime/executor.h"
+#include "tensor/cast.h"
 #include "tensor/images.h"
 
 namespace transom {

@@ -59,7 +59,9 @@ void connect(Stage& stage, const Ids& needed, const Constants& constants) {
   }
 }
 
-std::vector<Stage> stages_of(const Region& region, const Constants& constants, bool is_top_level) {
+std::vector<Stage> stages_of(const Region& region, const Constants& constants, bool is_top_level, bool leases_weights) {
+  constexpr uint64_t kMostLeasedBytes = 32 << 20;
+  uint64_t leased_bytes = 0;
   // Backward, since a stage's outputs are what later ones read.
   std::vector<Stage> stages;
   Ids needed;
@@ -82,9 +84,15 @@ std::vector<Stage> stages_of(const Region& region, const Constants& constants, b
     if (!stands_alone(node) && std::ranges::none_of(node.results(), is_needed)) continue;
     for (const Value read : constants.find(node.result()) == nullptr ? reads_of(node) : Values())
       needed.insert(read.id());
-    if (stages.empty() || stands_alone(node) || stages.back().node != nullptr) {
+    // A view of a weight stays with its user, since it would have to be copied in order to leave a stage.
+    const bool is_full = leases_weights && leased_bytes >= kMostLeasedBytes && !is_free(node);
+    if (stages.empty() || stands_alone(node) || stages.back().node != nullptr || is_full) {
       close_stage();
-      stages.emplace_back();
+      stages.push_back({.leases_weights = leases_weights});
+      leased_bytes = 0;
+    }
+    for (const Value input : node.inputs) {
+      if (const Tensor* weight = constants.find(input)) leased_bytes += weight->byte_size();
     }
     if (stands_alone(node)) {
       stages.back().node = &node;
@@ -130,12 +138,12 @@ const Tensor* Constants::find(Value value) const {
   return found != computed_.end() ? &found->second : constant_of(value);
 }
 
-std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph,
-                                                                         const Constants& constants) {
+std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph, const Constants& constants,
+                                                                         bool leases_weights) {
   std::unordered_map<const Region*, std::vector<Stage>> stages;
-  stages[&graph.body()] = stages_of(graph.body(), constants, true);
+  stages[&graph.body()] = stages_of(graph.body(), constants, true, leases_weights);
   for_each_node(graph.body(), [&](const Node& node) {
-    for (const Region* region : node.regions) stages[region] = stages_of(*region, constants, false);
+    for (const Region* region : node.regions) stages[region] = stages_of(*region, constants, false, false);
   });
   return stages;
 }

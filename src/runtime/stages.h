@@ -14,6 +14,8 @@ struct Stage {
   Shape symbols;
   /// The values that are not needed afterwards.
   Values spent;
+  /// Whether its weights are only to be in memory while it runs.
+  bool leases_weights = false;
 };
 
 /// Constants, and the values that were computed from them ahead of the runs, by id.
@@ -29,7 +31,8 @@ class Constants {
 };
 
 /// The stages of each of a graph's regions. Nodes that only serve precomputed values are left out.
-std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph,
-                                                                         const Constants& constants);
+/// With `leases_weights`, the stages of the top level are cut so that each reads few weights.
+std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph, const Constants& constants,
+                                                                         bool leases_weights);
 
 }  // namespace transom

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "support/checked.h"
 #include "shape/condition.h"
+#include "support/checked.h"
 
 namespace transom {
 namespace {

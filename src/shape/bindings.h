@@ -4,10 +4,10 @@
 #include <string>
 #include <unordered_map>
 
-#include "support/function_ref.h"
-#include "tensor/tensor.h"
 #include "shape/condition.h"
 #include "shape/shape.h"
+#include "support/function_ref.h"
+#include "tensor/tensor.h"
 
 namespace transom {
 

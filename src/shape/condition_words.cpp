@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "shape/condition_parts.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "shape/condition_parts.h"
 
 namespace transom {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "support/error.h"
 #include "shape/bindings.h"
 #include "shape/condition_parts.h"
+#include "support/error.h"
 
 namespace transom {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "support/error.h"
 #include "shape/condition.h"
+#include "support/error.h"
 
 namespace transom {
 namespace {

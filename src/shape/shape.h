@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "tensor/tensor.h"
 #include "shape/dim.h"
+#include "tensor/tensor.h"
 
 namespace transom {
 

@@ -2,9 +2,9 @@
 
 #include <variant>
 
+#include "shape/condition_parts.h"
 #include "support/checked.h"
 #include "support/text.h"
-#include "shape/condition_parts.h"
 
 namespace transom {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <string_view>
 
+#include "shape/condition.h"
 #include "support/function_ref.h"
 #include "support/scanner.h"
-#include "shape/condition.h"
 
 // Sizes and conditions are written and read in Python's syntax: `+ - * // % **`, `min`, `max`, comparisons,
 // `and`, `or` and `not`.

@@ -1,7 +1,7 @@
 #include "simd/moves.h"
 
+#include "simd/scratch.h"
 #include "tensor/half.h"
-#include "reference/kernels/scratch.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE

@@ -10,4 +10,8 @@ void detail::throw_formatted(fmt::string_view format, fmt::format_args arguments
   throw Error(fmt::vformat(format, arguments));
 }
 
+void detail::throw_internal(fmt::string_view format, fmt::format_args arguments) {
+  throw InternalError(printable(fmt::vformat(format, arguments)) + "; this is a bug in Transom, so please report it");
+}
+
 }  // namespace transom

@@ -50,6 +50,7 @@ decltype(auto) on_one_line(const T& value) {
 }
 
 [[noreturn]] void throw_formatted(fmt::string_view format, fmt::format_args arguments);
+[[noreturn]] void throw_internal(fmt::string_view format, fmt::format_args arguments);
 
 template <class... Args>
 [[noreturn]] void throw_message(fmt::string_view format, const Args&... arguments) {
@@ -66,6 +67,12 @@ template <class... Args>
 template <class... Args>
 void check(bool holds, fmt::format_string<const Args&...> format, const Args&... arguments) {
   if (!holds) fail<Args...>(format, arguments...);
+}
+
+/// For what no model and no input can cause.
+template <class... Args>
+[[noreturn]] void fail_internally(fmt::format_string<const Args&...> format, const Args&... arguments) {
+  detail::throw_internal(fmt::string_view(format), fmt::make_format_args(arguments...));
 }
 
 /// Runs `work`. If it fails, the result of `place()` is put before the message.

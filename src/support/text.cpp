@@ -3,17 +3,21 @@
 #include <algorithm>
 #include <charconv>
 
-#include "support/utf8.h"
+#include <utf8.h>
 
 namespace transom {
 namespace {
 
 /// The byte length of the harmless character at the start of `text`, or 0.
 size_t harmless_length(std::string_view text) {
-  const auto [code, length] = first_character(text);
+  constexpr size_t kLongestCharacter = 4;
+  const char* next = text.data();
+  const char* const end = utf8::find_invalid(next, next + std::min(text.size(), kLongestCharacter));
+  if (next == end) return 0;
+  const char32_t code = utf8::next(next, end);
   const bool controls = code < 0x20 || (code >= 0x7f && code < 0xa0);
   const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return controls || reorders ? 0 : length;
+  return controls || reorders ? 0 : next - text.data();
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "tensor/bits.h"
 
-#include "tensor/cast.h"
 #include "support/checked.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

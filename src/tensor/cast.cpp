@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "support/error.h"
-#include "tensor/half.h"
 #include "support/parallel.h"
+#include "tensor/half.h"
 
 namespace transom {
 namespace {

@@ -4,12 +4,11 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
-#include <variant>
 
 #include "support/bytes.h"
-#include "tensor/cast.h"
 #include "support/checked.h"
 #include "support/parallel.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {
@@ -19,27 +18,17 @@ constexpr int64_t kPieceSize = 1 << 16;
 /// A strip of so many columns uses whole cache lines of each row.
 constexpr int64_t kStripWidth = 64;
 
-struct Scaling {
-  Tensor gains;
-  int64_t run_length;
-};
-
-/// Elements as a file or another tensor has them.
-struct Source {
-  DType dtype;
-  const std::byte* bytes;
+/// A derivation with what it takes to follow it.
+struct Instructions : Derivation {
+  /// Keeps the origin alive.
   std::shared_ptr<const void> owner;
   int64_t size;
-  /// If not zero, they are a matrix of so many rows, which is read column by column.
-  int64_t transposed_rows = 0;
-};
 
-struct Plan {
-  Source source;
-  std::vector<std::variant<DType, Scaling>> steps;
-
-  bool scales() const {
-    return std::ranges::any_of(steps, [](const auto& step) { return std::holds_alternative<Scaling>(step); });
+  /// Whether the steps depend on where an element lies.
+  bool scales_runs() const {
+    return std::ranges::any_of(steps, [](const auto& step) {
+      return std::holds_alternative<Scaling>(step) && std::get<Scaling>(step).gains.size() > 1;
+    });
   }
 };
 
@@ -81,16 +70,18 @@ auto* transposer(size_t width) {
   }
 }
 
-Tensor read(const Source& source, int64_t begin, int64_t count) {
-  const size_t width = byte_width(source.dtype);
+Tensor read(const Instructions& source, int64_t begin, int64_t count) {
+  if (source.decoder != nullptr) return source.decoder->elements(begin, count);
+  const auto* bytes = static_cast<const std::byte*>(source.origin);
+  const size_t width = byte_width(source.stored_dtype);
   const int64_t rows = source.transposed_rows;
   if (rows == 0) {
     note_streamed(source.owner, count * width);
-    return {source.dtype, {count}, source.bytes + begin * width, source.owner};
+    return {source.stored_dtype, {count}, bytes + begin * width, source.owner};
   }
   const int64_t first = begin / rows;
-  Tensor strip(source.dtype, {ceil_div(begin + count, rows) - first, rows});
-  transposer(width)(source.bytes + first * width, rows, source.size / rows, strip.shape()[0], strip.mutable_data());
+  Tensor strip(source.stored_dtype, {ceil_div(begin + count, rows) - first, rows});
+  transposer(width)(bytes + first * width, rows, source.size / rows, strip.shape()[0], strip.mutable_data());
   // Each strip touches every page, so they are only done with after the last.
   if (begin + count == source.size) note_streamed(source.owner, source.size * width);
   return part_of(strip, begin - first * rows, count);
@@ -109,23 +100,33 @@ Tensor scaled(const Tensor& piece, int64_t begin, const Scaling& scaling) {
   return result;
 }
 
-Tensor compute(const Plan& plan, int64_t begin, int64_t count) {
-  Tensor piece = read(plan.source, begin, count);
-  for (const auto& step : plan.steps) {
+Tensor compute(const Instructions& instructions, int64_t begin, int64_t count) {
+  Tensor piece = read(instructions, begin, count);
+  for (const auto& step : instructions.steps) {
     const auto* scaling = std::get_if<Scaling>(&step);
     piece = scaling != nullptr ? scaled(piece, begin, *scaling) : cast(piece, std::get<DType>(step));
   }
   return piece;
 }
 
-int64_t grain_of(const Plan& plan) { return std::max(kPieceSize, kStripWidth * plan.source.transposed_rows); }
+int64_t grain_of(const Instructions& instructions) {
+  return std::max(kPieceSize, instructions.decoder == nullptr ? kStripWidth * instructions.transposed_rows : 0);
+}
 
-void compute_pieces(const Plan& plan, FunctionRef<void(int64_t begin, const Tensor& piece)> visit) {
-  const int64_t grain = grain_of(plan);
-  parallel_for(ceil_div(plan.source.size, grain), grain, [&](int64_t first, int64_t end) {
+void compute_pieces(const Instructions& instructions, FunctionRef<void(int64_t begin, const Tensor& piece)> visit) {
+  const int64_t grain = grain_of(instructions);
+  parallel_for(ceil_div(instructions.size, grain), grain, [&](int64_t first, int64_t end) {
     for (int64_t begin = first * grain; begin < end * grain; begin += grain)
-      visit(begin, compute(plan, begin, std::min(grain, plan.source.size - begin)));
+      visit(begin, compute(instructions, begin, std::min(grain, instructions.size - begin)));
   });
+}
+
+Tensor compute_whole(const Instructions& instructions, DType dtype, Ints shape) {
+  Tensor whole(dtype, std::move(shape));
+  compute_pieces(instructions, [&](int64_t begin, const Tensor& piece) {
+    std::copy_n(piece.data(), piece.byte_size(), whole.mutable_data() + begin * byte_width(dtype));
+  });
+  return whole;
 }
 
 }  // namespace
@@ -133,14 +134,14 @@ void compute_pieces(const Plan& plan, FunctionRef<void(int64_t begin, const Tens
 /// The owner of a deferred tensor.
 class Recipe {
  public:
-  explicit Recipe(Plan plan) : plan_(std::move(plan)) {}
+  explicit Recipe(Instructions instructions) : instructions_(std::move(instructions)) {}
 
-  static Tensor defer(Plan plan, DType dtype, Ints shape) {
+  static Tensor defer(Instructions instructions, DType dtype, Ints shape) {
     Tensor x;
     x.dtype_ = dtype;
     x.shape_ = std::move(shape);
-    x.size_ = plan.source.size;
-    x.owner_ = std::make_shared<const Recipe>(std::move(plan));
+    x.size_ = instructions.size;
+    x.owner_ = std::make_shared<const Recipe>(std::move(instructions));
     return x;
   }
 
@@ -149,25 +150,23 @@ class Recipe {
     return x.data_ == nullptr ? static_cast<const Recipe*>(x.owner_.get()) : nullptr;
   }
 
-  static Plan plan_of(const Tensor& x) {
-    return of(x) != nullptr ? of(x)->plan_ : Plan{{x.dtype(), x.data(), x.owner_, x.size()}};
+  static Instructions instructions_of(const Tensor& x) {
+    return of(x) != nullptr ? of(x)->instructions_ : Instructions{{x.data(), x.dtype()}, x.owner_, x.size()};
   }
+
+  bool is_computed() const { return is_computed_; }
 
   const void* whole(DType dtype) const {
     if (is_computed_) return whole_.data_;
     const std::lock_guard lock(mutex_);
     if (is_computed_) return whole_.data_;
-    Tensor all(dtype, {plan_.source.size});
-    compute_pieces(plan_, [&](int64_t begin, const Tensor& piece) {
-      std::copy_n(piece.data(), piece.byte_size(), all.mutable_data() + begin * byte_width(dtype));
-    });
-    whole_ = all;
+    whole_ = compute_whole(instructions_, dtype, {instructions_.size});
     is_computed_ = true;
     return whole_.data_;
   }
 
  private:
-  Plan plan_;
+  Instructions instructions_;
   mutable std::mutex mutex_;
   mutable std::atomic<bool> is_computed_ = false;
   mutable Tensor whole_;
@@ -176,33 +175,48 @@ class Recipe {
 const void* Tensor::computed_data() const { return owner_ ? Recipe::of(*this)->whole(dtype_) : nullptr; }
 
 Tensor deferred_copy(DType dtype, Ints shape, const void* bytes, std::shared_ptr<const void> owner) {
-  Plan plan{{dtype, static_cast<const std::byte*>(bytes), std::move(owner), element_count(shape)}};
-  return Recipe::defer(std::move(plan), dtype, std::move(shape));
+  Instructions instructions{{bytes, dtype}, std::move(owner), element_count(shape)};
+  return Recipe::defer(std::move(instructions), dtype, std::move(shape));
+}
+
+Tensor deferred_decoding(DType dtype, Ints shape, std::shared_ptr<const Decoder> decoder) {
+  Instructions instructions{{.origin = decoder.get(), .stored_dtype = dtype}, decoder, element_count(shape)};
+  instructions.decoder = std::move(decoder);
+  return Recipe::defer(std::move(instructions), dtype, std::move(shape));
 }
 
 Tensor deferred_cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  Plan plan = Recipe::plan_of(x);
-  plan.steps.emplace_back(dtype);
-  return Recipe::defer(std::move(plan), dtype, x.shape());
+  Instructions instructions = Recipe::instructions_of(x);
+  instructions.steps.emplace_back(dtype);
+  return Recipe::defer(std::move(instructions), dtype, x.shape());
 }
 
 Tensor deferred_scaling(const Tensor& x, const Tensor& gains) {
-  Plan plan = Recipe::plan_of(x);
-  plan.steps.emplace_back(Scaling{gains, x.size() / gains.size()});
-  return Recipe::defer(std::move(plan), x.dtype(), x.shape());
+  Instructions instructions = Recipe::instructions_of(x);
+  instructions.steps.emplace_back(Scaling{gains, x.size() / gains.size()});
+  return Recipe::defer(std::move(instructions), x.dtype(), x.shape());
 }
 
 Tensor deferred_transpose(const Tensor& matrix) {
   const int64_t rows = matrix.shape()[0];
   const int64_t columns = matrix.shape()[1];
-  Plan plan = Recipe::plan_of(matrix);
-  const bool undoes = plan.source.transposed_rows == columns;
-  // A plan transposes first, which only casts are indifferent to.
-  if (plan.scales() || (plan.source.transposed_rows != 0 && !undoes))
-    plan = Recipe::plan_of(part_of(matrix, 0, matrix.size()));
-  plan.source.transposed_rows = plan.source.transposed_rows == 0 ? rows : 0;
-  return Recipe::defer(std::move(plan), matrix.dtype(), {columns, rows});
+  Instructions instructions = Recipe::instructions_of(matrix);
+  // A recipe transposes once, and before its steps. Where that would give something else, a new one starts here.
+  bool fits =
+      !instructions.scales_runs() && (instructions.transposed_rows == 0 || instructions.transposed_rows == columns);
+  if (fits && instructions.decoder != nullptr) {
+    instructions.decoder = instructions.decoder->transposed(matrix.shape());
+    fits = instructions.decoder != nullptr;
+  }
+  if (!fits) instructions = Recipe::instructions_of(part_of(matrix, 0, matrix.size()));
+  instructions.transposed_rows = instructions.transposed_rows == 0 ? rows : 0;
+  return Recipe::defer(std::move(instructions), matrix.dtype(), {columns, rows});
+}
+
+Derivation derivation_of(const Tensor& x) {
+  Instructions instructions = Recipe::instructions_of(x);
+  return std::move(static_cast<Derivation&>(instructions));
 }
 
 const void* identity_of(const Tensor& x) {
@@ -210,14 +224,26 @@ const void* identity_of(const Tensor& x) {
   return recipe != nullptr ? recipe : x.data();
 }
 
-Tensor elements_of(const Tensor& x, int64_t begin, int64_t count) { return compute(Recipe::plan_of(x), begin, count); }
+Tensor lease(const Tensor& x) {
+  const Instructions instructions = Recipe::instructions_of(x);
+  if (const Recipe* recipe = Recipe::of(x))
+    return recipe->is_computed() ? x : compute_whole(instructions, x.dtype(), x.shape());
+  const auto give_back = [owner = instructions.owner, bytes = x.byte_size()](const void* /*elements*/) {
+    note_streamed(owner, bytes);
+  };
+  return {x.dtype(), x.shape(), x.data(), std::shared_ptr<const void>(x.data(), give_back)};
+}
 
-int64_t grain_of(const Tensor& x) { return grain_of(Recipe::plan_of(x)); }
+Tensor elements_of(const Tensor& x, int64_t begin, int64_t count) {
+  return compute(Recipe::instructions_of(x), begin, count);
+}
+
+int64_t grain_of(const Tensor& x) { return grain_of(Recipe::instructions_of(x)); }
 
 void for_each_piece(const Tensor& x, FunctionRef<void(const Tensor&)> visit) {
-  Plan plan = Recipe::plan_of(x);
-  if (!plan.scales()) plan.source.transposed_rows = 0;
-  compute_pieces(plan, [&](int64_t /*begin*/, const Tensor& piece) { visit(piece); });
+  Instructions instructions = Recipe::instructions_of(x);
+  if (!instructions.scales_runs()) instructions.transposed_rows = 0;
+  compute_pieces(instructions, [&](int64_t /*begin*/, const Tensor& piece) { visit(piece); });
 }
 
 }  // namespace transom

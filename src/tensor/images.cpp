@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
 #include "support/error.h"
-#include "ir/type.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {
@@ -39,7 +38,7 @@ Tensor picture_from_image(const Tensor& image, ColorLayout layout) {
   const int64_t channels = channel_count(layout);
   const Ints& shape = image.shape();
   check(image.rank() == 4 && shape[0] == 1 && shape[1] == channels, "{} is not an image of 1 x {} x height x width",
-        Type::of(image), channels);
+        fmt::format("{}[{}]", image.dtype(), join(image.shape())), channels);
   const Tensor values = cast(image, DType::f32);
   const int64_t count = shape[2] * shape[3];
   Tensor picture(DType::u8, {shape[2], shape[3], channels});

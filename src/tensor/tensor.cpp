@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "support/checked.h"
+#include "support/text.h"
 #include "tensor/deferred.h"
 #include "tensor/memory.h"
-#include "support/text.h"
 
 namespace transom {
 namespace {

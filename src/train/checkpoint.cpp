@@ -1,10 +1,10 @@
 #include "train/checkpoint.h"
 
-#include "tensor/cast.h"
-#include "io/foreign_files.h"
-#include "io/staged_output.h"
 #include "formats/onnx/read/reader.h"
 #include "formats/onnx/write/writer.h"
+#include "io/foreign_files.h"
+#include "io/staged_output.h"
+#include "tensor/cast.h"
 
 namespace transom::train {
 namespace {

@@ -1,8 +1,8 @@
 #include "train/loss.h"
 
 #include "compose/losses.h"
-#include "reference/kernels/dispatch.h"
 #include "ir/ops/training.h"
+#include "reference/kernels/dispatch.h"
 
 namespace transom::train {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
 #include "compose/losses.h"
 #include "compose/training.h"
+#include "tensor/cast.h"
 
 namespace transom::train {
 namespace {

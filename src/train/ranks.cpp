@@ -4,9 +4,9 @@
 
 #include <unistd.h>
 
-#include "tensor/cast.h"
-#include "support/hash.h"
 #include "reference/kernels/dispatch.h"
+#include "support/hash.h"
+#include "tensor/cast.h"
 #include "train/mpi.h"
 
 namespace transom::train::ranks {

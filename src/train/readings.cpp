@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
 #include "compose/training.h"
 #include "ir/ops/training.h"
+#include "tensor/cast.h"
 
 namespace transom::train {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "import/inputs.h"
+#include "ir/inputs.h"
 #include "ir/program.h"
 #include "transom/training.h"
 

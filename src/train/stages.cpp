@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
-#include "reference/kernels/dispatch.h"
-#include "ir/ops/training.h"
 #include "autodiff/differentiate.h"
-#include "transforms/fuse.h"
-#include "transforms/rewrite.h"
-#include "transforms/simplify.h"
+#include "ir/ops/training.h"
+#include "reference/kernels/dispatch.h"
+#include "tensor/cast.h"
 #include "train/loss.h"
 #include "train/optimizer.h"
 #include "train/reach.h"
+#include "transforms/fuse.h"
+#include "transforms/rewrite.h"
+#include "transforms/simplify.h"
 
 namespace transom::train {
 namespace {

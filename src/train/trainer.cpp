@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "reference/kernels/elementwise.h"
 #include "runtime/feed.h"
+#include "tensor/cast.h"
 #include "train/optimizer.h"
 #include "train/ranks.h"
 #include "train/stages.h"
@@ -118,7 +118,7 @@ const Trainer::Plan& Trainer::plan_for(Purpose purpose, const Batch& batch) {
   TrainingOptions options = options_;
   if (!has_loss) options.loss.reset();
   SlotGraph stage = trains ? build_step(*program, options, has_probabilities, !updates_apart())
-                       : build_evaluation(*program, options, has_probabilities);
+                           : build_evaluation(*program, options, has_probabilities);
   if (plans_.size() == kMostPlans) plans_.clear();
   return plans_.emplace(key, Plan{program, std::move(stage)}).first->second;
 }

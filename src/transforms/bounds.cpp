@@ -12,11 +12,11 @@
 #include <mutex>
 #include <numbers>
 
+#include "ir/ops/ops.h"
+#include "simd/extremes.h"
 #include "tensor/cast.h"
 #include "tensor/deferred.h"
 #include "tensor/half.h"
-#include "simd/extremes.h"
-#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {

@@ -5,8 +5,8 @@
 #include <tuple>
 
 #include "ir/graph.h"
-#include "transforms/interval.h"
 #include "shape/bindings.h"
+#include "transforms/interval.h"
 
 namespace transom {
 

@@ -1,11 +1,15 @@
 #include "transforms/fold.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
-#include "tensor/deferred.h"
-#include "reference/evaluate.h"
 #include "ir/ops/ops.h"
+#include "reference/evaluate.h"
+#include "tensor/cast.h"
+#include "tensor/deferred.h"
+#include "transforms/fold_encoded.h"
+#include "weights/encoded_tensor.h"
 
 namespace transom {
 namespace {
@@ -41,6 +45,13 @@ bool scales_runs(const Tensor& gains, const Tensor& x) {
          std::all_of(repeated, gains.shape().end(), [](int64_t size) { return size == 1; });
 }
 
+/// A compressed weight is decoded in float32 even if it is then widened, and a modest power of two keeps its digits.
+bool scales_exactly_in_single(const Tensor& x, double gain) {
+  if (x.dtype() != DType::f64) return x.dtype() == DType::f32 || x.dtype() == DType::f16;
+  int exponent = 0;
+  return compression::is_encoded(x) && std::frexp(gain, &exponent) == 0.5 && std::abs(exponent) <= 32;
+}
+
 /// What is commonly done to a weight is put off, so that a writer can do it piece by piece.
 std::optional<Tensor> deferred(const Op& op, const Tensors& operands) {
   if (operands.empty() || operands[0].byte_size() < kSmallestDeferredBytes) return std::nullopt;
@@ -48,8 +59,12 @@ std::optional<Tensor> deferred(const Op& op, const Tensors& operands) {
   if (const auto* cast = op.as<Cast>(); cast != nullptr && is_float(x.dtype()) && is_float(cast->dtype))
     return deferred_cast(x, cast->dtype);
   if (op == Transpose{{1, 0}}) return deferred_transpose(x);
-  if (op == Binary{BinaryFn::mul} && scales_runs(operands[1], x)) return deferred_scaling(x, operands[1]);
-  return std::nullopt;
+  if (op != Binary{BinaryFn::mul}) return std::nullopt;
+  const Tensor& gains = operands[1];
+  if (scales_runs(gains, x)) return deferred_scaling(x, gains);
+  const bool is_uniform = gains.size() == 1 && gains.rank() <= x.rank();
+  if (!is_uniform || !scales_exactly_in_single(x, to_double(gains))) return std::nullopt;
+  return deferred_cast(deferred_scaling(deferred_cast(x, DType::f32), cast(gains, DType::f32)), x.dtype());
 }
 
 Tensor computed(const Node& node) {
@@ -57,20 +72,40 @@ Tensor computed(const Node& node) {
   for (const Value input : node.inputs)
     operands.push_back(constant_of(input) != nullptr ? *constant_of(input) : computed(input.node()));
   if (const std::optional<Tensor> later = deferred(node.op, operands)) return *later;
+  // A reshape keeps a deferred operand as it is. Any other op reads it, and the graph is not to keep what was read.
+  if (node.op.as<Reshape>() == nullptr) std::ranges::transform(operands, operands.begin(), lease);
   Bindings none;
   return evaluate(node, operands, none)[0];
+}
+
+/// The result of a node that keeps a weight compressed, which costs nothing however large it is.
+std::optional<Tensor> still_encoded(const Node& node) {
+  if (std::isinf(result_bytes(node)) || !std::ranges::all_of(node.inputs, constant_of)) return std::nullopt;
+  Tensors operands;
+  for (const Value input : node.inputs) operands.push_back(*constant_of(input));
+  if (std::optional<Tensor> weight = fold_encoded(node, operands)) return weight;
+  if (operands.empty() || !compression::is_encoded(operands[0])) return std::nullopt;
+  const std::optional<Tensor> later = deferred(node.op, operands);
+  return later && (node.op != Binary{BinaryFn::mul} || operands[1].size() == 1) ? later : std::nullopt;
+}
+
+/// Arithmetic does not undo a weight's compression. Moving it may, since layers only take constant weights.
+double budget_from(const Tensor& operand, const Op& op) {
+  const bool is_compact = compression::is_encoded(operand) && !only_moves_data(op);
+  return 2 * static_cast<double>(is_compact ? static_cast<size_t>(operand.size()) : operand.byte_size());
 }
 
 }  // namespace
 
 std::optional<Values> fold_constants(Builder& b, const Node& node) {
   if (node.op.as<Constant>() != nullptr) return std::nullopt;
+  if (const std::optional<Tensor> weight = still_encoded(node)) return Values{b.constant(*weight)};
   double budget = node.op.as<Expand>() != nullptr ? kAllowanceForRepeats : kAllowance;
   // A reduction may be small again where its operand was too large to fold.
   int visits_left = node.op.as<Reduce>() != nullptr ? kMostIntermediates : 0;
   for (const Value input : node.inputs) {
     if (!follows_from_constants(input, visits_left)) return std::nullopt;
-    if (const Tensor* tensor = constant_of(input)) budget += 2 * static_cast<double>(tensor->byte_size());
+    if (const Tensor* tensor = constant_of(input)) budget += budget_from(*tensor, node.op);
   }
   if (result_bytes(node) > budget) return std::nullopt;
 

@@ -9,6 +9,7 @@
 #include "transforms/simplify.h"
 #include "transforms/transposes.h"
 #include "transforms/trim.h"
+#include "weights/encoded_tensor.h"
 
 namespace transom {
 namespace {
@@ -28,10 +29,11 @@ Value scale_channels(Builder& b, const Node& layer, Value gain) {
 }
 
 /// Whether `x` comes from a layer whose constant weights have a row or a filter for each index of its axis 1.
+/// Compressed weights do not count, since scaling their channels would undo the compression.
 bool has_channel_weights(Value x) {
   const Node& layer = x.node();
   const bool fits = layer.op.as<Conv>() || layer.op.as<ConvTranspose>() || (layer.op.as<Linear>() && x.rank() == 2);
-  return fits && all_constant_after_first(layer.inputs);
+  return fits && all_constant_after_first(layer.inputs) && !compression::is_encoded(*constant_of(layer.inputs[1]));
 }
 
 /// (x - center) * gain + shift, with a number for each channel. Any of the three may be absent.

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "tensor/cast.h"
 #include "compose/integers.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

@@ -1,3 +1,15 @@
+// Rewrites a node whose tensors have more axes than a target allows.
+//
+// Neighbouring axes that an op treats alike can be merged by a reshape, which moves no data. An op along one axis needs
+// only three: [all before, that axis, all after]. A broadcast needs one for each run of axes on which the same operands
+// repeat. A transposition needs one for each block of axes that stay together, and is split into several if that is
+// still too many. So for Core ML's five axes,
+//
+//     softmax(x: [a, b, c, d, e, f], axis=3)   becomes   reshape(softmax(reshape(x, [a*b*c, d, e*f]), axis=1), ...)
+//
+// The result is reshaped back to its wide type. The next node merges that reshape with its own, so no wide tensor is
+// left between two rewritten nodes.
+
 #include "transforms/reduce_rank.h"
 
 #include <algorithm>
@@ -39,6 +51,7 @@ std::vector<Shape> merge_broadcast_axes(const std::vector<Shape>& shapes, int ra
   return merged;
 }
 
+/// For an op whose operands broadcast on all but their last `kept` axes.
 Value reduce_broadcasting(Builder& b, const Node& node, int kept, int most_rank) {
   const Shape& shape = node.types[0].shape;
   const Shape batch = shape.first(shape.rank() - kept);
@@ -68,6 +81,12 @@ Value reduce_expand(Builder& b, Value x, const Shape& shape, int most_rank) {
     x = on_axis(b, x, axis, [&](Value view) { return b.expand(view, view.shape().with(1, shape[axis])); });
   }
   return x;
+}
+
+/// The position of a block once the one at `from` has moved forward to `to`, pushing those between them back.
+int64_t number_after_move(int64_t block, int64_t from, int64_t to) {
+  if (block == from) return to;
+  return block >= to && block < from ? block + 1 : block;
 }
 
 Value reduce_transpose(Builder& b, Value x, const Ints& perm, int most_rank) {
@@ -102,7 +121,7 @@ Value reduce_transpose(Builder& b, Value x, const Ints& perm, int most_rank) {
   const Shape four{blocks.first(place).product(), blocks.between(place, from).product(), blocks[from],
                    blocks.from(from + 1).product()};
   x = b.reshape(b.transpose(b.reshape(x, four), {0, 2, 1, 3}), blocks.without(from).spliced(place, 0, {blocks[from]}));
-  for (int64_t& block : wanted) block = block == from ? place : block >= place && block < from ? block + 1 : block;
+  for (int64_t& block : wanted) block = number_after_move(block, from, place);
   return b.transpose(x, wanted);
 }
 

@@ -4,12 +4,12 @@
 #include <cmath>
 #include <set>
 
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "tensor/half.h"
-#include "reference/evaluate.h"
 #include "ir/ops/sources.h"
+#include "reference/evaluate.h"
 #include "runtime/executor.h"
+#include "support/error.h"
+#include "tensor/cast.h"
+#include "tensor/half.h"
 #include "verify/measure.h"
 
 namespace transom {
@@ -133,7 +133,7 @@ void calibrate(const Graph& graph, const half::Roles& roles, const Tensors& inpu
   for (const Tier& tier : kTiers) {
     const double goal = tier.price == Price::free  ? goals.free_ops
                         : tier.price == Price::cut ? goals.inner_ops
-                                                    : goals.weights;
+                                                   : goals.weights;
     if (error <= goal) return;
     const size_t size_before = trial.size();
     for (const auto& [location, op] : ops) {

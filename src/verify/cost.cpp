@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "support/error.h"
 #include "ir/ops/ops.h"
+#include "support/error.h"
 
 namespace transom {
 namespace {

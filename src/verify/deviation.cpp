@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
-#include "support/error.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
+#include "support/error.h"
 #include "verify/measure.h"
 #include "verify/samples.h"
 #include "verify/sizes.h"

@@ -2,10 +2,10 @@
 
 #include <unordered_map>
 
-#include "tensor/cast.h"
 #include "support/error.h"
-#include "tensor/strided.h"
 #include "support/text.h"
+#include "tensor/cast.h"
+#include "tensor/strided.h"
 
 namespace transom {
 namespace {

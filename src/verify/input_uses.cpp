@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/ops/ops.h"
+#include "simd/extremes.h"
 #include "tensor/cast.h"
 #include "tensor/deferred.h"
-#include "simd/extremes.h"
-#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {

@@ -160,6 +160,10 @@ Graph jittered(const Graph& graph, const Jitter& jitter) {
     // These saturate at a whole number, which not every program reaches at the same place.
     if (old.op == Unary{UnaryFn::erf} || old.op == Unary{UnaryFn::tanh} || old.op == Unary{UnaryFn::sigmoid})
       results[0] = disturb.rounded_like(results[0], results[0]);
+    // A GRU weighs its candidate by 1 - gate, which cancels where the gate saturates.
+    if (const auto* layer = old.op.as<Recurrent>(); layer != nullptr && layer->cell == Cell::gru) {
+      for (Value& result : results) result = disturb.rounded_like(result, b.full(result.dtype(), result.shape(), 1));
+    }
     return results;
   };
   Values outputs = inline_graph(b, graph, inputs, rewrite);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
 #include "support/error.h"
+#include "tensor/cast.h"
 #include "verify/jitter.h"
 
 namespace transom {

@@ -14,10 +14,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/ops/ops.h"
+#include "simd/extremes.h"
 #include "tensor/cast.h"
 #include "tensor/half.h"
-#include "simd/extremes.h"
-#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {

@@ -6,10 +6,10 @@
 #include <random>
 #include <set>
 
-#include "tensor/cast.h"
+#include "reference/kernels/movement.h"
 #include "support/checked.h"
 #include "support/text.h"
-#include "reference/kernels/movement.h"
+#include "tensor/cast.h"
 #include "verify/measure.h"
 
 namespace transom {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/error.h"
-#include "transforms/size_conditions.h"
 #include "import/size_record.h"
 #include "shape/implication.h"
+#include "support/error.h"
+#include "transforms/size_conditions.h"
 #include "verify/cost.h"
 #include "verify/sizes.h"
 

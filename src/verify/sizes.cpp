@@ -6,9 +6,9 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "runtime/executor.h"
 #include "support/error.h"
 #include "support/hash.h"
-#include "runtime/executor.h"
 
 namespace transom {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "support/text.h"
 #include "simd/extremes.h"
+#include "support/text.h"
 #include "transforms/half/narrow.h"
 #include "transforms/rewrite.h"
 #include "verify/measure.h"

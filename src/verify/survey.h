@@ -1,7 +1,7 @@
 #pragma once
 
-#include "transforms/half/magnitudes.h"
 #include "runtime/executor.h"
+#include "transforms/half/magnitudes.h"
 
 namespace transom {
 

@@ -10,11 +10,11 @@
 #include <map>
 #include <set>
 
-#include "support/error.h"
-#include "support/text.h"
 #include "ir/ops/ops.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
+#include "support/error.h"
+#include "support/text.h"
 #include "verify/cost.h"
 #include "verify/dependence.h"
 #include "verify/measure.h"

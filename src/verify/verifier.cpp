@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
+#include "runtime/feed.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/cast.h"
 #include "transforms/precision.h"
-#include "runtime/feed.h"
 #include "verify/samples.h"
 #include "verify/sizes.h"
 

@@ -22,17 +22,6 @@ struct Candidate {
   std::vector<Use> uses;
 };
 
-/// What became of a weight that a plan selected.
-struct WeightRecord {
-  std::string name;
-  Ints shape;
-  /// The names of the ops that read it.
-  std::vector<std::string> ops;
-  /// "8-bit integers". Empty if it was skipped.
-  std::string form;
-  std::string skipped_because;
-};
-
 /// Fails if a number is outside its range.
 void validate(const Scheme& scheme);
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <tuple>
 
-#include "tensor/cast.h"
 #include "support/error.h"
 #include "support/parallel.h"
+#include "tensor/cast.h"
 #include "weights/methods.h"
 
 namespace transom::compression {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
 #include "support/error.h"
+#include "tensor/cast.h"
 #include "weights/methods.h"
 
 namespace transom::compression {

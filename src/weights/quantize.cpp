@@ -2,8 +2,8 @@
 #include <cmath>
 #include <limits>
 
-#include "tensor/cast.h"
 #include "support/error.h"
+#include "tensor/cast.h"
 #include "tensor/half.h"
 #include "weights/methods.h"
 
@@ -99,27 +99,6 @@ Outcome apply(const Quantize& method, const Tensor& weight, ChannelAxes axes) {
   });
   return Quantized{method.bits, data, tensor_of(weight.dtype(), counts, std::move(scales)),
                    tensor_of(dtype, counts, std::move(zero_points))};
-}
-
-void for_each_block(const Ints& shape, const Ints& counts, FunctionRef<void(int64_t element, int64_t block)> visit) {
-  const auto divides = [](int64_t size, int64_t count) { return count > 0 && size % count == 0; };
-  check(std::ranges::equal(shape, counts, divides), "[{}] blocks do not divide [{}]", join(counts), join(shape));
-  const int64_t total = element_count(shape);
-  const int64_t run = shape.empty() ? 1 : shape.back() / counts.back();
-  for (int64_t first = 0; first < total; first += run) {
-    int64_t block = 0;
-    int64_t span = total;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      span /= shape[axis];
-      block = block * counts[axis] + first / span % shape[axis] / (shape[axis] / counts[axis]);
-    }
-    for (int64_t element = first; element < first + run; ++element) visit(element, block);
-  }
-}
-
-std::optional<int64_t> channel_axis(const Ints& shape, const Ints& counts) {
-  const int64_t axis = std::ranges::max_element(counts) - counts.begin();
-  return counts[axis] == shape[axis] && counts[axis] == element_count(counts) ? std::optional(axis) : std::nullopt;
 }
 
 }  // namespace transom::compression

@@ -1,15 +1,18 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(transom_tests ${sources})
 target_link_libraries(transom_tests PRIVATE transom_fuzz_targets GTest::gtest_main hwy::hwy)
+target_include_directories(transom_tests PRIVATE .)
 target_compile_definitions(transom_tests PRIVATE TRANSOM_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/inpainter.pt2")
 target_compile_options(transom_tests PRIVATE $<$<CONFIG:Release>:-O0>)
 if(TRANSOM_SANITIZE)
   target_compile_definitions(transom_tests PRIVATE TRANSOM_SANITIZED)
-  target_precompile_headers(transom_tests PRIVATE support.h ${PROJECT_SOURCE_DIR}/src/ir/builder.h)
+  target_precompile_headers(transom_tests PRIVATE testing.h ${PROJECT_SOURCE_DIR}/src/ir/builder.h)
 endif()
 
 # The part that depends on the processor, for building for another one.
-add_executable(transom_kernel_tests EXCLUDE_FROM_ALL kernels_test.cpp runtime_test.cpp random_graph.cpp support.cpp)
+add_executable(transom_kernel_tests EXCLUDE_FROM_ALL reference/kernels_test.cpp runtime/runtime_test.cpp random_graph.cpp
+               testing.cpp)
+target_include_directories(transom_kernel_tests PRIVATE .)
 target_link_libraries(transom_kernel_tests PRIVATE transom_verify GTest::gtest_main hwy::hwy)
 target_compile_options(transom_kernel_tests PRIVATE -O0)
 

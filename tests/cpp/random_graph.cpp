@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "tensor/cast.h"
 #include "ir/builder.h"
+#include "tensor/cast.h"
 #include "testing.h"
 
 namespace transom::testing {

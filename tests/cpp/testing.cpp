@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
-#include "support/error.h"
 #include "ir/print.h"
 #include "runtime/executor.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 
 namespace transom::testing {
 
@@ -40,7 +40,7 @@ std::vector<double> doubles_of(const Tensor& tensor) {
 ::testing::AssertionResult are_close(const Tensor& actual, const Tensor& expected, double tolerance) {
   const std::vector<double> got = doubles_of(actual);
   const std::vector<double> wanted = doubles_of(expected);
-  if (got.size() != wanted.size())
+  if (actual.shape() != expected.shape())
     return ::testing::AssertionFailure() << Type::of(actual).str() << " is not " << Type::of(expected).str();
   double scale = 1;
   for (const double value : wanted) scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;

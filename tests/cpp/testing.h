@@ -6,8 +6,8 @@
 
 #include <gtest/gtest.h>
 
-#include "support/function_ref.h"
 #include "ir/program.h"
+#include "support/function_ref.h"
 
 namespace transom::testing {
 

@@ -21,10 +21,10 @@ assert package.is_relative_to(prefix)
 assert not any(importlib.util.find_spec(name) for name in ("torch", "coremltools", "onnx"))
 assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
 licences = {path.parent.name for path in importlib.metadata.files("transom") or () if "licenses" in path.parts}
-assert {"fmt", "hwy", "libexif", "libjpeg-turbo", "libspng", "nanobind", "simdjson"} <= licences, licences
+assert {"fmt", "hwy", "libdeflate", "libexif", "libjpeg-turbo", "libspng", "nanobind", "simdjson"} <= licences, licences
 
 if sys.platform == "linux":
-    on_every_system = re.compile(r"lib(c|m|z|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so")
+    on_every_system = re.compile(r"lib(c|m|z|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so|.*/ld-linux")
     for binary in (command, transom._core.__file__):
         for name, path in re.findall(r"(\S+) => (\S+)", subprocess.check_output(["ldd", binary], text=True)):
             assert on_every_system.match(name) or Path(path).resolve().is_relative_to(prefix), f"{binary} needs {path}"

@@ -9,9 +9,8 @@ import onnx
 import onnxruntime
 
 import transom
-from support import assert_close, coreml_runners, onnxruntime_runner, transom_runner
+from support import RANDOM, assert_close, coreml_runners, onnxruntime_runner, transom_runner
 
-RANDOM = np.random.default_rng(0)
 LARGEST_SIZE = 64
 
 

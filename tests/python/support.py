@@ -1,5 +1,6 @@
 """Converts small PyTorch models and has outside judges check the files: PyTorch, ONNX Runtime and coremltools."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,9 @@ import transom
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "inpainter.pt2"
 COMMAND = Path(sys.executable).with_name("transom")
+
+# Each test finds it freshly seeded, whatever ran before.
+RANDOM = np.random.default_rng(0)
 
 DIALECTS = {
     "default": lambda program: program,
@@ -62,14 +66,15 @@ def in_pairs(array):
     return np.stack([array.real, array.imag], axis=-1) if np.iscomplexobj(array) else array
 
 
-def assert_close(actual, expected, tolerance=2e-5):
+def assert_close(actual, expected, tolerance=2e-5, origins=()):
     """Floats agree within `tolerance` of the largest expected magnitude, and everything else exactly."""
     assert len(actual) == len(expected)
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        name = f"output {index}, from {origins[index]}" if origins else f"output {index}"
         got, want = np.atleast_1d(in_pairs(got)), np.atleast_1d(in_pairs(want))
-        assert got.shape == want.shape, f"output {index}"
+        assert got.shape == want.shape, name
         slack = tolerance * np.abs(want[np.isfinite(want)]).max(initial=0.1) if want.dtype.kind == "f" else 0
-        np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=slack, err_msg=f"output {index}")
+        np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=slack, err_msg=name)
 
 
 def to_numpy(tensors):
@@ -122,6 +127,17 @@ def runners_for(source, inputs=None, ios=None):
     return [transom_runner(source), onnxruntime_runner(file), *coreml_runners(package)]
 
 
+def origins_of(program):
+    """The op and the line that give each output, since one model tests many ops."""
+    specs, nodes = program.graph_signature.output_specs, program.graph.output_node().args[0]
+    outputs = [node for spec, node in zip(specs, nodes, strict=True) if spec.kind.name == "USER_OUTPUT"]
+    lines = (re.findall(r"line (\d+)", getattr(node, "meta", {}).get("stack_trace") or "") for node in outputs)
+    return [
+        f"{getattr(node, 'target', node)} at line {(line or '?')[-1]}"
+        for node, line in zip(outputs, lines, strict=True)
+    ]
+
+
 def check(model, *inputs, ranges=(), others=(), dialects=("default", "core"), tolerance=2e-5, ios=None):
     """One file for each target must match PyTorch on `inputs` and on each of `others`, as must the source."""
     program = export(model, *inputs, ranges=ranges)
@@ -133,4 +149,4 @@ def check(model, *inputs, ranges=(), others=(), dialects=("default", "core"), to
             for sample in (inputs, *others):
                 expected = run_torch(model, sample)
                 for run in runners:
-                    assert_close(run(to_numpy(sample)), expected, tolerance)
+                    assert_close(run(to_numpy(sample)), expected, tolerance, origins_of(program))

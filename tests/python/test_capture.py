@@ -88,7 +88,9 @@ def test_sizes_in_a_cache_are_not_outputs_of_a_trace():
     assert convert(only_traced(cached), inputs=[flexible("N")]).output_names == ["cache_keys"]
 
 
-def test_a_failed_export_falls_back_to_a_trace():
+def test_a_failed_export_falls_back_to_a_trace(monkeypatch):
+    for name in ("trace", "script", "save"):
+        monkeypatch.delattr(torch.jit, name)  # As in PyTorch 2.16.
     module = only_traced(lambda x: x.data.view(x.shape[0], -1)[: x.shape[0] // 2 + 1].cos() * int(x.shape[1]))
     model = convert(module, inputs=[flexible("N", 3)])
     assert model.report.capture == "trace"

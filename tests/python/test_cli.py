@@ -186,3 +186,13 @@ def test_progress_shows_on_a_terminal_and_not_in_a_pipe(linear, tmp_path):
     assert b"Reading..." in os.read(leader, 4096)
     os.close(leader)
     os.close(follower)
+
+
+@pytest.mark.parametrize("output", ["m.mlpackage", "m.mlmodel", "m.onnx"])
+def test_the_graph_is_printed_after_the_passes_that_are_named(output, tmp_path):
+    source = save(tmp_path / "m.pt2", lambda x: torch.fft.rfft(x).abs(), torch.randn(2, 8))
+    command = "convert", source, "-o", tmp_path / output, "--print-after"
+    before, after = cli(*command, "read", "--print-after", "legalize").stderr.split("After legalize:")
+    assert before.startswith("After read:") and "fft_from_real" in before and "fft_from_real" not in after
+    assert "After interface:" in cli(*command, "all").stderr
+    assert 'no pass "legalise"; it has read, ' in cli(*command, "legalise", status=1).stderr

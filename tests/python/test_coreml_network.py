@@ -13,9 +13,8 @@ from coremltools.proto import Model_pb2
 from torch import nn, randn
 
 import transom
-from support import EXAMPLE, assert_close, cli, export, run_torch, save, to_numpy, transom_runner
+from support import EXAMPLE, RANDOM, assert_close, cli, export, run_torch, save, to_numpy, transom_runner
 
-RANDOM = np.random.default_rng(0)
 QUANTIZATION_MODES = {
     "linear": ct.models._QUANTIZATION_MODE_LINEAR_QUANTIZATION,
     "table": ct.models._QUANTIZATION_MODE_LOOKUP_TABLE_LINEAR,

@@ -9,9 +9,7 @@ from coremltools.converters.mil.mil import get_new_symbol, types
 from coremltools.optimize import coreml as optimize
 
 import transom
-from support import assert_close, cli, onnxruntime_runner, run_torch
-
-RANDOM = np.random.default_rng(0)
+from support import RANDOM, assert_close, cli, onnxruntime_runner, run_torch
 
 
 def floats(*shape):

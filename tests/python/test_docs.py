@@ -117,7 +117,11 @@ def test_the_page_on_training(tmp_path):
 
 def test_the_cpp_snippets_are_in_code_that_runs():
     """The C++ tests hold those for users, and the sources those for maintainers."""
-    sources = ("tests/cpp/api/docs_test.cpp", "examples/cpp/CMakeLists.txt", "src/formats/torch/aten/nn/activations.cpp")
+    sources = (
+        "tests/cpp/api/docs_test.cpp",
+        "examples/cpp/CMakeLists.txt",
+        "src/formats/torch/aten/nn/activations.cpp",
+    )
     code = "".join("".join((ROOT / path).read_text().split()) for path in sources)
     for page in PAGES:
         for line in "".join(blocks(page, "(?:cpp|cmake)")).splitlines():

@@ -40,7 +40,7 @@ def onnx_file(folder, graph):
 
 def test_the_manual_states_every_limit():
     page = (ROOT / "docs" / "files.md").read_text()
-    values = re.findall(r"constexpr \w+ k\w+ = (.*);", (ROOT / "src" / "base" / "limits.h").read_text())
+    values = re.findall(r"constexpr \w+ k\w+ = (.*);", (ROOT / "src" / "support" / "limits.h").read_text())
     assert len(values) > 8
     for value in values:
         number = 1 << int(value.split("<<")[1]) if "<<" in value else int(value.replace("'", ""))

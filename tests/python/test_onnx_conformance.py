@@ -1,14 +1,12 @@
 """The operator cases that come with the onnx package. Each must give the expected values, or be refused."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx.backend.test.case.node import collect_testcases
 
 import transom
-
-CASES = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 
 # Here the expected values are not those of ONNX Runtime and PyTorch, which agree with each other and which exported
 # models rely on. test_onnx_ops.py has these against ONNX Runtime.
@@ -20,18 +18,17 @@ REFUSALS = re.compile(
 )
 
 
-def load_tensors(folder, role):
-    paths = sorted(folder.glob(f"{role}_*.pb"), key=lambda path: int(path.stem.split("_")[1]))
-    return [onnx.load_tensor(path) for path in paths]
+def as_tensors(values):
+    return [v if isinstance(v, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(v)) for v in values]
 
 
-def with_constant_operands(model, folder):
+def with_constant_operands(model, inputs):
     """Makes the scalars and vectors after the first input constants, as exporters do. Returns the other inputs."""
     feed = {}
-    for position, (entry, tensor) in enumerate(zip(model.graph.input, load_tensors(folder, "input"), strict=True)):
+    for position, (entry, tensor) in enumerate(zip(model.graph.input, inputs, strict=True)):
         if position > 0 and len(tensor.dims) < 2:
-            tensor.name = entry.name
             model.graph.initializer.append(tensor)
+            model.graph.initializer[-1].name = entry.name
         else:
             feed[entry.name] = tensor
     return feed
@@ -44,11 +41,13 @@ def as_array(tensor):
 
 def test_every_case_is_right_or_refused(tmp_path):
     passed = 0
-    for case in sorted(CASES.iterdir()):
-        model = onnx.load(case / "model.onnx")
+    with np.errstate(all="ignore"):
+        cases = collect_testcases(None)
+    for case in cases:
+        model, (inputs, expected) = case.model, case.data_sets[0]
         if DISPUTED.search(case.name) or any(not entry.type.HasField("tensor_type") for entry in model.graph.input):
             continue
-        feed = with_constant_operands(model, data := case / "test_data_set_0")
+        feed = with_constant_operands(model, as_tensors(inputs))
         onnx.save(model, path := tmp_path / f"{case.name}.onnx")
         try:
             loaded = transom.load(path)
@@ -56,7 +55,7 @@ def test_every_case_is_right_or_refused(tmp_path):
             assert REFUSALS.search(str(error)), str(error)
             continue
         outputs = loaded.predict({name: as_array(tensor) for name, tensor in feed.items()})
-        for got, tensor in zip(outputs.values(), load_tensors(data, "output"), strict=True):
+        for got, tensor in zip(outputs.values(), as_tensors(expected), strict=True):
             want = as_array(tensor)
             assert (got.dtype, got.shape) == (want.dtype, want.shape), case.name
             precision = 2e-3 if want.dtype == np.float16 else 1e-5 if want.dtype.kind == "f" else 0

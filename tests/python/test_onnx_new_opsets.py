@@ -89,3 +89,17 @@ def test_bfloat16_passes_through_control_flow_at_opset_13(control, tmp_path):
     transom.convert(source, convert_to="onnx", opset=13).save(tmp_path / "m.onnx")
     x = np.float32([[1, 2], [3, 4]])
     assert_close(onnxruntime_runner(tmp_path / "m.onnx")([x, np.array(True)]), [x.T])
+
+
+@pytest.mark.parametrize(("left", "right", "is_causal"), [(1, -1, 1), (2, 1, 0), (-1, 0, 0), (-1, -1, 1)])
+def test_an_attentions_window_follows_the_keys_that_are_not_padding(left, right, is_causal, tmp_path):
+    attributes = f"left_window_size = {left}, right_window_size = {right}, is_causal = {is_causal}"
+    inputs = "float[2, 1, 3, 4] q, float[2, 1, 7, 4] k, int64[2] lengths"
+    model = model_of(inputs, f'y = Attention<{attributes}>(q, k, k, "", "", "", lengths)', 25)
+    queries, keys, lengths = floats(2, 1, 3, 4), floats(2, 1, 7, 4), np.array([7, 4])
+    ends = lengths.reshape(2, 1, 1, 1)
+    ahead = np.arange(7) - (ends - 3 + np.arange(3)[:, None])
+    visible = (np.arange(7) < ends) & (-ahead <= left % 99) & (ahead <= (0 if is_causal else right % 99))
+    weights = np.exp(queries @ keys.swapaxes(2, 3) / 2) * visible
+    expected = weights / weights.sum(-1, keepdims=True) @ keys
+    assert_close(transom_runner(saved(model, tmp_path))([queries, keys, lengths]), [expected])

@@ -115,6 +115,14 @@ def test_recurrent_layers_with_every_option():
     agree(model_of("float[t, 2, 3] x, int32[2] lengths", nodes, 14, **weights), *samples)
 
 
+def test_a_gru_whose_gate_saturates_is_not_failed_for_its_rounding(tmp_path):
+    bias = np.zeros((1, 12), np.float32)
+    bias[0, :2] = 12
+    nodes = "all, y = GRU<hidden_size = 2, linear_before_reset = 1>(x, w, r, b)"
+    model = model_of("float[1, 5, 3] x", nodes, 14, w=floats(1, 6, 3) / 100, r=floats(1, 6, 2), b=bias)
+    assert transom.convert(saved(model, tmp_path), compute_precision=transom.precision.FLOAT32).report.verified
+
+
 def statistics(*shape, dtypes=(np.float32,) * 4):
     return {name: (np.abs(floats(*shape)) + 0.5).astype(dtype) for name, dtype in zip("sbmv", dtypes, strict=True)}
 

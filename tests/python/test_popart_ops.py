@@ -16,7 +16,8 @@ REDUCTIONS = {"mean": popart.ReductionType.Mean, "sum": popart.ReductionType.Sum
 REDUCTIONS["none"] = popart.ReductionType.NoReduction
 KINDS = {"text": "string", "texts": "strings", "type": "int"}
 # As in PopART, auto_pad has no position. The others hold what the builder makes itself, or cannot make.
-UNLISTED = {"auto_pad", "num_outputs", "type"}
+# The last two were added to a published opset, so that not every release of onnx has them.
+UNLISTED = {"auto_pad", "num_outputs", "type", "left_window_size", "right_window_size"}
 
 
 def test_there_is_a_method_for_each_op_that_is_read():

@@ -65,12 +65,12 @@ def test_field_numbers(name):
 
 
 def test_the_rule_checker_knows_the_parameters_that_apple_defines():
-    table = (ROOT / "src" / "formats" / "coreml" / "signatures.cpp").read_text()
-    rows = re.findall(r'\{"([a-z_0-9 ]+)",\s*"([^"]+)"\}', table)
+    table = (ROOT / "src" / "formats" / "coreml" / "program" / "signatures.cpp").read_text()
+    rows = re.findall(r'\{"([a-z_0-9 ]+)",\s*\{([^}]+)\}\}', table)
     signatures = collections.defaultdict(list)
     for ops, parameters in rows:
         for op in ops.split():
-            signatures[op] += parameters.split()
+            signatures[op] += re.sub(r"\s", "", parameters).split(",")
     assert set(signatures) == set(cli("ops", "--format", "coreml").stdout.split()) - {"const"}
     del signatures["write_state"]  # Apple's builder has another op in its place.
     for op, parameters in signatures.items():
@@ -79,16 +79,16 @@ def test_the_rule_checker_knows_the_parameters_that_apple_defines():
             theirs = {name: spec.const for name, spec in definition.input_spec.input_types.items() if name[0] != "_"}
             ours = {}
             for parameter in parameters:
-                name, const, until, since, end = re.fullmatch(
-                    r"(\w+)(?::\w)?\??(!)?(?:<(\d))?~?(?:@(\d))?(?:#(\d))?", parameter
-                ).groups()
-                if int(since or 0) <= version < int(end or 99):
-                    ours[name] = bool(const) and version < int(until or 99)
+                kind, name = re.match(r'(\w+)\("(\w+)"\)', parameter).groups()
+                limits = {mark: int(ios) - 9 for mark, ios in re.findall(r"\.(\w+)\(kIos(\d+)\)", parameter)}
+                if limits.get("since", 0) <= version < limits.get("before", 99):
+                    is_constant = kind in ("setting", "coefficient") or ".constant()" in parameter
+                    ours[name] = is_constant or version < limits.get("constant_before", 0)
             assert ours == theirs, f"{op} at version {version}"
 
 
 def test_the_fields_of_a_neural_network():
-    table = re.sub(r'"\s+"', "", (ROOT / "src" / "formats" / "coreml" / "nn" / "schema.cpp").read_text())
+    table = re.sub(r'"\s+"', "", (ROOT / "src" / "formats" / "coreml" / "network" / "schema.cpp").read_text())
     ours = collections.defaultdict(dict)
     for messages, fields in re.findall(r'\{"([\w ]+)",\s*"([^"]+)"\}', table):
         for message in messages.split():

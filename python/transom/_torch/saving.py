@@ -31,7 +31,7 @@ def save_script(model: Any, folder: Path, *, is_checked: bool = False) -> Path:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.jit.save(model, str(path), {"transom/checked": "1"} if is_checked else {})
+            torch.jit._serialization.save(model, str(path), {"transom/checked": "1"} if is_checked else {})
     except Exception as error:
         raise Error(f"PyTorch cannot serialize this model: {summary(error)}") from error
     return path

@@ -45,7 +45,7 @@ class _Checks(TorchFunctionMode):
         super().__init__()
         self._refused_lines = refused_lines
         # The tracer records a call of a scripted function whole, with its branch.
-        self._expect = torch.jit.script(_expect)
+        self._expect = torch.jit._script.script(_expect)
         self.refusal: Error | None = None
         self.branch_lines: dict[str, None] = {}
 
@@ -209,7 +209,8 @@ def trace(
         warnings.simplefilter("ignore")
         # Only the model's own code is watched, and not the tracer's.
         with model.inside(checks := _Checks(refused_lines)):
-            traced = torch.jit.trace(model, examples, check_trace=False)
+            # From PyTorch 2.16 on, TorchScript's functions only have these private names.
+            traced = torch.jit._trace.trace(model, examples, check_trace=False)
     if checks.refusal is not None:
         raise checks.refusal
     return traced, list(checks.branch_lines)

@@ -5,10 +5,9 @@
 
 #include "driver/report/module_groups.h"
 #include "driver/report/report.h"
-#include "formats/stored_form.h"
+#include "ir/ops/ops.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "ir/ops/ops.h"
 
 namespace transom {
 namespace {
@@ -206,6 +205,21 @@ std::string weights_tables(std::vector<StoredWeight> weights) {
   return paragraph(join(sums) + ". The largest:") + table({"Used by", "Type", "Size"}, rows);
 }
 
+/// For a format whose graph has the types of its file.
+StoredForm stored_form_of(const Graph& graph) {
+  StoredForm stored;
+  std::vector<bool> seen(graph.value_count());
+  for_each_node(graph.body(), [&](const Node& node) {
+    for (const Value input : node.inputs) {
+      const Tensor* tensor = constant_of(input);
+      if (tensor == nullptr || seen[input.id()]) continue;
+      seen[input.id()] = true;
+      stored.weights.push_back({node.describe(), input.type(), tensor->byte_size()});
+    }
+  });
+  return stored;
+}
+
 /// Empty if nothing is known against the op.
 std::string_view why_off_the_neural_engine(const Node& node, const StoredForm& stored) {
   if (!node.regions.empty()) return "control flow";
@@ -237,10 +251,11 @@ std::string neural_engine_table(const ModelFile& written, const StoredForm& stor
 
 }  // namespace
 
-std::string report_page(const std::filesystem::path& path, const Report& report, const ModelFile& written,
-                        const std::vector<LayerError>& layers) {
+std::string report_page(const std::filesystem::path& path, const Format& format, const Report& report,
+                        const ModelFile& written, const std::vector<LayerError>& layers) {
   const std::string title = path.filename().string();
-  const StoredForm stored = stored_form(path, written);
+  const StoredForm stored = format.stored_form != nullptr ? format.stored_form(find_model(path).stored)
+                                                          : stored_form_of(written.program.graph);
   const std::string_view verdict = report.checks.empty() ? "Not verified"
                                    : report.verified()   ? "Verified"
                                                          : "Verification failed";
@@ -255,7 +270,7 @@ std::string report_page(const std::filesystem::path& path, const Report& report,
   if (!report.checks.empty()) html += section("Error by layer", error_plot(layers, report.checks[0].tolerance));
   if (report.float16) html += section("Precision", kept_ops(report));
   html += section("Weights", weights_tables(stored.weights));
-  if (is_coreml(written.format))
+  if (format.has_device_rules)
     html += section("What will probably leave the Neural Engine", neural_engine_table(written, stored));
   return html + "</html>\n";
 }

@@ -9,7 +9,7 @@
 namespace transom {
 
 /// A conversion's report as one web page, which loads nothing and runs no script. `written` was read from `path`.
-std::string report_page(const std::filesystem::path& path, const Report& report, const ModelFile& written,
-                        const std::vector<LayerError>& layers);
+std::string report_page(const std::filesystem::path& path, const Format& format, const Report& report,
+                        const ModelFile& written, const std::vector<LayerError>& layers);
 
 }  // namespace transom

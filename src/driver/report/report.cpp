@@ -5,16 +5,13 @@
 #include <span>
 
 #include "driver/report/module_groups.h"
-#include "io/json.h"
-#include "support/text.h"
+#include "support/error.h"
 
 namespace transom {
 namespace {
 
 using Outcome = Check::Outcome;
 
-constexpr std::string_view kOutcomes[] = {"passed", "failed", "not_run"};
-constexpr std::string_view kFaults[] = {"none", "capture", "translation", "precision"};
 constexpr size_t kMostListed = 12;
 constexpr size_t kMostFailuresListed = 3;
 
@@ -75,41 +72,6 @@ std::string lines_of(const std::vector<KeptOp>& kept) {
   return text;
 }
 
-std::string json_number(std::optional<double> number) {
-  return number && std::isfinite(*number) ? fmt::format("{}", *number) : "null";
-}
-
-JsonObject json_of(const Check& check) {
-  return JsonObject()
-      .text("kind", check.kind)
-      .text("sizes", check.sizes)
-      .text("samples", check.samples)
-      .text("reference", check.reference)
-      .text("outcome", kOutcomes[static_cast<size_t>(check.outcome)])
-      .raw("error", check.outcome == Outcome::not_run ? "null" : json_number(check.error))
-      .value("tolerance", check.tolerance)
-      .text("detail", check.detail)
-      .raw("translation_error", json_number(check.translation_error))
-      .text("fault", kFaults[static_cast<size_t>(check.fault)]);
-}
-
-JsonObject json_of(const KeptOp& op) {
-  return JsonObject()
-      .text("place", op.place)
-      .text("reason", op.reason)
-      .text("op", op.op)
-      .text("module", op.module)
-      .text("line", op.line);
-}
-
-template <class T>
-std::vector<JsonObject> json_of(const std::vector<T>& items) {
-  std::vector<JsonObject> objects;
-  objects.reserve(items.size());
-  for (const T& item : items) objects.push_back(json_of(item));
-  return objects;
-}
-
 }  // namespace
 
 std::string in_words(const HalfShare& share) {
@@ -142,21 +104,6 @@ std::string Report::str() const {
   text += checks.empty() ? "Not verified\n" : "Checks, by running the file:\n" + lines_of(checks);
   if (!kept_in_fp32.empty()) text += "Kept in fp32:\n" + lines_of(kept_in_fp32);
   return printable_lines(text);
-}
-
-std::string Report::json() const {
-  return JsonObject()
-      .text("target", target)
-      .value("chose_oldest_target", chose_oldest_target)
-      .value("device_rules_checked", device_rules_checked)
-      .value("verified", verified())
-      .objects("checks", json_of(checks))
-      .objects("kept_in_fp32", json_of(kept_in_fp32))
-      .texts("warnings", warnings)
-      .texts("conditions", conditions)
-      .raw("float16",
-           float16 ? JsonObject().value("weights", float16->weights).value("ops", float16->ops).str() : "null")
-      .str();
 }
 
 }  // namespace transom

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "support/error.h"
 #include "formats/coreml/program/mil.h"
 #include "formats/coreml/traits.h"
 #include "import/size_record.h"
+#include "support/error.h"
 
 namespace transom::coreml {
 namespace {
@@ -75,7 +75,7 @@ std::vector<std::string> interface_blockers(const Graph& graph, const Signature&
   for (size_t i = 0; i < graph.inputs().size(); ++i) check_port("input", signature.inputs[i], graph.inputs()[i]);
   for (size_t i = 0; i < graph.outputs().size(); ++i) check_port("output", signature.outputs[i], graph.outputs()[i]);
   for (const Dim& symbol : input_symbols(graph)) {
-    if (symbol.range().is_bounded() || version < kIos15) continue;  // Rule 12.
+    if (symbol.range().is_bounded() || version < kIos15) continue;  // Only a NeuralNetwork takes any size.
     found.push_back(
         fmt::format("the size {0} has no upper bound; give it one, as with --dim {0}={1}..1024 or RangeDim({1}, 1024)",
                     symbol, symbol.range().lowest));
@@ -102,8 +102,7 @@ Description describe(const Program& program, const Graph& source, int version) {
     described.inputs.push_back(describe_input(inputs[i], program.graph.inputs()[i].type(), defaults));
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Type& type = program.graph.outputs()[i].type();
-    described.outputs.push_back(
-        {outputs[i], type.dtype, type.shape.is_constant() ? type.shape.values() : Ints()});  // Rule 11.
+    described.outputs.push_back({outputs[i], type.dtype, type.shape.is_constant() ? type.shape.values() : Ints()});
   }
   if (!input_symbols(program.graph).empty())
     described.metadata.emplace(SizeRecord::kKey, SizeRecord::of(program, source).str());

@@ -6,7 +6,7 @@
 // What the writers of both formats do at a model's inputs and outputs.
 namespace transom::coreml {
 
-/// Rules 2, 3 and 5.
+/// An input or an output has rank 1 or more, and is float32, int32, or from iOS 16 float16.
 Type boundary_type(const Type& type, int version);
 
 /// What keeps these inputs and outputs out of a file of this version, one line each.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "support/error.h"
+#include "formats/coreml/schema.h"
 #include "io/foreign_files.h"
 #include "io/json.h"
-#include "formats/coreml/schema.h"
+#include "support/error.h"
 
 namespace transom::coreml {
 namespace {

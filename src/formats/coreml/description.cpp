@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "support/error.h"
 #include "formats/coreml/schema.h"
 #include "import/size_record.h"
+#include "support/error.h"
 
 namespace transom::coreml {
 namespace {

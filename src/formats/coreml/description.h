@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/proto.h"
-#include "import/inputs.h"
+#include "ir/inputs.h"
 #include "shape/condition.h"
 
 // What a model says about its inputs and outputs. ML Programs and NeuralNetworks say it alike.

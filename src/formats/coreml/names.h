@@ -13,7 +13,7 @@ struct UnaryName {
   std::string_view name;
 };
 
-/// Not `round`, whose ties depend on the backend (rule 45), or `softplus`, which fails on the Neural Engine (68).
+/// Not `round`, whose ties depend on the backend, or `softplus`, which fails on the Neural Engine.
 constexpr UnaryName kUnaryNames[] = {
     {UnaryFn::abs, "abs"},
     {UnaryFn::sign, "sign"},
@@ -47,7 +47,7 @@ struct BinaryName {
   std::string_view name;
 };
 
-/// Not `mod`, whose sign depends on the backend (rule 42).
+/// Not `mod`, whose sign depends on the backend.
 constexpr BinaryName kBinaryNames[] = {
     {BinaryFn::add, "add"},
     {BinaryFn::sub, "sub"},

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "formats/coreml/program/read/reader.h"
 #include "formats/coreml/network/reader.h"
 #include "formats/coreml/network/rules.h"
 #include "formats/coreml/program/package.h"
+#include "formats/coreml/program/read/reader.h"
+#include "formats/coreml/rules/names.h"
 #include "formats/coreml/rules/rules.h"
 
 namespace transom::coreml {
@@ -28,23 +29,11 @@ auto at_fixed_shapes(Read read) {
 
 }  // namespace
 
-BrokenModel::BrokenModel(const Error& error, bool is_ml_program, std::vector<Violation> broken)
-    : Error(fmt::format("{}\nThe file breaks these rules:{}", error.what(), TextBlock::of(broken))),
-      cause(error.what()),
-      is_program(is_ml_program),
-      violations(std::move(broken)) {}
-
-bool BrokenModel::is_malformed() const {
-  constexpr int kRuleOfOrder = 73;
-  return std::ranges::any_of(violations,
-                             [](const Violation& broken) { return broken.rule == 0 || broken.rule == kRuleOfOrder; });
-}
-
-Contents read(const StoredModel& stored, const InputRequests& requests) {
+ModelFile read(const StoredModel& stored, const InputRequests& requests) {
   const Container container = open_container(stored);
-  Contents contents{container.is_program()};
+  ModelFile contents;
   try {
-    if (contents.is_program) {
+    if (container.is_program()) {
       const auto model = std::make_shared<const MilModel>(decode_program(container));
       contents.violations = check_rules(*model);
       contents.program = mil::read(*model, requests);
@@ -61,7 +50,10 @@ Contents read(const StoredModel& stored, const InputRequests& requests) {
     }
   } catch (const Error& error) {
     if (contents.violations.empty()) throw;
-    throw BrokenModel(error, contents.is_program, contents.violations);
+    const auto leaves_no_graph = [](const Violation& broken) {
+      return broken.rule == rule::kWellFormed || broken.rule == rule::kLayersInOrder;
+    };
+    throw BrokenModel(error, contents.violations, std::ranges::any_of(contents.violations, leaves_no_graph));
   }
   return contents;
 }

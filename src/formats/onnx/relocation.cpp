@@ -1,7 +1,7 @@
 #include "formats/onnx/relocation.h"
 
-#include "support/error.h"
 #include "formats/onnx/write/writer.h"
+#include "support/error.h"
 
 namespace transom::onnx {
 namespace {

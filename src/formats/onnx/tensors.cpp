@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <map>
 
-#include "tensor/bits.h"
+#include "formats/onnx/schema.h"
 #include "io/bulk_write.h"
-#include "tensor/cast.h"
+#include "io/foreign_files.h"
 #include "support/checked.h"
 #include "support/error.h"
-#include "io/foreign_files.h"
 #include "support/limits.h"
 #include "support/text.h"
-#include "formats/onnx/schema.h"
+#include "tensor/bits.h"
+#include "tensor/cast.h"
 
 namespace transom::onnx {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "support/error.h"
+#include "tensor/cast.h"
 
 namespace transom::torch {
 namespace {

@@ -5,10 +5,10 @@
 #include <span>
 #include <string>
 
-#include "tensor/strided.h"
 #include "compose/training.h"
-#include "ir/program.h"
 #include "ir/builder.h"
+#include "ir/program.h"
+#include "tensor/strided.h"
 
 namespace transom::torch {
 

@@ -1,7 +1,7 @@
 #include "formats/torch/storage.h"
 
-#include "support/checked.h"
 #include "io/foreign_files.h"
+#include "support/checked.h"
 #include "support/limits.h"
 
 namespace transom::torch {
@@ -30,7 +30,7 @@ bool marks_archive(std::string_view file_name) {
 }
 
 std::optional<std::string> top_folder(const ZipReader& zip) {
-  if (const auto marked = zip.folder_holding(marks_archive)) return marked;
+  if (const auto marked = zip.folder_holding(&marks_archive)) return marked;
   constexpr std::string_view kProgram = "models/model.json";
   for (const std::string& name : zip.names()) {
     if (name.ends_with(kProgram)) return name.substr(0, name.size() - kProgram.size());

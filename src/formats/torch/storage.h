@@ -1,8 +1,8 @@
 #pragma once
 
 #include "io/folder.h"
-#include "tensor/strided.h"
 #include "io/zip.h"
+#include "tensor/strided.h"
 
 namespace transom::torch {
 

@@ -6,7 +6,6 @@
 // Operands broadcast, and share a dtype: promotion is the reader's job.
 namespace transom {
 
-
 /// `round` goes to the even neighbour on a tie.
 struct Unary {
   UnaryFn fn = UnaryFn::neg;

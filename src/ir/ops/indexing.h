@@ -6,7 +6,6 @@
 // Indices are int64 and lie in [0, size): readers wrap negative ones.
 namespace transom {
 
-
 /// (x, indices): the axis is replaced by the axes of the indices.
 struct Gather {
   int64_t axis = 0;

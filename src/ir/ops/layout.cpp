@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "support/text.h"
 #include "ir/builder.h"
 #include "ir/type_rule.h"
+#include "support/text.h"
 
 namespace transom {
 namespace {

@@ -6,7 +6,6 @@
 // Ops that rearrange elements. Axes are never negative, and sizes are given directly, never as tensors.
 namespace transom {
 
-
 struct Reshape {
   Shape shape;
   TRANSOM_OP("reshape", shape);

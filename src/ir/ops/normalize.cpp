@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/half.h"
 #include "ir/builder.h"
 #include "ir/type_rule.h"
+#include "tensor/half.h"
 
 namespace transom {
 namespace {

@@ -6,7 +6,6 @@
 // Reductions keep their axes, with size 1. Positions are int64.
 namespace transom {
 
-
 /// `axes` ascend.
 struct Reduce {
   ReduceFn fn = ReduceFn::sum;

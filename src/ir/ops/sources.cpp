@@ -1,7 +1,7 @@
 #include "ir/ops/sources.h"
 
-#include "tensor/cast.h"
 #include "ir/type_rule.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

@@ -1,10 +1,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "support/checked.h"
-#include "tensor/strided.h"
 #include "reference/kernels/dispatch.h"
 #include "reference/kernels/elementwise.h"
+#include "support/checked.h"
+#include "tensor/strided.h"
 
 namespace transom::kernels {
 namespace {

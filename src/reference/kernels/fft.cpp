@@ -5,9 +5,9 @@
 #include <memory>
 #include <numbers>
 
+#include "reference/kernels/dispatch.h"
 #include "support/checked.h"
 #include "support/parallel.h"
-#include "reference/kernels/dispatch.h"
 
 namespace transom::kernels {
 namespace {

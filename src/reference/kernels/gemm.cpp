@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "reference/kernels/dispatch.h"
+#include "simd/scratch.h"
+#include "simd/tiles.h"
 #include "support/checked.h"
 #include "support/parallel.h"
 #include "tensor/strided.h"
-#include "reference/kernels/dispatch.h"
-#include "reference/kernels/scratch.h"
-#include "simd/tiles.h"
 
 namespace transom::kernels {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tensor/cast.h"
+#include "reference/kernels/padding.h"
 #include "support/checked.h"
 #include "support/parallel.h"
+#include "tensor/cast.h"
 #include "tensor/strided.h"
-#include "reference/kernels/padding.h"
 
 namespace transom::kernels {
 namespace {

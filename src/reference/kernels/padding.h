@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "support/checked.h"
 #include "reference/kernels/movement.h"
+#include "support/checked.h"
 
 namespace transom::kernels {
 

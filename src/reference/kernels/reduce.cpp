@@ -5,9 +5,9 @@
 #include <limits>
 #include <numeric>
 
-#include "support/parallel.h"
 #include "reference/kernels/dispatch.h"
 #include "reference/kernels/movement.h"
+#include "support/parallel.h"
 
 namespace transom::kernels {
 namespace {

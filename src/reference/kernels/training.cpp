@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/parallel.h"
 #include "reference/kernels/dispatch.h"
+#include "support/parallel.h"
 
 namespace transom::kernels {
 namespace {

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "tensor/cast.h"
-#include "support/parallel.h"
 #include "reference/kernels/dispatch.h"
 #include "reference/kernels/elementwise.h"
+#include "support/parallel.h"
+#include "tensor/cast.h"
 
 namespace transom::kernels {
 namespace {

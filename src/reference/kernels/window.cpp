@@ -4,10 +4,10 @@
 #include <array>
 #include <limits>
 
-#include "support/checked.h"
-#include "support/parallel.h"
 #include "reference/kernels/dispatch.h"
 #include "reference/kernels/gemm.h"
+#include "support/checked.h"
+#include "support/parallel.h"
 
 namespace transom::kernels {
 namespace {

@@ -13,8 +13,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/half.h"
 #include "ir/ops/ops.h"
+#include "tensor/half.h"
 
 namespace transom::half {
 namespace {

@@ -15,8 +15,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/half.h"
 #include "ir/ops/ops.h"
+#include "tensor/half.h"
 
 namespace transom::half {
 namespace {
@@ -42,8 +42,8 @@ bool is_homogeneous(const Op& op) {
 
 bool only_compares(const Op& op) {
   const auto* binary = op.as<Binary>();
-  return (binary != nullptr && is_comparison(binary->fn)) || op == Unary{UnaryFn::sign} ||
-         op.as<ArgExtreme>() || op.as<ArgSort>();
+  return (binary != nullptr && is_comparison(binary->fn)) || op == Unary{UnaryFn::sign} || op.as<ArgExtreme>() ||
+         op.as<ArgSort>();
 }
 
 Scaling::Form form_of(const Op& op) {
@@ -154,7 +154,7 @@ class Planner {
   Reason find_obstacle() const {
     for (size_t i = 0; i < held_.size(); ++i) {
       const Value x = node_.inputs[i];
-      const bool is_oversized = constant_of(x) != nullptr && needed(x) > 0;  // Rule 64.
+      const bool is_oversized = constant_of(x) != nullptr && needed(x) > 0;
       if (is_oversized || !fits(x, plan_.operands[i])) return Reason::overflow;
     }
     if (!std::ranges::all_of(node_.results(), [&](Value result) { return fits(result, plan_.result); }))

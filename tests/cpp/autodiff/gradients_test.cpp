@@ -1,14 +1,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "tensor/cast.h"
-#include "compose/losses.h"
-#include "op_samples.h"
-#include "ir/parse.h"
 #include "autodiff/differentiate.h"
-#include "transforms/rewrite.h"
+#include "compose/losses.h"
+#include "ir/parse.h"
+#include "op_samples.h"
 #include "runtime/executor.h"
+#include "tensor/cast.h"
 #include "testing.h"
+#include "transforms/rewrite.h"
 
 namespace transom::testing {
 namespace {

@@ -1,9 +1,9 @@
 #include <set>
 
-#include "tensor/cast.h"
-#include "formats/coreml/rules/rules.h"
 #include "formats/coreml/program/write/writer.h"
+#include "formats/coreml/rules/rules.h"
 #include "ir/parse.h"
+#include "tensor/cast.h"
 #include "testing.h"
 
 namespace transom::testing {

@@ -1,16 +1,17 @@
-#include "formats/model_file.h"
-#include "support/bytes.h"
-#include "io/output.h"
 #include "formats/coreml/network/writer.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/program/write/writer.h"
+#include "formats/model_file.h"
 #include "formats/onnx/write/writer.h"
-#include "op_samples.h"
-#include "ir/parse.h"
 #include "import/size_record.h"
+#include "io/output.h"
+#include "ir/parse.h"
+#include "op_samples.h"
 #include "random_graph.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
+#include "support/bytes.h"
+#include "tensor/cast.h"
 #include "testing.h"
 #include "transom/transom.h"
 
@@ -29,8 +30,12 @@ void expect_file_matches(const Program& source, const fs::path& path, double tol
     const Tensors wanted = expected.run(inputs);
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = conform(inputs[i], file.program.graph.inputs()[i].type());
     const Tensors got = actual.run(inputs);
-    for (size_t i = 0; i < wanted.size(); ++i)
-      EXPECT_TRUE(are_close(got[i], wanted[i], tolerance)) << path.filename() << " at size " << size;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      // A file has no complex numbers, and Core ML no scalars.
+      Tensor at_boundary = is_complex(wanted[i].dtype()) ? as_real_pairs(wanted[i]) : wanted[i];
+      if (at_boundary.rank() == 0 && path.extension() != ".onnx") at_boundary = at_boundary.reshaped({1});
+      EXPECT_TRUE(are_close(got[i], at_boundary, tolerance)) << path.filename() << " at size " << size;
+    }
   }
 }
 

@@ -1,4 +1,3 @@
-#include "support/bytes.h"
 #include "formats/coreml/network/writer.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/program/write/writer.h"
@@ -6,6 +5,7 @@
 #include "fuzz/bundle.h"
 #include "fuzz/targets.h"
 #include "ir/parse.h"
+#include "support/bytes.h"
 #include "testing.h"
 
 namespace transom::testing {

@@ -5,8 +5,8 @@
 #include <gtest/gtest.h>
 
 #include "ir/builder.h"
-#include "transforms/size_conditions.h"
 #include "shape/bindings.h"
+#include "transforms/size_conditions.h"
 
 namespace transom {
 namespace {

@@ -2,12 +2,13 @@
 #include <numeric>
 
 #include "io/bulk_write.h"
+#include "io/json.h"
+#include "io/json_output.h"
+#include "io/output.h"
 #include "support/bytes.h"
 #include "tensor/cast.h"
 #include "tensor/deferred.h"
 #include "tensor/half.h"
-#include "io/json.h"
-#include "io/output.h"
 #include "tensor/strided.h"
 #include "testing.h"
 
@@ -98,11 +99,11 @@ TEST(Json, ReadsEveryKindOfValue) {
   EXPECT_EQ(json["é"].string(), "é\n\"\\/😀");
   EXPECT_EQ(json["twice"].integer(), 2);
   EXPECT_EQ(json.members().size(), 4);
-  EXPECT_EQ(json_quoted("é\n\"\\😀\x01\xff"), R"("\u00e9\n\"\\\ud83d\ude00\u0001\ufffd")");
+  EXPECT_EQ(json_text("é\n\"\\😀\x01\xff"), R"("\u00e9\n\"\\\ud83d\ude00\u0001\ufffd")");
 
-  JsonObject large;
-  for (int i = 0; i < 100; ++i) large.value(std::to_string(i), i);
-  const Json many = Json::parse(large.str());
+  JsonOutput large;
+  for (int i = 0; i < 100; ++i) large[std::to_string(i)] = i;
+  const Json many = Json::parse(json_text(large));
   for (int i = 0; i < 100; ++i) EXPECT_EQ(many[std::to_string(i)].integer(), i);
   EXPECT_FALSE(many.find("100") || many.find(""));
 }

@@ -1,12 +1,12 @@
 #include <set>
 
-#include "tensor/cast.h"
+#include "ir/parse.h"
 #include "ir/print.h"
 #include "op_samples.h"
-#include "ir/parse.h"
-#include "transforms/rewrite.h"
 #include "runtime/executor.h"
+#include "tensor/cast.h"
 #include "testing.h"
+#include "transforms/rewrite.h"
 
 namespace transom::testing {
 namespace {
@@ -26,7 +26,8 @@ TEST(OpSamples, PrintAsTheyParse) {
   }
 }
 
-TEST(OpSamples, DecomposeToTheSameResults) {
+/// An op without a kernel runs as its decomposition on both sides. composite_ops_test.cpp has the values for those.
+TEST(OpSamples, DecomposeToTheResultsOfTheirKernels) {
   for (const OpSample& sample : op_samples()) {
     const Graph graph = parse_graph(sample.text);
     expect_same_results(graph, rebuild(graph, {}, [](Builder& b, const Node& node, const Values& inputs) {

@@ -3,11 +3,11 @@
 
 #include <hwy/targets.h>
 
-#include "tensor/cast.h"
 #include "reference/kernels/fft.h"
 #include "reference/kernels/gemm.h"
 #include "reference/kernels/reduce.h"
 #include "reference/kernels/window.h"
+#include "tensor/cast.h"
 #include "testing.h"
 
 namespace transom::testing {

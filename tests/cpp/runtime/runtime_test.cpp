@@ -4,17 +4,17 @@
 
 #include <hwy/targets.h>
 
+#include "ir/builder.h"
+#include "ir/ops/training.h"
+#include "ir/parse.h"
+#include "ir/print.h"
+#include "random_graph.h"
+#include "reference/evaluate.h"
+#include "runtime/executor.h"
 #include "tensor/cast.h"
 #include "tensor/half.h"
-#include "reference/evaluate.h"
-#include "ir/print.h"
-#include "ir/builder.h"
-#include "ir/parse.h"
-#include "ir/ops/training.h"
-#include "transforms/legalize.h"
-#include "random_graph.h"
-#include "runtime/executor.h"
 #include "testing.h"
+#include "transforms/legalize.h"
 
 namespace transom::testing {
 namespace {

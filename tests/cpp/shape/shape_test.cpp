@@ -1,8 +1,8 @@
 #include <functional>
 
-#include "support/checked.h"
 #include "shape/bindings.h"
 #include "shape/syntax.h"
+#include "support/checked.h"
 #include "testing.h"
 
 namespace transom::testing {

@@ -3,17 +3,17 @@
 
 #include <zlib.h>
 
-#include "support/bytes.h"
-#include "tensor/cast.h"
+#include "formats/torch/pickle.h"
 #include "io/checksum.h"
-#include "support/error.h"
-#include "tensor/half.h"
 #include "io/npy.h"
 #include "io/output.h"
-#include "support/parallel.h"
 #include "io/staged_output.h"
 #include "io/zip.h"
-#include "formats/torch/pickle.h"
+#include "support/bytes.h"
+#include "support/error.h"
+#include "support/parallel.h"
+#include "tensor/cast.h"
+#include "tensor/half.h"
 #include "testing.h"
 
 namespace transom::testing {

@@ -1,10 +1,10 @@
 #include "transom/training.h"
 
-#include "tensor/cast.h"
-#include "io/staged_output.h"
 #include "formats/onnx/read/reader.h"
 #include "formats/onnx/write/writer.h"
+#include "io/staged_output.h"
 #include "ir/parse.h"
+#include "tensor/cast.h"
 #include "testing.h"
 #include "transom/transom.h"
 

@@ -1,15 +1,15 @@
 #include <cmath>
 
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "ir/parse.h"
-#include "transforms/fuse.h"
-#include "transforms/half/prepare.h"
 #include "export/integer_range.h"
-#include "transforms/rewrite.h"
+#include "ir/parse.h"
 #include "random_graph.h"
 #include "runtime/executor.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 #include "testing.h"
+#include "transforms/fuse.h"
+#include "transforms/half/prepare.h"
+#include "transforms/rewrite.h"
 #include "verify/survey.h"
 
 namespace transom::testing {

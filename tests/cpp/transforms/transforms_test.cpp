@@ -1,20 +1,20 @@
 #include <map>
 
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "ir/print.h"
+#include "export/interface.h"
 #include "ir/parse.h"
+#include "ir/print.h"
+#include "random_graph.h"
+#include "runtime/executor.h"
+#include "support/error.h"
+#include "tensor/cast.h"
+#include "testing.h"
 #include "transforms/fold.h"
 #include "transforms/fuse.h"
 #include "transforms/half/prepare.h"
-#include "export/interface.h"
 #include "transforms/legalize.h"
 #include "transforms/precision.h"
 #include "transforms/rewrite.h"
 #include "transforms/simplify.h"
-#include "random_graph.h"
-#include "runtime/executor.h"
-#include "testing.h"
 
 namespace transom::testing {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "ir/parse.h"
+#include "tensor/cast.h"
 #include "testing.h"
 #include "verify/samples.h"
 #include "verify/size_plan.h"

@@ -110,6 +110,6 @@ def _rewrite(model: Model, plan: _Plan | None, examples: Any, verify: bool) -> C
         )
     source = model._with_edits()._source
     folder = ScratchFolder()
-    written = folder.path / ("model.onnx" if source.is_onnx else "model.mlpackage")
+    written = folder.path / ("model.onnx" if source.extension == ".onnx" else "model.mlpackage")
     report = _core.compress(source, written, plan, bool(verify), pack_samples(examples))
     return CompressedModel(model, folder, written, parse_report(*report))

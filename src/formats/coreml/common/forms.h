@@ -7,11 +7,11 @@
 namespace transom::coreml {
 
 bool are_constants(std::span<const Value> values);
-/// All operands but the first (rule 20).
+/// All operands but the first, which a device needs to be constants.
 bool has_constant_parameters(const Node& node);
 bool all_ones(const Ints& values);
 
-/// Rules 31 to 33.
+/// The amounts are constants. Reflection and replication act on the last two axes, and no wider than those.
 bool is_safe_padding(const Pad& pad, const Shape& shape);
 Ints in_pairs(const Ints& before, const Ints& after);
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <span>
 
-#include "support/text.h"
 #include "ir/graph.h"
+#include "support/text.h"
 
 namespace transom::coreml {
 

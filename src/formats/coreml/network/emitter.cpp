@@ -2,15 +2,15 @@
 
 #include <utility>
 
-#include "tensor/cast.h"
-#include "support/error.h"
 #include "formats/coreml/network/write_layers.h"
 #include "ir/ops/sources.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml::nn {
 namespace {
 
-/// Rule 71.
+/// The mapping of ranks that adds no axes.
 Record network_of(std::string_view field, const std::vector<Record>& layers) {
   Record network(field);
   for (const Record& layer : layers) network.message(layer);
@@ -24,7 +24,7 @@ Record Emitter::emit_network() {
   const Graph& graph = program_.graph;
   for (const Value input : graph.inputs()) learn_from(names_[input], input.shape());
   emit_nodes(graph.body());
-  // Rules 8 to 10: each output has a layer of its own, and each input a user.
+  // A device needs each output to have a layer of its own, and each input a user.
   const Record identity = Record("activation").message(Record("linear").real("alpha", 1));
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     const Name made = blob(graph.outputs()[i]);
@@ -98,7 +98,7 @@ void Emitter::declare_rank(int rank) {
     layers_.back().message(Record(field).integer("rank", rank));
 }
 
-/// Rules 72 and 74.
+/// Every blob is a float of rank 1 or more.
 void Emitter::add_constant(const Name& name, const Tensor& value) {
   check(is_exact_as_float(value), "an integer is beyond 2^24, which floats cannot hold");
   const Ints shape = value.rank() == 0 ? Ints{1} : value.shape();

@@ -3,10 +3,10 @@
 #include <map>
 #include <unordered_set>
 
-#include "formats/coreml/description.h"
-#include "formats/coreml/network/message.h"
 #include "export/size_arithmetic.h"
 #include "export/value_names.h"
+#include "formats/coreml/description.h"
+#include "formats/coreml/network/message.h"
 
 namespace transom::coreml::nn {
 

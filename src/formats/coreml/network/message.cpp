@@ -1,9 +1,9 @@
 #include "formats/coreml/network/message.h"
 
+#include "support/error.h"
 #include "tensor/bits.h"
 #include "tensor/cast.h"
 #include "tensor/deferred.h"
-#include "support/error.h"
 
 namespace transom::coreml::nn {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "io/proto.h"
 #include "formats/coreml/network/schema.h"
+#include "io/proto.h"
 
 // The messages of a NeuralNetwork, with their fields by name.
 namespace transom::coreml::nn {

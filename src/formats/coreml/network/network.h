@@ -1,10 +1,10 @@
 #pragma once
 
-#include "support/function_ref.h"
 #include "formats/coreml/container.h"
 #include "formats/coreml/description.h"
 #include "formats/coreml/network/message.h"
 #include "ir/location.h"
+#include "support/function_ref.h"
 
 namespace transom::coreml::nn {
 

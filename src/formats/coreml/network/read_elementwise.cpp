@@ -36,7 +36,7 @@ Value activation(const Layer& l) {
   return affine(b, x, alpha, beta);
 }
 
-/// Rule 78.
+/// An epsilon of 0 stands for the default.
 Value unary(const Layer& l) {
   enum Function : uint8_t { kSqrt, kRsqrt, kInverse, kPower, kExp, kLog, kAbs, kThreshold, kCount };
   Builder& b = l.b;

@@ -131,7 +131,7 @@ Value pooling_3d(const Layer& l) {
                 on_three_axes(l, "kernel"), window_3d(l, {1, 1, 1}));
 }
 
-/// Rules 76 and 78.
+/// The channels are on axis -3, and an epsilon of 0 stands for the default.
 Value batch_norm(const Layer& l) {
   const double epsilon = l.real("epsilon", 1e-5);
   const auto vector = [&](std::string_view field) { return l.constant(field, {l.integer("channels")}); };

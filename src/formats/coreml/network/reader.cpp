@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <set>
 
-#include "tensor/cast.h"
 #include "compose/training.h"
 #include "formats/coreml/network/layer.h"
 #include "formats/coreml/network/rules.h"
+#include "formats/coreml/rules/names.h"
 #include "formats/coreml/traits.h"
 #include "import/size_record.h"
 #include "import/source_ops.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml::nn {
 namespace {
@@ -245,8 +246,8 @@ Program read(const Network& network, const InputRequests& requests, std::vector<
     const Shape& shape = outputs.back().shape();
     const bool is_declared_fixed = !output.shape.empty() && output.ranges.empty();
     if (is_declared_fixed && network.maps_ranks_exactly() && !shape.is_constant()) {
-      violations.push_back({11, fmt::format("the output \"{}\" is described as [{}], and is {}", output.name,
-                                            join(output.shape), shape)});
+      violations.push_back({rule::kDeclaredOutputShape, fmt::format("the output \"{}\" is described as [{}], and is {}",
+                                                                    output.name, join(output.shape), shape)});
     }
   }
   Program program{.signature = {resolved.names, names, resolved.default_sizes}, .warnings = interface_notes(described)};

@@ -193,7 +193,7 @@ const Index& fields_index() {
 
 uint32_t field_number(std::string_view message, std::string_view field) {
   const auto found = fields_index().numbers.find({message, field});
-  check(found != fields_index().numbers.end(), "internal error: {} has no field {}", message, field);
+  if (found == fields_index().numbers.end()) fail_internally("{} has no field {}", message, field);
   return found->second;
 }
 

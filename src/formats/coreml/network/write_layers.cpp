@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "tensor/cast.h"
 #include "formats/coreml/common/forms.h"
 #include "formats/coreml/network/write_weighted.h"
 #include "ir/builder.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml::nn {
 namespace {
@@ -20,7 +20,7 @@ enum UnaryType : uint8_t { kSqrt = 0, kPower = 3, kExp = 4, kLog = 5, kAbs = 6 }
 Record activation(const Record& function) { return Record("activation").message(function); }
 Record unary(UnaryType type) { return Record("unary").integer("type", type).real("scale", 1); }
 
-/// Not `round` (rule 45), `softplus` (68), or `rsqrt`, which adds an epsilon (78).
+/// Not `round`, whose ties vary, `softplus`, which fails on the Neural Engine, or `rsqrt`, which adds an epsilon.
 std::optional<Record> unary_layer(UnaryFn fn) {
   using enum UnaryFn;
   constexpr UnaryFn kNamedAlike[] = {sign, floor, ceil, sin,   cos,   tan,   asin, acos,
@@ -42,7 +42,7 @@ std::optional<Record> unary_layer(UnaryFn fn) {
   }
 }
 
-/// Rule 74.
+/// No blob has rank 0.
 Shape blob_shape(const Shape& shape) { return shape.padded_to(1); }
 
 /// A file does not declare its blobs' shapes, and a slice's bounds are clamped. So where the bounds alone do not show
@@ -83,7 +83,7 @@ struct Rules {
   static void emit(Emitter& out, const Node& node, const Unary& op) {
     const Record layer = unary_layer(op.fn).value_or(Record("copy"));
     if (op.fn != UnaryFn::log) return out.finish(node, layer);
-    // Rule 78: the epsilon cannot be 0, and even the smallest one makes the logarithm of 0 finite.
+    // The epsilon cannot be 0, and even the smallest one makes the logarithm of 0 finite.
     const Name x = out.blob(node.inputs[0]);
     const Name is_zero = out.step(Record("equal"), {x});
     const Name lowest = out.literal(tensor_of(DType::f32, {1}, {-HUGE_VAL}));
@@ -113,7 +113,7 @@ struct Rules {
     out.finish(node, Record("whereBroadcastable"));
   }
 
-  /// Rule 72.
+  /// Every blob is a float, so a cast only changes values.
   static void emit(Emitter& out, const Node& node, const Cast& op) {
     const Name x = out.blob(node.inputs[0]);
     if (op.dtype == DType::boolean) return out.finish(node, Record("notEqual"));
@@ -198,7 +198,7 @@ struct Rules {
     out.finish(node, Record("concatND").integer("axis", op.axis));
   }
 
-  /// Rules 32, 33 and 80.
+  /// The amounts are constants no wider than their axes, and the layer needs a mode.
   static Support supports(const Node& node, const Pad& op, int /*version*/) {
     const bool safe =
         is_safe_padding(op, node.inputs[0].shape()) && (op.mode == PadMode::constant || op.before.rank() >= 2);
@@ -216,7 +216,7 @@ struct Rules {
     out.finish(node, Record("constantPad").real("value", op.value).integers("padAmounts", amounts));
   }
 
-  /// Rule 74: an index without axes has one all the same, which stays in the result.
+  /// An index without axes has one all the same, which stays in the result.
   static void emit(Emitter& out, const Node& node, const Gather& op) {
     const Record layer = Record("gather").integer("axis", op.axis);
     if (node.inputs[1].rank() > 0 || node.types[0].rank() == 0) return out.finish(node, layer);
@@ -322,7 +322,7 @@ void wrap_small_integer(Emitter& out, Value value) {
 
 Support supports_layer(const Node& node, int version) {
   const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
-  if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");  // Rule 4.
+  if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");
   return table_for(node).supports(node, version);
 }
 
@@ -333,7 +333,7 @@ void emit_layer(Emitter& out, const Node& node) {
   wrap_small_integer(out, node.result());
 }
 
-/// Not `modBroadcastable`, whose sign depends on the backend (rule 42).
+/// Not `modBroadcastable`, whose sign depends on the backend.
 std::string_view binary_layer(BinaryFn fn) {
   switch (fn) {
     case BinaryFn::add: return "addBroadcastable";

@@ -6,7 +6,7 @@
 
 namespace transom::coreml::nn {
 
-/// Rule 72: every blob is a float.
+/// Every blob is a float.
 constexpr int64_t kLargestInteger = 1 << 24;
 
 /// Accepts only the forms that are safe on a device. The numbers in its comments are those of docs/coreml.md.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "tensor/cast.h"
 #include "formats/coreml/common/forms.h"
 #include "ir/builder.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml::nn {
 namespace {
@@ -19,7 +19,7 @@ Record& with_weights(Record& layer, const Node& node) {
   return node.inputs.size() == 3 ? layer.flag("hasBias", true).weights("bias", parameter(node, 2)) : layer;
 }
 
-/// Rules 75, 76 and 79: these layers take [batch, channels, height, width], so missing axes are added after the
+/// These layers take [batch, channels, height, width], so missing axes are added after the
 /// channels, and dropped again.
 void finish_on_images(Emitter& out, const Node& node, const Record& layer, const Emitter::Names& more_inputs = {}) {
   const Ints added = axis_range(2, 6 - node.inputs[0].rank());
@@ -73,7 +73,7 @@ Support window_support(const Node& node, int version) {
   return node.inputs[0].rank() == 5 ? since_ios14(version) : Support::yes();
 }
 
-/// Rule 78: an epsilon of 0 would be read as the default.
+/// An epsilon of 0 would be read as the default.
 Support norm_support(const Node& node, double epsilon) {
   return Support::only_if(
       node.inputs[0].rank() <= 4 && has_constant_parameters(node) && static_cast<float>(epsilon) != 0,
@@ -135,7 +135,7 @@ struct Rules {
     out.finish(node, with_weights(layer, node), {out.blob(node.inputs[0])});
   }
 
-  /// Rule 79.
+  /// A computed weight only works in two dimensions, and without groups.
   static Support supports(const Node& node, const Conv& op, int version) {
     if (has_constant_parameters(node)) return window_support(node, version);
     const bool has_computed_bias = node.inputs.size() == 3 && constant_of(node.inputs[2]) == nullptr;
@@ -158,7 +158,7 @@ struct Rules {
     out.names().alias(node.result(), biased);
   }
 
-  /// Rule 37.
+  /// Backends differ on unequal padding.
   static Support supports(const Node& node, const ConvTranspose& op, int version) {
     if (op.pad_before != op.pad_after) return Support::no("the padding must be equal on both sides");
 
@@ -183,7 +183,7 @@ struct Rules {
         layer.flag(is_3d ? "countExcludePadding" : "avgPoolExcludePadding", op.fn == PoolFn::average_inside));
   }
 
-  /// Rule 81.
+  /// The layer needs two factors, and a mode that matches them.
   static Support supports(const Node& /*node*/, const Upsample& op, int version) {
     return op.linear ? since_ios14(version) : Support::yes();
   }
@@ -220,7 +220,7 @@ struct Rules {
     out.finish(node, Record("resizeBilinear").integers("targetSize", op.sizes.values()).message(Record("mode")));
   }
 
-  /// Rule 75: the layer takes [steps, batch, features, 1, 1].
+  /// The layer takes [steps, batch, features, 1, 1].
   static Support supports(const Node& node, const Recurrent& op, int /*version*/) {
     return Support::only_if(op.cell == Cell::lstm && are_constants(std::span(node.inputs).subspan(1, 4)),
                             "only an LSTM with constant weights has a layer that computes the same");

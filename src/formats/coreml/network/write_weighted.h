@@ -1,7 +1,7 @@
 #pragma once
 
-#include "formats/coreml/network/emitter.h"
 #include "export/emit_table.h"
+#include "formats/coreml/network/emitter.h"
 
 namespace transom::coreml::nn {
 

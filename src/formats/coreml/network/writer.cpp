@@ -1,15 +1,12 @@
 #include "formats/coreml/network/writer.h"
 
-#include "support/error.h"
+#include "export/stored_weights.h"
 #include "formats/coreml/boundary.h"
 #include "formats/coreml/network/write_layers.h"
 #include "formats/coreml/schema.h"
 #include "formats/coreml/traits.h"
 #include "ir/ops/sources.h"
-#include "transforms/fuse.h"
-#include "export/integer_range.h"
-#include "export/interface.h"
-#include "transforms/precision.h"
+#include "support/error.h"
 
 namespace transom::coreml::nn {
 namespace {
@@ -23,13 +20,12 @@ Target target(int version) {
           .largest_integer = kLargestInteger};
 }
 
-Graph lower(const Program& source, int version) {
-  const auto external = [&](const Type& type) { return boundary_type(type, version); };
-  std::optional<Graph> in_range = keep_integers_in_range(source.graph, kLargestInteger);
-  const Graph graph = in_range
-                          ? adapt_interface({std::move(*in_range), source.signature}, SizeLimits::declared, external)
-                          : adapt_interface(source, SizeLimits::declared, external);
-  return legalize(fuse(to_single_precision(graph)), target(version));
+Graph lower(const Program& source, int version, const PipelineHooks& hooks) {
+  Backend backend{.target = target(version),
+                  .size_limits = SizeLimits::declared,
+                  .boundary_type = [version](const Type& type) { return boundary_type(type, version); },
+                  .precision = Precision::fp32};
+  return Pipeline(source, std::move(backend), hooks).finish();
 }
 
 std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
@@ -63,13 +59,16 @@ bool computes_integers(const Graph& graph) {
 
 }  // namespace
 
-Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios) {
+Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios,
+              const PipelineHooks& hooks) {
   check(ios.value_or(14) == 14 || ios == 13,
         "a NeuralNetwork is for iOS 13 or 14; for iOS {}, use ML Program: write an .mlpackage", ios.value_or(0));
   const int newest = ios == 13 ? kIos13 : kIos14;
   std::vector<std::string> warnings;
-  const Program program{lower(source, newest), adapted_signature(source, warnings)};
+  const Program program{lower(source, newest, hooks), adapted_signature(source, warnings)};
   refuse_unless_empty(all_blockers(program.graph, program.signature, newest));
+  if (has_encoded_weights(program.graph))
+    warnings.emplace_back("The compressed weights are written as float32. An ML Program can hold them as they are.");
   if (computes_integers(program.graph)) {
     warnings.emplace_back(
         "A NeuralNetwork computes sizes and other integers as floats. They are exact up to 2^24 on the "
@@ -94,7 +93,7 @@ Written write(const Program& source, const std::filesystem::path& path, std::opt
 }
 
 std::vector<std::string> blockers(const Program& source) {
-  return all_blockers(lower(source, kIos14), source.signature, kIos14);
+  return all_blockers(lower(source, kIos14, {}), source.signature, kIos14);
 }
 
 }  // namespace transom::coreml::nn

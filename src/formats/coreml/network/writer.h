@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "ir/program.h"
+#include "export/pipeline.h"
 
 namespace transom::coreml::nn {
 
@@ -14,7 +14,8 @@ struct Written {
 };
 
 /// Writes an .mlmodel, in float32. `ios` is 13 or 14, which is the default.
-Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios = {});
+Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios = {},
+              const PipelineHooks& hooks = {});
 
 /// What keeps the model out of a NeuralNetwork, one line each.
 std::vector<std::string> blockers(const Program& source);

@@ -2,20 +2,18 @@
 
 #include <algorithm>
 
-#include "tensor/bits.h"
-#include "tensor/cast.h"
-#include "support/error.h"
+#include "formats/coreml/program/encoded_weights.h"
 #include "formats/coreml/program/read/reader.h"
-#include "formats/coreml/program/package.h"
 #include "formats/coreml/schema.h"
 #include "ir/builder.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace compression;
-using Operations = std::vector<Operation>;
 
 bool is_decompression(const Operation& op) { return op.type.starts_with("constexpr_"); }
 
@@ -28,89 +26,6 @@ void for_each_operation(const Block& block, FunctionRef<void(const Operation&)> 
     visit(op);
     for (const Block& inner : op.blocks) for_each_operation(inner, visit);
   }
-}
-
-/// Lets `edit` change each op, and add others to the list that it is about to join.
-void edit_operations(Block& block, FunctionRef<void(Operation& op, Operations& before)> edit) {
-  Operations edited;
-  for (Operation& op : block.operations) {
-    for (Block& inner : op.blocks) edit_operations(inner, edit);
-    edit(op, edited);
-    edited.push_back(std::move(op));
-  }
-  block.operations = std::move(edited);
-}
-
-/// Gives an op constant parameters, which are written inside it.
-class Binder {
- public:
-  Binder(Operation& op, Operations& before) : op_(op), before_(before) {}
-
-  void bind(const std::string& parameter, const Tensor& value, MilDType dtype) {
-    const std::string name = fmt::format("{}{}@{}", kInlinePrefix, op_.outputs.at(0).name, parameter);
-    before_.push_back({.type = "const", .outputs = {{name, {dtype, value.shape()}}}, .value = value});
-    op_.inputs[parameter] = {name};
-  }
-  void bind(const std::string& parameter, const Tensor& value) { bind(parameter, value, storage_of(value.dtype())); }
-
-  /// Before iOS 18, integers of a few bits are a vector of bytes beside their shape.
-  void bind_packed(const std::string& parameter, const Tensor& integers, int bits) {
-    bind(parameter, pack_bits(integers, bits), MilDType::uint8);
-    bind("shape", integer_tensor(DType::i64, {integers.rank()}, integers.shape()), MilDType::uint32);
-  }
-
- private:
-  Operation& op_;
-  Operations& before_;
-};
-
-MilDType integer_type(int bits, bool is_signed) {
-  using enum MilDType;
-  if (is_signed) return bits == 4 ? int4 : int8;
-  constexpr MilDType kUnsigned[] = {uint1, uint2, uint3, uint4, uint6, uint8};
-  return *std::ranges::find(kUnsigned, bits, bit_width);
-}
-
-// Each of these binds the parameters of the op that decompresses a weight, and returns its type.
-
-std::string_view store(const Quantized& weight, int version, Binder op) {
-  const MilDType dtype = integer_type(weight.bits, weight.data.dtype() == DType::i8);
-  if (version >= kIos18) {
-    op.bind("data", weight.data, dtype);
-    op.bind("scale", weight.scale);
-    if (std::ranges::any_of(bytes_of(weight.zero_point), [](char byte) { return byte != 0; }))
-      op.bind("offset", weight.zero_point, dtype);
-    return "constexpr_blockwise_shift_scale";
-  }
-  const Ints shape = weight.scale.size() == 1 ? Ints() : Ints{weight.scale.size()};
-  op.bind("quantized_data", weight.data, dtype);
-  op.bind("scale", weight.scale.reshaped(shape));
-  op.bind("zero_point", weight.zero_point.reshaped(shape), dtype);
-  op.bind("axis",
-          integer_tensor(DType::i32, {}, {channel_axis(weight.data.shape(), weight.scale.shape()).value_or(0)}));
-  return "constexpr_affine_dequantize";
-}
-
-std::string_view store(const Palettized& weight, int version, Binder op) {
-  if (version >= kIos18) {
-    Ints shape = weight.tables.shape();
-    shape.push_back(1);  // An entry is a vector.
-    op.bind("indices", weight.indices, integer_type(weight.bits, false));
-    op.bind("lut", weight.tables.reshaped(shape));
-  } else {
-    const int bits = weight.bits == 3 ? 4 : weight.bits;
-    std::vector<double> table = to_doubles(weight.tables);
-    table.resize(size_t{1} << bits);
-    op.bind_packed("indices", weight.indices, bits);
-    op.bind("lut", tensor_of(weight.tables.dtype(), {std::ssize(table)}, table));
-  }
-  return "constexpr_lut_to_dense";
-}
-
-std::string_view store(const Pruned& weight, int version, Binder op) {
-  op.bind("nonzero_data", weight.values);
-  version >= kIos18 ? op.bind("mask", weight.mask, MilDType::uint1) : op.bind_packed("mask", weight.mask, 1);
-  return "constexpr_sparse_to_dense";
 }
 
 /// What the scheme asks for that came with iOS 18, if anything.
@@ -225,8 +140,7 @@ bool compress_constants(Block& main, int version, Compressor& compressor) {
           newer_form(*scheme), ios_of_version(version));
     const auto replace = [&]<class Form>(const Form& form) {
       if constexpr (!std::is_same_v<Form, Skipped>) {
-        op.type = store(form, version, Binder(op, before));
-        op.value = {};
+        store_encoded(form, version, op, before);
         changed = true;
       }
     };

@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "tensor/bits.h"
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "io/foreign_files.h"
-#include "support/limits.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/schema.h"
+#include "io/foreign_files.h"
+#include "support/error.h"
+#include "support/limits.h"
+#include "tensor/bits.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <set>
 
-#include "tensor/bits.h"
-#include "io/bulk_write.h"
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "io/proto.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/schema.h"
+#include "io/bulk_write.h"
+#include "io/proto.h"
+#include "support/error.h"
+#include "tensor/bits.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {

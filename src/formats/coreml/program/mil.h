@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "tensor/tensor.h"
 #include "formats/coreml/description.h"
+#include "tensor/tensor.h"
 
 // An ML Program as plain data. The writer builds it, the reader and the rule checker consume it, and package.h
 // moves it to and from files.

@@ -1,162 +1,254 @@
 #include "formats/coreml/program/signatures.h"
 
-#include <algorithm>
+#include <limits>
 #include <map>
 
-#include "support/scanner.h"
+#include "formats/coreml/description.h"
 #include "support/text.h"
 
 namespace transom::coreml {
 namespace {
 
-// ops: parameters. An op in several rows has those of all. After a parameter's name come its marks:
-//   :a :n :f :i :b   any type, numbers, floats, ints, bools
-//   ?                optional
-//   !                constant; !<8 only below specification version 8
-//   @8               exists from version 8
-//   #8               exists below version 8
-//   ~                a float that shares the data's dtype below version 8
-constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
-    {"identity shape non_zero", "x:a"},
-    {"abs sign square exp2", "x:n"},
-    {"floor ceil sqrt exp sin cos tan asin acos atan sinh cosh tanh atanh erf relu silu sigmoid", "x:f"},
-    {"round relu6 softplus softsign", "x:f"},
-    {"threshold", "x:n alpha:n!"},
-    {"log rsqrt inverse l2_norm", "x:f epsilon!~"},
-    {"gelu", "x:f mode!"},
-    {"leaky_relu elu prelu thresholded_relu", "x:f alpha!~"},
-    {"sigmoid_hard clamped_relu linear_activation scaled_tanh softplus_parametric", "x:f alpha!~ beta!~"},
-    {"clip", "x:f alpha:f! beta:f!"},
-    {"logical_not", "x:b"},
-    {"logical_and logical_or logical_xor", "x:b y:b"},
-    {"add sub mul real_div floor_div pow minimum maximum equal not_equal less less_equal", "x:n y:n"},
-    {"mod greater greater_equal", "x:n y:n"},
-    {"select", "cond:b a:a b:a"},
-    {"cast", "x:a dtype!"},
-    {"fill", "shape:i value:a!"},
-    {"range_1d", "start:n end:n step:n"},
-    {"reshape", "x:a shape:i"},
-    {"expand_dims", "x:a axes!"},
-    {"squeeze reverse", "x:a axes?!"},
-    {"transpose", "x:a perm!"},
-    {"tile", "x:a reps:i"},
-    {"slice_by_size", "x:a begin:i size:i"},
-    {"slice_by_index", "x:a begin:i end:i stride?! begin_mask?! end_mask?! squeeze_mask?!"},
-    {"concat", "values:a axis! interleave!"},
-    {"pad", "x:f pad:i mode! constant_val:f!"},
-    {"gather", "x:n indices:i axis! batch_dims!@7 validate_indices!@8"},
-    {"gather_along_axis", "x:n indices:i axis! validate_indices!@8"},
-    {"scatter scatter_along_axis", "data:n indices:i updates:n axis! mode! validate_indices!@8"},
-    {"reduce_sum reduce_mean reduce_prod reduce_max reduce_min", "x:n axes?! keep_dims!"},
-    {"reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_sum_square", "x:n axes?! keep_dims!"},
-    {"reduce_argmax reduce_argmin", "x:n axis! keep_dims! output_dtype!@8"},
-    {"cumsum", "x:n axis! exclusive! reverse!"},
-    {"argsort", "x:n axis! ascending!"},
-    {"topk", "x:n k! axis! ascending! sort!@7 return_indices!@7 output_indices_dtype!@8"},
-    {"matmul", "x:n y:n transpose_x! transpose_y!"},
-    {"linear", "x:n weight:n! bias:n!"},
-    {"conv", "x:f weight:f bias:f?!<8 strides! pad_type! pad! dilations! groups!"},
-    {"conv_transpose", "x:f weight:f!<8 bias:f?!<8 output_shape?! strides! pad_type! pad! dilations! groups!"},
-    {"max_pool l2_pool", "x:f kernel_sizes! strides! pad_type! pad! ceil_mode!"},
-    {"avg_pool", "x:f kernel_sizes! strides! pad_type! pad! ceil_mode! exclude_padding_from_average!"},
-    {"upsample_nearest_neighbor", "x:f scale_factor_height! scale_factor_width!"},
-    {"upsample_bilinear", "x:f scale_factor_height! scale_factor_width! align_corners! half_pixel_centers?!@7"},
-    {"batch_norm", "x:f mean!~ variance!~ gamma?!~ beta?!~ epsilon!~"},
-    {"instance_norm", "x:f gamma?!~ beta?!~ epsilon!~"},
-    {"layer_norm", "x:f axes! gamma?!~ beta?!~ epsilon!~"},
-    {"softmax", "x:f axis!"},
-    {"cond", "pred:b"},
-    {"while_loop", "loop_vars"},
-    {"make_list", "init_length:i dynamic_length! elem_shape dtype!"},
-    {"list_length", "ls"},
-    {"list_read", "ls index:i"},
-    {"list_gather", "ls indices:i"},
-    {"list_write", "ls index:i value:a"},
-    {"list_scatter", "ls indices:i value:a"},
-    {"read_state", "input"},
-    {"write_state", "input data:a"},
-    {"classify", "probabilities:f classes!"},
+using Types = ParameterRule::Types;
 
-    {"fill_like", "ref_tensor value!"},
-    {"reshape_like", "x:a ref_tensors begins ends end_masks"},
-    {"flatten2d", "x:a axis!"},
-    {"stack", "values:a axis!"},
-    {"split", "x:a num_splits?! split_sizes?! axis!"},
-    {"slice_update", "x:a update:a begin:i end:i stride?! begin_mask?! end_mask?! squeeze_mask?!"},
-    {"sliding_windows", "x:a axis! size! stride!"},
-    {"reverse_sequence", "x:a lengths:i seq_axis! batch_axis!"},
-    {"band_part", "x:a lower! upper!"},
-    {"one_hot", "indices:i one_hot_vector_size:i axis! on_value:a! off_value:a!"},
-    {"gather_nd", "x:n indices:i batch_dims!@7 validate_indices!@8"},
-    {"scatter_nd", "data:n indices:i updates:n mode! validate_indices!@8"},
-    {"einsum", "values:f equation!"},
-    {"local_response_norm", "x:f size! alpha!~ beta!~ k!~"},
-    {"scaled_dot_product_attention", "query:f key:f value:f attn_mask?"},
-    {"rnn gru lstm", "x:f initial_h:f weight_ih:f! weight_hh:f! bias:f?! direction! output_sequence! activation!"},
-    {"gru lstm", "recurrent_activation!"},
-    {"gru", "reset_after?!@9 input_bias:f?!@9"},
-    {"lstm", "initial_c:f peephole:f?! cell_activation! clip:f?!"},
-    {"lstm", "weight_ih_back:f?! weight_hh_back:f?! bias_back:f?! peephole_back:f?!"},
+constexpr int kNever = std::numeric_limits<int>::max();
 
-    {"resize_bilinear resize_nearest_neighbor", "x:f target_size_height! target_size_width!"},
-    {"resize_bilinear", "sampling_mode!"},
-    {"resize", "x:n shape:i resized_dims! interpolation_mode! sampling_mode!"},
-    {"resample affine", "x:f sampling_mode! padding_mode! padding_value:f! coordinates_mode! align_corners!"},
-    {"resample", "coordinates"},
-    {"affine", "transform_matrix:f output_height! output_width!"},
-    {"crop", "x:f crop_height! crop_width!"},
-    {"crop_resize", "x:f roi:f#8 boxes@8 box_indices:i@8 target_height! target_width! normalized_coordinates!"},
-    {"crop_resize", "spatial_scale! box_coordinate_mode! sampling_mode! pad_value!@7"},
-    {"depth_to_space space_to_depth", "x:f block_size!"},
-    {"pixel_shuffle", "x:f upscale_factor!"},
-    {"pixel_unshuffle", "x:f downscale_factor!"},
-    {"space_to_batch", "x:f block_shape! paddings!"},
-    {"batch_to_space", "x:f block_shape! crops!"},
-    {"non_maximum_suppression",
-     "boxes:f scores:f iou_threshold:f! score_threshold:f!#8 max_boxes! per_class_suppression!"},
+/// A parameter in all the versions that have it.
+struct Parameter {
+  std::string_view name;
+  Types types;
+  bool is_optional = false;
+  int computed_since = 0;
+  /// Until then it is a float of the data's dtype.
+  int free_type_since = 0;
+  int first_version = 0;
+  int removed_in = kNever;
 
-    {"quantize dequantize", "input zero_point?! scale! axis?!"},
-    {"quantize", "output_dtype!"},
-    {"constexpr_affine_dequantize", "quantized_data! zero_point! scale! axis!"},
-    {"constexpr_cast", "source_val! output_dtype!"},
-    {"constexpr_blockwise_shift_scale", "data! scale! offset?!"},
-    {"constexpr_sparse_blockwise_shift_scale", "data_mask! nonzero_data! scale! offset?!"},
-    {"constexpr_lut_to_dense", "indices! lut! shape!#9 vector_axis?!@9"},
-    {"constexpr_lut_to_sparse", "indices_mask! indices_nonzero_data! lut! vector_axis?!"},
-    {"constexpr_sparse_to_dense", "nonzero_data! mask! shape!#9"},
+  Parameter optional() const { return with(&Parameter::is_optional, true); }
+  Parameter constant() const { return constant_before(kNever); }
+  Parameter constant_before(int version) const { return with(&Parameter::computed_since, version); }
+  Parameter since(int version) const { return with(&Parameter::first_version, version); }
+  Parameter before(int version) const { return with(&Parameter::removed_in, version); }
+
+  template <class T>
+  Parameter with(T Parameter::*member, T value) const {
+    Parameter changed = *this;
+    changed.*member = value;
+    return changed;
+  }
+
+  ParameterRule at(int version) const {
+    return {name, version < free_type_since ? Types::floats : types, is_optional, version < computed_since};
+  }
 };
 
-constexpr int kMixedPrecisionSince = 8;
+Parameter plain(std::string_view name) { return {name, Types::unchecked}; }
+Parameter any(std::string_view name) { return {name, Types::any}; }
+Parameter numbers(std::string_view name) { return {name, Types::numbers}; }
+Parameter floats(std::string_view name) { return {name, Types::floats}; }
+Parameter ints(std::string_view name) { return {name, Types::ints}; }
+Parameter bools(std::string_view name) { return {name, Types::bools}; }
+Parameter setting(std::string_view name) { return plain(name).constant(); }
+/// A constant that may have another precision than the data from iOS 17 on.
+Parameter coefficient(std::string_view name) { return setting(name).with(&Parameter::free_type_since, kIos17); }
 
-std::vector<ParameterRule> parse(std::string_view text, int version) {
-  using Types = ParameterRule::Types;
-  std::vector<ParameterRule> parameters;
-  for (Scanner in(text); !in.at_end();) {
-    ParameterRule rule{in.identifier()};
-    if (in.accept(":")) rule.types = static_cast<Types>(1 + std::string_view("anfib").find(in.identifier()));
-    rule.optional = in.accept("?");
-    rule.constant = in.accept("!") && (!in.accept("<") || version < in.integer());
-    if (in.accept("~") && version < kMixedPrecisionSince) rule.types = Types::floats;
-    const bool begun = !in.accept("@") || version >= in.integer();
-    const bool ended = in.accept("#") && version >= in.integer();
-    if (begun && !ended) parameters.push_back(rule);
-  }
-  return parameters;
+struct Row {
+  /// With spaces between them. An op in several rows has the parameters of all.
+  std::string_view ops;
+  std::vector<Parameter> parameters;
+};
+
+std::vector<Row> all_rows() {
+  return {
+      {"identity shape non_zero", {any("x")}},
+      {"abs sign square exp2", {numbers("x")}},
+      {"floor ceil sqrt exp sin cos tan asin acos atan sinh cosh tanh atanh erf relu silu sigmoid", {floats("x")}},
+      {"round relu6 softplus softsign", {floats("x")}},
+      {"threshold", {numbers("x"), numbers("alpha").constant()}},
+      {"log rsqrt inverse l2_norm", {floats("x"), coefficient("epsilon")}},
+      {"gelu", {floats("x"), setting("mode")}},
+      {"leaky_relu elu prelu thresholded_relu", {floats("x"), coefficient("alpha")}},
+      {"sigmoid_hard clamped_relu linear_activation scaled_tanh softplus_parametric",
+       {floats("x"), coefficient("alpha"), coefficient("beta")}},
+      {"clip", {floats("x"), floats("alpha").constant(), floats("beta").constant()}},
+      {"logical_not", {bools("x")}},
+      {"logical_and logical_or logical_xor", {bools("x"), bools("y")}},
+      {"add sub mul real_div floor_div pow minimum maximum equal not_equal less less_equal",
+       {numbers("x"), numbers("y")}},
+      {"mod greater greater_equal", {numbers("x"), numbers("y")}},
+      {"select", {bools("cond"), any("a"), any("b")}},
+      {"cast", {any("x"), setting("dtype")}},
+      {"fill", {ints("shape"), any("value").constant()}},
+      {"range_1d", {numbers("start"), numbers("end"), numbers("step")}},
+      {"reshape", {any("x"), ints("shape")}},
+      {"expand_dims", {any("x"), setting("axes")}},
+      {"squeeze reverse", {any("x"), setting("axes").optional()}},
+      {"transpose", {any("x"), setting("perm")}},
+      {"tile", {any("x"), ints("reps")}},
+      {"slice_by_size", {any("x"), ints("begin"), ints("size")}},
+      {"slice_by_index",
+       {any("x"), ints("begin"), ints("end"), setting("stride").optional(), setting("begin_mask").optional(),
+        setting("end_mask").optional(), setting("squeeze_mask").optional()}},
+      {"concat", {any("values"), setting("axis"), setting("interleave")}},
+      {"pad", {floats("x"), ints("pad"), setting("mode"), floats("constant_val").constant()}},
+      {"gather",
+       {numbers("x"), ints("indices"), setting("axis"), setting("batch_dims").since(kIos16),
+        setting("validate_indices").since(kIos17)}},
+      {"gather_along_axis",
+       {numbers("x"), ints("indices"), setting("axis"), setting("validate_indices").since(kIos17)}},
+      {"scatter scatter_along_axis",
+       {numbers("data"), ints("indices"), numbers("updates"), setting("axis"), setting("mode"),
+        setting("validate_indices").since(kIos17)}},
+      {"reduce_sum reduce_mean reduce_prod reduce_max reduce_min",
+       {numbers("x"), setting("axes").optional(), setting("keep_dims")}},
+      {"reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_sum_square",
+       {numbers("x"), setting("axes").optional(), setting("keep_dims")}},
+      {"reduce_argmax reduce_argmin",
+       {numbers("x"), setting("axis"), setting("keep_dims"), setting("output_dtype").since(kIos17)}},
+      {"cumsum", {numbers("x"), setting("axis"), setting("exclusive"), setting("reverse")}},
+      {"argsort", {numbers("x"), setting("axis"), setting("ascending")}},
+      {"topk",
+       {numbers("x"), setting("k"), setting("axis"), setting("ascending"), setting("sort").since(kIos16),
+        setting("return_indices").since(kIos16), setting("output_indices_dtype").since(kIos17)}},
+      {"matmul", {numbers("x"), numbers("y"), setting("transpose_x"), setting("transpose_y")}},
+      {"linear", {numbers("x"), numbers("weight").constant(), numbers("bias").constant()}},
+      {"conv",
+       {floats("x"), floats("weight"), floats("bias").constant_before(kIos17).optional(), setting("strides"),
+        setting("pad_type"), setting("pad"), setting("dilations"), setting("groups")}},
+      {"conv_transpose",
+       {floats("x"), floats("weight").constant_before(kIos17), floats("bias").constant_before(kIos17).optional(),
+        setting("output_shape").optional(), setting("strides"), setting("pad_type"), setting("pad"),
+        setting("dilations"), setting("groups")}},
+      {"max_pool l2_pool",
+       {floats("x"), setting("kernel_sizes"), setting("strides"), setting("pad_type"), setting("pad"),
+        setting("ceil_mode")}},
+      {"avg_pool",
+       {floats("x"), setting("kernel_sizes"), setting("strides"), setting("pad_type"), setting("pad"),
+        setting("ceil_mode"), setting("exclude_padding_from_average")}},
+      {"upsample_nearest_neighbor", {floats("x"), setting("scale_factor_height"), setting("scale_factor_width")}},
+      {"upsample_bilinear",
+       {floats("x"), setting("scale_factor_height"), setting("scale_factor_width"), setting("align_corners"),
+        setting("half_pixel_centers").optional().since(kIos16)}},
+      {"batch_norm",
+       {floats("x"), coefficient("mean"), coefficient("variance"), coefficient("gamma").optional(),
+        coefficient("beta").optional(), coefficient("epsilon")}},
+      {"instance_norm",
+       {floats("x"), coefficient("gamma").optional(), coefficient("beta").optional(), coefficient("epsilon")}},
+      {"layer_norm",
+       {floats("x"), setting("axes"), coefficient("gamma").optional(), coefficient("beta").optional(),
+        coefficient("epsilon")}},
+      {"softmax", {floats("x"), setting("axis")}},
+      {"cond", {bools("pred")}},
+      {"while_loop", {plain("loop_vars")}},
+      {"make_list", {ints("init_length"), setting("dynamic_length"), plain("elem_shape"), setting("dtype")}},
+      {"list_length", {plain("ls")}},
+      {"list_read", {plain("ls"), ints("index")}},
+      {"list_gather", {plain("ls"), ints("indices")}},
+      {"list_write", {plain("ls"), ints("index"), any("value")}},
+      {"list_scatter", {plain("ls"), ints("indices"), any("value")}},
+      {"read_state", {plain("input")}},
+      {"write_state", {plain("input"), any("data")}},
+      {"classify", {floats("probabilities"), setting("classes")}},
+
+      {"fill_like", {plain("ref_tensor"), setting("value")}},
+      {"reshape_like", {any("x"), plain("ref_tensors"), plain("begins"), plain("ends"), plain("end_masks")}},
+      {"flatten2d", {any("x"), setting("axis")}},
+      {"stack", {any("values"), setting("axis")}},
+      {"split", {any("x"), setting("num_splits").optional(), setting("split_sizes").optional(), setting("axis")}},
+      {"slice_update",
+       {any("x"), any("update"), ints("begin"), ints("end"), setting("stride").optional(),
+        setting("begin_mask").optional(), setting("end_mask").optional(), setting("squeeze_mask").optional()}},
+      {"sliding_windows", {any("x"), setting("axis"), setting("size"), setting("stride")}},
+      {"reverse_sequence", {any("x"), ints("lengths"), setting("seq_axis"), setting("batch_axis")}},
+      {"band_part", {any("x"), setting("lower"), setting("upper")}},
+      {"one_hot",
+       {ints("indices"), ints("one_hot_vector_size"), setting("axis"), any("on_value").constant(),
+        any("off_value").constant()}},
+      {"gather_nd",
+       {numbers("x"), ints("indices"), setting("batch_dims").since(kIos16), setting("validate_indices").since(kIos17)}},
+      {"scatter_nd",
+       {numbers("data"), ints("indices"), numbers("updates"), setting("mode"),
+        setting("validate_indices").since(kIos17)}},
+      {"einsum", {floats("values"), setting("equation")}},
+      {"local_response_norm",
+       {floats("x"), setting("size"), coefficient("alpha"), coefficient("beta"), coefficient("k")}},
+      {"scaled_dot_product_attention",
+       {floats("query"), floats("key"), floats("value"), plain("attn_mask").optional()}},
+      {"rnn gru lstm",
+       {floats("x"), floats("initial_h"), floats("weight_ih").constant(), floats("weight_hh").constant(),
+        floats("bias").constant().optional(), setting("direction"), setting("output_sequence"), setting("activation")}},
+      {"gru lstm", {setting("recurrent_activation")}},
+      {"gru",
+       {setting("reset_after").optional().since(kIos18), floats("input_bias").constant().optional().since(kIos18)}},
+      {"lstm",
+       {floats("initial_c"), floats("peephole").constant().optional(), setting("cell_activation"),
+        floats("clip").constant().optional()}},
+      {"lstm",
+       {floats("weight_ih_back").constant().optional(), floats("weight_hh_back").constant().optional(),
+        floats("bias_back").constant().optional(), floats("peephole_back").constant().optional()}},
+
+      {"resize_bilinear resize_nearest_neighbor",
+       {floats("x"), setting("target_size_height"), setting("target_size_width")}},
+      {"resize_bilinear", {setting("sampling_mode")}},
+      {"resize",
+       {numbers("x"), ints("shape"), setting("resized_dims"), setting("interpolation_mode"), setting("sampling_mode")}},
+      {"resample affine",
+       {floats("x"), setting("sampling_mode"), setting("padding_mode"), floats("padding_value").constant(),
+        setting("coordinates_mode"), setting("align_corners")}},
+      {"resample", {plain("coordinates")}},
+      {"affine", {floats("transform_matrix"), setting("output_height"), setting("output_width")}},
+      {"crop", {floats("x"), setting("crop_height"), setting("crop_width")}},
+      {"crop_resize",
+       {floats("x"), floats("roi").before(kIos17), plain("boxes").since(kIos17), ints("box_indices").since(kIos17),
+        setting("target_height"), setting("target_width"), setting("normalized_coordinates")}},
+      {"crop_resize",
+       {setting("spatial_scale"), setting("box_coordinate_mode"), setting("sampling_mode"),
+        setting("pad_value").since(kIos16)}},
+      {"depth_to_space space_to_depth", {floats("x"), setting("block_size")}},
+      {"pixel_shuffle", {floats("x"), setting("upscale_factor")}},
+      {"pixel_unshuffle", {floats("x"), setting("downscale_factor")}},
+      {"space_to_batch", {floats("x"), setting("block_shape"), setting("paddings")}},
+      {"batch_to_space", {floats("x"), setting("block_shape"), setting("crops")}},
+      {"non_maximum_suppression",
+       {floats("boxes"), floats("scores"), floats("iou_threshold").constant(),
+        floats("score_threshold").constant().before(kIos17), setting("max_boxes"), setting("per_class_suppression")}},
+
+      {"quantize dequantize",
+       {plain("input"), setting("zero_point").optional(), setting("scale"), setting("axis").optional()}},
+      {"quantize", {setting("output_dtype")}},
+      {"constexpr_affine_dequantize",
+       {setting("quantized_data"), setting("zero_point"), setting("scale"), setting("axis")}},
+      {"constexpr_cast", {setting("source_val"), setting("output_dtype")}},
+      {"constexpr_blockwise_shift_scale", {setting("data"), setting("scale"), setting("offset").optional()}},
+      {"constexpr_sparse_blockwise_shift_scale",
+       {setting("data_mask"), setting("nonzero_data"), setting("scale"), setting("offset").optional()}},
+      {"constexpr_lut_to_dense",
+       {setting("indices"), setting("lut"), setting("shape").before(kIos18),
+        setting("vector_axis").optional().since(kIos18)}},
+      {"constexpr_lut_to_sparse",
+       {setting("indices_mask"), setting("indices_nonzero_data"), setting("lut"), setting("vector_axis").optional()}},
+      {"constexpr_sparse_to_dense", {setting("nonzero_data"), setting("mask"), setting("shape").before(kIos18)}},
+  };
 }
 
 }  // namespace
 
 std::vector<ParameterRule> signature_of(std::string_view op, int version) {
   static const auto by_op = [] {
-    std::multimap<std::string_view, std::string_view> table;
-    for (const auto& [ops, parameters] : kSignatures) {
-      for (const std::string_view name : split(ops, " ")) table.emplace(name, parameters);
+    std::multimap<std::string_view, Parameter> table;
+    for (const auto& [ops, parameters] : all_rows()) {
+      for (const std::string_view name : split(ops, " ")) {
+        for (const Parameter& parameter : parameters) table.emplace(name, parameter);
+      }
     }
     return table;
   }();
   std::vector<ParameterRule> signature;
-  for (auto [row, end] = by_op.equal_range(op); row != end; ++row)
-    std::ranges::copy(parse(row->second, version), std::back_inserter(signature));
+  for (auto [entry, end] = by_op.equal_range(op); entry != end; ++entry) {
+    const Parameter& parameter = entry->second;
+    if (version >= parameter.first_version && version < parameter.removed_in)
+      signature.push_back(parameter.at(version));
+  }
   return signature;
 }
 

@@ -20,6 +20,12 @@ Value with_heads(OnnxNode& n, size_t index, std::string_view count) {
   return x;
 }
 
+/// `mask`, which may be absent, with all hidden that is not `visible`.
+Value restricted(Builder& b, Value mask, Value visible) {
+  if (!mask) return visible;
+  return mask.dtype() == DType::boolean ? b.logical_and(mask, visible) : b.select(visible, mask, kHidden);
+}
+
 /// The mask for all `keys`, which hides those that it is too short for and those that are padding.
 Value mask_of(OnnxNode& n, const Dim& keys) {
   Builder& b = n.b;
@@ -31,9 +37,23 @@ Value mask_of(OnnxNode& n, const Dim& keys) {
     const Shape missing = none.with(mask.rank() - 1, keys - mask.dim(-1));
     mask = b.build(Pad{PadMode::constant, none, missing, is_bool ? 0 : kHidden}, {mask});
   }
-  if (!n.optional_input(6)) return mask;
-  const Value filled = b.less(b.iota(keys), b.along_axis(n.input(6), 0, 4));
-  return !mask ? filled : is_bool ? b.logical_and(mask, filled) : b.select(filled, mask, kHidden);
+  return n.optional_input(6) ? restricted(b, mask, b.less(b.iota(keys), b.along_axis(n.input(6), 0, 4))) : mask;
+}
+
+/// Hides what lies outside a window around each query, and what follows the query where `is_causal`. The queries
+/// come after the past, or else are the last of the keys that are not padding.
+Value within_window(OnnxNode& n, Value mask, const Dim& queries, const Dim& keys, bool is_causal) {
+  Builder& b = n.b;
+  const int64_t left = n.integer("left_window_size", -1);
+  const int64_t right = n.integer("right_window_size", -1);
+  check(left >= -1 && right >= -1, "the window reaches {} to the left and {} to the right", left, right);
+  if (left < 0 && right < 0 && !is_causal) return mask;
+  Value first = b.scalar(DType::i64, n.optional_input(4) ? n.input(4).dim(2) : Dim(0));
+  if (n.optional_input(6) && !n.optional_input(4)) first = b.sub(b.along_axis(n.input(6), 0, 4), queries);
+  const Value ahead = b.sub(b.iota(keys), b.add(b.unsqueeze(b.iota(queries), 1), first));
+  if (left >= 0) mask = restricted(b, mask, b.less_equal(-left, ahead));
+  if (right >= 0 || is_causal) mask = restricted(b, mask, b.less_equal(ahead, is_causal ? 0 : right));
+  return mask;
 }
 
 Results attention(OnnxNode& n) {
@@ -51,7 +71,9 @@ Results attention(OnnxNode& n) {
                                                                             : DType::f32;
   compose::AttentionOptions how{.mask = mask_of(n, key.dim(2)), .softcap = std::max(n.real("softcap", 0), 0.0)};
   if (n.has("scale")) how.scale = b.scalar(dtype, n.real("scale", 1));
-  if (n.flag("is_causal")) how.causal_offset = n.optional_input(4) ? n.input(4).dim(2) : 0;
+  if (n.flag("is_causal") && (n.optional_input(4) || !n.optional_input(6)))
+    how.causal_offset = n.optional_input(4) ? n.input(4).dim(2) : 0;
+  how.mask = within_window(n, how.mask, query.dim(2), key.dim(2), n.flag("is_causal") && !how.causal_offset);
   const auto for_each_query = [&](Value x) { return compose::repeat_heads(b, b.cast(x, dtype), query.dim(1)); };
   const compose::Attended out =
       compose::attend(b, b.cast(query, dtype), for_each_query(key), for_each_query(value), how);

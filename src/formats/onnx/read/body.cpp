@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "formats/onnx/schema.h"
 #include "support/error.h"
 #include "support/limits.h"
-#include "formats/onnx/schema.h"
 
 namespace transom::onnx {
 namespace {

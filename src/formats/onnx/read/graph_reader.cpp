@@ -1,10 +1,10 @@
 #include "formats/onnx/read/graph_reader.h"
 
-#include "support/limits.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
-#include "formats/onnx/schema.h"
 #include "formats/onnx/read/weights.h"
+#include "formats/onnx/schema.h"
+#include "support/limits.h"
 
 namespace transom::onnx {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "formats/onnx/schema.h"
+#include "tensor/cast.h"
 
 namespace transom::onnx {
 namespace {

@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
-#include "io/proto.h"
 #include "formats/onnx/read/datum.h"
 #include "formats/onnx/tensors.h"
 #include "import/size_tracker.h"
+#include "io/proto.h"
 
 namespace transom::onnx {
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "support/text.h"
 #include "compose/batch_norm.h"
 #include "compose/channels.h"
 #include "compose/losses.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
+#include "support/text.h"
 
 namespace transom::onnx {
 namespace {

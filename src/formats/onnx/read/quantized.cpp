@@ -1,9 +1,9 @@
 // Quantized ops, among them those that ONNX Runtime's quantizer writes. The results are exact integers, and the
 // arithmetic between a dequantization and the next quantization is float32.
 
-#include "tensor/bits.h"
 #include "compose/quantization.h"
 #include "formats/onnx/read/table.h"
+#include "tensor/bits.h"
 
 namespace transom::onnx {
 namespace {

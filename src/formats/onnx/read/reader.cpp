@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "support/text.h"
 #include "compose/training.h"
 #include "formats/onnx/read/graph_reader.h"
 #include "formats/onnx/read/table.h"
 #include "formats/onnx/schema.h"
 #include "import/size_record.h"
+#include "support/text.h"
 
 namespace transom::onnx {
 namespace {

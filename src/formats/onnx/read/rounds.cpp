@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "support/limits.h"
 #include "compose/indexing.h"
+#include "support/limits.h"
 
 namespace transom::onnx {
 namespace {

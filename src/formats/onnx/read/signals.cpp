@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "tensor/cast.h"
 #include "compose/windows.h"
 #include "formats/onnx/read/table.h"
+#include "tensor/cast.h"
 
 namespace transom::onnx {
 namespace {

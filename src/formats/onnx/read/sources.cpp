@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
 #include "formats/onnx/read/table.h"
+#include "tensor/cast.h"
 
 namespace transom::onnx {
 namespace {

@@ -56,12 +56,12 @@ void mark_norms_of_unmixed_values(const std::vector<const Node*>& nodes, std::ve
 
 }  // namespace
 
-Graph keep_accuracy(Graph graph) {
+std::optional<Graph> keep_accuracy(const Graph& graph) {
   const std::vector<const Node*> nodes = all_nodes(graph);
   std::vector<bool> marked(graph.value_count());
   mark_exposed_sigmoids(graph, nodes, marked);
   mark_norms_of_unmixed_values(nodes, marked);
-  if (std::ranges::count(marked, true) == 0) return graph;
+  if (std::ranges::count(marked, true) == 0) return std::nullopt;
   return rebuild(graph, {}, [&](Builder& b, const Node& old, Values inputs) -> std::optional<Values> {
     if (!marked[old.first_value_id]) return std::nullopt;
     const Value x = inputs[0];

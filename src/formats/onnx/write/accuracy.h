@@ -5,6 +5,7 @@
 namespace transom::onnx {
 
 /// Writes around the places where ONNX Runtime's kernels lose digits that the source keeps.
-Graph keep_accuracy(Graph graph);
+/// Nothing if there are none.
+std::optional<Graph> keep_accuracy(const Graph& graph);
 
 }  // namespace transom::onnx

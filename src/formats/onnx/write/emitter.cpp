@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensor/cast.h"
-#include "support/error.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
 #include "formats/onnx/write/write_ops.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 
 namespace transom::onnx {
 namespace {

@@ -3,9 +3,9 @@
 #include <map>
 #include <optional>
 
-#include "io/proto.h"
 #include "export/size_arithmetic.h"
 #include "export/value_names.h"
+#include "io/proto.h"
 
 namespace transom::onnx {
 

@@ -119,7 +119,7 @@ std::optional<Values> lower_op(Builder& b, const Node& node) {
   return detour != nullptr ? std::optional(Values{detour->build(b, node)}) : std::nullopt;
 }
 
-Graph avoid_pad_fusion(Graph graph) {
+std::optional<Graph> avoid_pad_fusion(const Graph& graph) {
   std::set<const Node*> pads;
   for_each_node(graph.body(), [&](const Node& node) {
     if (node.op.as<Pool>() == nullptr) return;
@@ -128,7 +128,7 @@ Graph avoid_pad_fusion(Graph graph) {
     const auto* pad = source->op.as<Pad>();
     if (pad != nullptr && pad->mode == PadMode::constant && pad->value == 0) pads.insert(source);
   });
-  if (pads.empty()) return graph;
+  if (pads.empty()) return std::nullopt;
   return rebuild(graph, {}, [&](Builder& b, const Node& old, const Values& inputs) {
     return pads.contains(&old) ? old.op.decompose(b, inputs) : std::nullopt;
   });

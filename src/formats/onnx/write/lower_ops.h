@@ -12,7 +12,7 @@ bool meets_runtime_fault(const Node& node);
 std::optional<Values> lower_op(Builder& b, const Node& node);
 
 /// The runtime folds a `Pad` with zeros into the pooling after it, whose padding is not zeros and has to be narrower
-/// than its window. So such zeros are concatenated.
-Graph avoid_pad_fusion(Graph graph);
+/// than its window. So such zeros are concatenated. Nothing if there are none.
+std::optional<Graph> avoid_pad_fusion(const Graph& graph);
 
 }  // namespace transom::onnx

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "tensor/bits.h"
-#include "tensor/cast.h"
+#include "formats/onnx/relocation.h"
 #include "support/error.h"
 #include "support/limits.h"
-#include "formats/onnx/relocation.h"
+#include "tensor/bits.h"
+#include "tensor/cast.h"
 
 namespace transom::onnx {
 namespace {

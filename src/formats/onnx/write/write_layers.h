@@ -1,7 +1,7 @@
 #pragma once
 
-#include "formats/onnx/write/emitter.h"
 #include "export/emit_table.h"
+#include "formats/onnx/write/emitter.h"
 
 namespace transom::onnx {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensor/cast.h"
-#include "formats/onnx/write/lower_ops.h"
+#include "export/emit_table.h"
 #include "formats/onnx/schema.h"
+#include "formats/onnx/write/lower_ops.h"
 #include "formats/onnx/write/write_layers.h"
 #include "formats/onnx/write/write_shapes.h"
 #include "ir/builder.h"
-#include "export/emit_table.h"
+#include "tensor/cast.h"
 
 namespace transom::onnx {
 namespace {

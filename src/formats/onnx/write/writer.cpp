@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include "formats/onnx/write/accuracy.h"
-#include "formats/onnx/write/lower_ops.h"
+#include "export/stored_weights.h"
 #include "formats/onnx/schema.h"
 #include "formats/onnx/tensors.h"
+#include "formats/onnx/write/accuracy.h"
+#include "formats/onnx/write/lower_ops.h"
 #include "formats/onnx/write/write_ops.h"
-#include "transforms/fuse.h"
-#include "export/interface.h"
-#include "transforms/precision.h"
 #include "import/size_record.h"
 
 namespace transom::onnx {
@@ -38,11 +36,18 @@ Target target(int opset) {
 }
 
 Program lower(const Program& source, const WriteOptions& options) {
-  Graph graph = adapt_interface(source, SizeLimits::none, [](const Type& type) { return type; });
-  const Target opset = target(options.opset);
-  if (options.precision == Precision::fp32) graph = to_single_precision(graph);
-  graph = options.precision == Precision::fp16 ? options.narrow(half::prepare(graph, opset)) : fuse(graph);
-  return {avoid_pad_fusion(legalize(keep_accuracy(std::move(graph)), opset)), source.signature};
+  Pipeline pipeline(source,
+                    {.target = target(options.opset),
+                     .size_limits = SizeLimits::none,
+                     .boundary_type = std::identity(),
+                     .precision = options.precision,
+                     .before_legalizing = {{"keep-accuracy", keep_accuracy}}},
+                    options.hooks);
+  Graph graph = pipeline.finish();
+  graph = pipeline.apply({"avoid-pad-fusion", avoid_pad_fusion}, std::move(graph));
+  graph = pipeline.apply({"share-weights", share_weights}, std::move(graph));
+  graph = pipeline.apply({"decode-weights", decode_weights}, std::move(graph));
+  return {std::move(graph), source.signature};
 }
 
 }  // namespace

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "export/pipeline.h"
 #include "io/folder.h"
 #include "ir/program.h"
-#include "transforms/half/prepare.h"
 #include "transom/options.h"
 
 namespace transom::onnx {
@@ -12,7 +12,7 @@ namespace transom::onnx {
 struct WriteOptions {
   int opset = 18;
   std::optional<Precision> precision;
-  half::Narrowing narrow = half::narrow_unmeasured;
+  PipelineHooks hooks;
   /// With more bytes of weights than this, they go to a second file: a protobuf message ends at 2 GB.
   uint64_t most_embedded_bytes = (uint64_t{1} << 31) - (uint64_t{1} << 26);
   /// Kept in the model's training information, which runtimes pass over.

@@ -6,7 +6,7 @@ namespace transom::torch {
 
 const Argument& Call::operator[](std::string_view name) {
   const auto found = std::ranges::find(parameters_, name, &Parameter::name);
-  check(found != parameters_.end(), "internal error: there is no parameter {}", name);
+  if (found == parameters_.end()) fail_internally("there is no parameter {}", name);
   found->unread = false;
   return found->value;
 }

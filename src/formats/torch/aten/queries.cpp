@@ -1,7 +1,7 @@
 // What TorchScript code asks about a tensor, and how it turns tensors into Python values and back.
-#include "support/error.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/aten/table.h"
+#include "support/error.h"
 
 namespace transom::torch {
 namespace {

@@ -27,7 +27,7 @@ KindTest kind_named(std::string_view name) {
   for (const auto& [kind, test] : kKinds) {
     if (kind == name) return test;
   }
-  fail("internal error: there is no kind of argument called {}", name);
+  fail_internally("there is no kind of argument called {}", name);
 }
 
 struct Form {

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "support/scanner.h"
 #include "formats/torch/aten/argument.h"
+#include "support/scanner.h"
 
 namespace transom::torch {
 

@@ -1,9 +1,9 @@
 #include "formats/torch/pt2/file.h"
 
-#include "support/error.h"
-#include "io/foreign_files.h"
-#include "support/text.h"
 #include "formats/torch/pickle.h"
+#include "io/foreign_files.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace transom::torch {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <set>
 
-#include "io/json.h"
 #include "formats/torch/storage.h"
+#include "io/json.h"
 
 namespace transom::torch {
 

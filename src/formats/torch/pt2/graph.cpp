@@ -4,12 +4,12 @@
 #include <limits>
 #include <set>
 
-#include "support/limits.h"
-#include "support/text.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/pt2/file.h"
 #include "import/source_ops.h"
+#include "support/limits.h"
+#include "support/text.h"
 
 namespace transom::torch {
 namespace {

@@ -3,9 +3,9 @@
 #include <map>
 #include <string>
 
-#include "io/json.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/pt2/inputs.h"
+#include "io/json.h"
 
 namespace transom::torch {
 

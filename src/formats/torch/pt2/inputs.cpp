@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "support/error.h"
-#include "support/scanner.h"
-#include "support/text.h"
 #include "formats/torch/pt2/expression.h"
 #include "formats/torch/pt2/file.h"
 #include "shape/syntax.h"
+#include "support/error.h"
+#include "support/scanner.h"
+#include "support/text.h"
 
 namespace transom::torch {
 namespace {

@@ -3,10 +3,10 @@
 #include <map>
 
 #include "io/json.h"
-#include "support/scanner.h"
-#include "import/inputs.h"
-#include "ir/program.h"
 #include "ir/builder.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
+#include "support/scanner.h"
 
 namespace transom::torch {
 

@@ -5,8 +5,8 @@
 #include "formats/torch/pt2/expression.h"
 #include "formats/torch/pt2/inputs.h"
 #include "import/join.h"
-#include "transforms/size_conditions.h"
 #include "shape/condition_words.h"
+#include "transforms/size_conditions.h"
 
 namespace transom::torch {
 namespace {
@@ -18,7 +18,9 @@ bool tests_values(const Json& branch) { return branch["test"].string().starts_wi
 
 /// The two must agree on everything but their graphs.
 void join_into(Program& first, const Program& second, size_t test_count, const Conditions& facts) {
-  const auto same_weight = [](const TrainedTensor& a, const TrainedTensor& b) { return a.name == b.name && a.update == b.update; };
+  const auto same_weight = [](const TrainedTensor& a, const TrainedTensor& b) {
+    return a.name == b.name && a.update == b.update;
+  };
   check(std::ranges::equal(first.weights, second.weights, same_weight), "its two sides train different weights");
   check(first.named_tensors == second.named_tensors, "a tensor that is asked for exists on only one side of it");
   first.graph = join_paths(first.graph, second.graph, test_count, facts);

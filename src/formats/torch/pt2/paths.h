@@ -16,9 +16,9 @@
 
 #include "formats/torch/pt2/file.h"
 #include "formats/torch/pt2/graph.h"
-#include "import/inputs.h"
-#include "ir/program.h"
 #include "ir/builder.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
 #include "shape/implication.h"
 
 namespace transom::torch {

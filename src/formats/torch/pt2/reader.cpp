@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "support/text.h"
 #include "formats/torch/output_names.h"
 #include "formats/torch/pt2/file.h"
 #include "formats/torch/pt2/graph.h"
 #include "formats/torch/pt2/paths.h"
 #include "formats/torch/state.h"
 #include "import/size_record.h"
+#include "support/text.h"
 
 namespace transom::torch {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "support/error.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/script/control.h"
 #include "shape/bindings.h"
+#include "support/error.h"
 
 namespace transom::torch::script {
 namespace {

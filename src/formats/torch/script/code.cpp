@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "formats/torch/pickle.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "formats/torch/pickle.h"
 
 namespace transom::torch::script {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "support/error.h"
-#include "support/text.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/script/builtins.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace transom::torch::script {
 namespace {

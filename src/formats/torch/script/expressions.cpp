@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "support/error.h"
-#include "support/text.h"
 #include "formats/torch/script/builtins.h"
 #include "formats/torch/script/interpreter.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace transom::torch::script {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "support/error.h"
 #include "formats/torch/output_names.h"
+#include "support/error.h"
 
 namespace transom::torch::script {
 namespace {

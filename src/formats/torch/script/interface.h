@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/torch/script/interpreter.h"
-#include "import/inputs.h"
+#include "ir/inputs.h"
 
 namespace transom::torch::script {
 

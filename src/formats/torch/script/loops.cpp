@@ -1,14 +1,32 @@
+// Turns a TorchScript loop whose number of iterations is not fixed into a `while` node.
+//
+// The node needs its loop-carried values up front, but the code does not list them: through aliases, lists and
+// attributes, its body may change anything on the heap. So they are found as a least fixed point. The body is run
+// symbolically with the values that are known to be carried as the region's parameters, and a snapshot of the heap is
+// compared with the heap afterwards. Whatever else has changed is carried too, the attempt is thrown away, and the body
+// runs again. The set only grows, and the heap at the loop's start is finite, so this ends. In
+//
+//     for i in range(n):
+//         if done: total = total + x
+//         done = bool(x.sum() > i)
+//
+// with `done` false at first, one attempt finds `done`. Only in the next is the branch undecided, which finds `total`.
+//
+// Three things can be carried: a tensor's memory, a variable that holds tensors and numbers, and a list that gains one
+// tensor in each iteration. If the first iteration changes a type, as from None to a tensor, it is peeled: it runs
+// before the loop. What still cannot be carried is marked, so that reading it is an error and ignoring it is not.
+
 #include <algorithm>
 
-#include "support/error.h"
 #include "formats/torch/script/control.h"
+#include "support/error.h"
 
 namespace transom::torch::script {
 namespace {
 
 using Kind = Container::Kind;
 
-/// A loop with more rounds than this stays a loop, even though their number is fixed.
+/// A loop with more iterations than this stays a loop, even though their number is fixed.
 constexpr int64_t kMostUnrolled = 1024;
 constexpr int kDeepestCarried = 8;
 
@@ -49,8 +67,7 @@ bool have_one_form(const Object& x, const Object& y, bool with_sizes, int depth 
          });
 }
 
-/// Builds a `while` from a body. What the body changes is found by trial: it is run until it changes nothing that is
-/// not already carried.
+/// The search for one loop's carried values.
 class Loop {
  public:
   /// `iteration` gets the loop's own first carried value, an index or a flag, and returns the next.
@@ -60,7 +77,7 @@ class Loop {
   Loop(World& world, std::optional<Dim> count, bool may_peel)
       : b_(world.b), heap_(world.heap), start_(world.snapshot()), count_(std::move(count)), may_peel_(may_peel) {}
 
-  /// False, with nothing changed, if the first round changes a type and so has to be run by itself.
+  /// False, with nothing changed, if the first iteration changes a type and so has to be run by itself.
   bool build(Value control, Iteration iteration) {
     Region* step = nullptr;
     Values initial;
@@ -95,7 +112,7 @@ class Loop {
     Argument::List last_leaves;
   };
 
-  /// A list that grows by one tensor in each round, which is kept as one row of a tensor.
+  /// A list that grows by one tensor in each iteration, which is kept as one row of a tensor.
   struct GrowingList {
     Container* list;
     Type row;
@@ -272,7 +289,8 @@ void run_counted_loop(World& world, const Dim& count, FunctionRef<void(const Dim
 void run_while_loop(World& world, FunctionRef<Condition()> test, FunctionRef<void()> body) {
   Builder& b = world.b;
   const auto flag = [&] { return b.scalar(DType::boolean, indicator(test())); };
-  // Only a fixed condition is followed round by round. One that the ranges prove would unroll up to their lower ends.
+  // Only a fixed condition is followed one iteration at a time. One that the ranges prove would unroll up to their
+  // lower ends.
   for (; test().difference().is_constant(); body()) {
     if (prove(test()) == Truth::no) return;
   }

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "support/error.h"
 #include "formats/torch/aten/table.h"
 #include "formats/torch/script/builtins.h"
+#include "support/error.h"
 
 namespace transom::torch::script {
 namespace {

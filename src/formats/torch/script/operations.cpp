@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "support/error.h"
-#include "support/limits.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/script/builtins.h"
+#include "support/error.h"
+#include "support/limits.h"
 
 namespace transom::torch::script {
 namespace {

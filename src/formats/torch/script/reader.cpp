@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "support/error.h"
 #include "formats/torch/script/interface.h"
 #include "formats/torch/script/loader.h"
 #include "formats/torch/state.h"
-#include "transforms/fold.h"
 #include "import/size_record.h"
+#include "support/error.h"
+#include "transforms/fold.h"
 
 namespace transom::torch {
 namespace script {

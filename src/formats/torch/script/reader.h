@@ -1,8 +1,8 @@
 #pragma once
 
-#include "support/bytes.h"
-#include "import/inputs.h"
+#include "ir/inputs.h"
 #include "ir/program.h"
+#include "support/bytes.h"
 
 namespace transom::torch {
 

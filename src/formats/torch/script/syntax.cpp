@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <limits>
 
+#include "formats/torch/script/lexer.h"
 #include "support/error.h"
 #include "support/limits.h"
 #include "support/scanner.h"
 #include "support/text.h"
-#include "formats/torch/script/lexer.h"
 
 namespace transom::torch::script {
 namespace {

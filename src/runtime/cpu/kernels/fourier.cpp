@@ -5,10 +5,10 @@
 #include <numbers>
 #include <numeric>
 
-#include "support/checked.h"
-#include "support/parallel.h"
 #include "runtime/cpu/kernels/product.h"
 #include "simd/butterflies.h"
+#include "support/checked.h"
+#include "support/parallel.h"
 
 namespace transom::kernels::fast {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "reference/kernels/scratch.h"
+#include "simd/scratch.h"
 #include "simd/tiles.h"
 
 namespace transom::kernels::fast {

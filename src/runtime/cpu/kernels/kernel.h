@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "runtime/cpu/kernels/fusion.h"
-#include "reference/kernels/scratch.h"
+#include "simd/scratch.h"
 #include "simd/tiles.h"
 
 namespace transom::kernels::fast {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/cpu/kernels/product.h"
 #include "support/checked.h"
 #include "support/parallel.h"
-#include "runtime/cpu/kernels/product.h"
 
 namespace transom::kernels::fast {
 namespace {

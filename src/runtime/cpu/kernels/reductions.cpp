@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/checked.h"
-#include "support/parallel.h"
 #include "reference/kernels/dispatch.h"
 #include "runtime/cpu/kernels/product.h"
 #include "simd/totals.h"
+#include "support/checked.h"
+#include "support/parallel.h"
 
 namespace transom::kernels::fast {
 namespace {

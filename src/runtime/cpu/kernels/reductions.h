@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/cpu/kernels/kernel.h"
 #include "reference/kernels/reduce.h"
+#include "runtime/cpu/kernels/kernel.h"
 
 // Kernels on dense float32 of [outer, length, inner], which combine the elements along the middle axis.
 namespace transom::kernels::fast {

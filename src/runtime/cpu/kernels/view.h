@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "tensor/tensor.h"
 #include "simd/moves.h"
+#include "tensor/tensor.h"
 
 // The kernels in this folder are set up once for fixed sizes, and then run without allocating. They compute in float32,
 // on arrays of any strides.

@@ -3,8 +3,8 @@
 #include <array>
 #include <limits>
 
-#include "runtime/cpu/kernels/product.h"
 #include "reference/kernels/window.h"
+#include "runtime/cpu/kernels/product.h"
 
 namespace transom::kernels::fast {
 

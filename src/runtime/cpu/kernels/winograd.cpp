@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/cpu/kernels/convolution.h"
 #include "support/checked.h"
 #include "support/parallel.h"
-#include "runtime/cpu/kernels/convolution.h"
 
 namespace transom::kernels::fast {
 namespace {

@@ -7,7 +7,6 @@
 
 namespace transom {
 
-
 /// How a value is held: as one view, or for complex64 as two of float32.
 ///
 /// A float16 or float32 value may be stored as either of those or as bool, whichever it came in.

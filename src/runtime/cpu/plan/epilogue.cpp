@@ -30,8 +30,7 @@ class Finisher {
   // Both return the term that the finished sum now is.
 
   int absorb_chain(int sum) {
-    for (std::vector<int> users; (users = users_of(fusion_, sum)).size() == 1 && absorb(users[0], sum);)
-      sum = users[0];
+    for (std::vector<int> users; (users = users_of(fusion_, sum)).size() == 1 && absorb(users[0], sum);) sum = users[0];
     return sum;
   }
 

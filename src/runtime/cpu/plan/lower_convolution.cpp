@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "tensor/cast.h"
+#include "ir/ops/training.h"
 #include "runtime/cpu/kernels/channelwise.h"
 #include "runtime/cpu/kernels/convolution.h"
-#include "ir/ops/training.h"
 #include "runtime/cpu/plan/lowering.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

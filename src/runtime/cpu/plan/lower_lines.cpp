@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/cpu/kernels/fourier.h"
-#include "runtime/cpu/kernels/reductions.h"
 #include "ir/builder.h"
 #include "ir/ops/training.h"
+#include "runtime/cpu/kernels/fourier.h"
+#include "runtime/cpu/kernels/reductions.h"
 #include "runtime/cpu/plan/lowering.h"
 
 // The ops that work on whole lines along some axes.

@@ -1,10 +1,11 @@
 #include <algorithm>
 
-#include "tensor/cast.h"
-#include "reference/kernels/padding.h"
 #include "ir/ops/indexing.h"
 #include "ir/ops/layout.h"
+#include "reference/kernels/movement.h"
+#include "reference/kernels/padding.h"
 #include "runtime/cpu/plan/lowering.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

@@ -1,11 +1,18 @@
+// Lowers matrix products, linear layers and recurrent layers to the one GEMM kernel.
+//
+// Operands are strided views, so transposing one costs nothing, and the work here is to choose the product with the
+// best shape. If one operand is a single matrix, all leading axes of the other fold into the rows of one large product.
+// Otherwise there is a product for each item of the batch. Such a batch whose left operand is the softmax of another
+// is an attention, and the two then run as one kernel that never stores all the scores.
+
 #include <algorithm>
 
-#include "runtime/cpu/kernels/attention.h"
-#include "runtime/cpu/kernels/product.h"
-#include "runtime/cpu/kernels/recurrence.h"
 #include "ir/ops/normalize.h"
 #include "ir/ops/products.h"
 #include "ir/ops/recurrent.h"
+#include "runtime/cpu/kernels/attention.h"
+#include "runtime/cpu/kernels/product.h"
+#include "runtime/cpu/kernels/recurrence.h"
 #include "runtime/cpu/plan/epilogue.h"
 #include "runtime/cpu/plan/lowering.h"
 
@@ -34,9 +41,15 @@ void multiply_items(const Lowering& l, const View& left, const View& right, cons
   l.arrays.run("matrix product", fast::layer_of(batch, result.buffer, result.shape.back()), {left, right}, batch);
 }
 
-/// Does `multiply_items` as the end of an attention, if the weights are the softmax of a batch of products. The tasks
-/// that made the weights are then left without a use.
-bool attend(const Lowering& l, const View& weights, const View& values, const View& result) {
+/// The batch of products that gives an attention's scores.
+struct Scoring {
+  const Task* task;
+  /// The buffer that the softmax reads.
+  int scores;
+};
+
+/// Nothing unless `weights` are the softmax of whole rows of such a batch, and are used by this node alone.
+std::optional<Scoring> find_scoring(const Lowering& l, const View& weights) {
   Schedule& schedule = l.arrays.schedule();
   const auto writer_of = [&](int buffer) {
     const int writer = schedule.buffer(buffer).writer;
@@ -44,15 +57,27 @@ bool attend(const Lowering& l, const View& weights, const View& values, const Vi
   };
   const auto* softmax = l.node.inputs[0].produced_by<Softmax>();
   const bool is_whole = weights.dtype == DType::f32 && weights.offset == 0 && weights.walk().is_dense();
-  if (softmax == nullptr || softmax->axis != weights.rank() - 1 || !l.is_only_user || !is_whole) return false;
+  if (softmax == nullptr || softmax->axis != weights.rank() - 1 || !l.is_only_user || !is_whole) return std::nullopt;
   const Task* normalizing = writer_of(weights.buffer);
-  if (normalizing == nullptr || normalizing->name != kSoftmax) return false;
-  const int scores = normalizing->reads[0];
-  const Task* scoring = writer_of(scores);
-  if (scoring == nullptr || scoring->batch == nullptr || scoring->fusion.size != weights.size()) return false;
-  const fast::Product::Sizes& sizes = scoring->batch->sizes();
-  if (sizes.columns != weights.shape.back() || sizes.rows != weights.shape[weights.rank() - 2]) return false;
+  if (normalizing == nullptr || normalizing->name != kSoftmax) return std::nullopt;
 
+  const int scores = normalizing->reads[0];
+  const Task* task = writer_of(scores);
+  if (task == nullptr || task->batch == nullptr || task->fusion.size != weights.size()) return std::nullopt;
+  const fast::Product::Sizes& sizes = task->batch->sizes();
+  const bool has_same_rows = sizes.columns == weights.shape.back() && sizes.rows == weights.shape[weights.rank() - 2];
+  return has_same_rows ? std::optional(Scoring{task, scores}) : std::nullopt;
+}
+
+/// Does `multiply_items` as the end of an attention, if it is one. The tasks that made the weights are then left
+/// without a use.
+bool attend(const Lowering& l, const View& weights, const View& values, const View& result) {
+  const std::optional<Scoring> found = find_scoring(l, weights);
+  if (!found) return false;
+  const Task* scoring = found->task;
+  const int scores = found->scores;
+
+  // The scale and the mask were fused into the first product. They become the adjustment of each block of scores.
   Task copy{.reads = scoring->reads, .writes = scoring->writes, .fusion = scoring->fusion};
   std::erase_if(copy.fusion.stores, [&](const fast::Fusion::Store& store) { return store.place.buffer != scores; });
   copy.fusion.prune();
@@ -60,7 +85,7 @@ bool attend(const Lowering& l, const View& weights, const View& values, const Vi
     return term.source && term.source->buffer == copy.writes[0];
   };
   if (std::ranges::none_of(copy.fusion.terms, is_product)) return false;
-  Finishing adjustment = finishing_of(copy.fusion, copy.writes[0], sizes.columns, schedule);
+  Finishing adjustment = finishing_of(copy.fusion, copy.writes[0], weights.shape.back(), l.arrays.schedule());
   std::vector<View> reads{values};
   for (const std::vector<int>& buffers : {copy.all_reads(), adjustment.reads}) {
     for (const int buffer : buffers) reads.push_back({{buffer}});

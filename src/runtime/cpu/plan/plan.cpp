@@ -4,9 +4,9 @@
 #include <chrono>
 #include <unordered_map>
 
-#include "tensor/cast.h"
-#include "support/checked.h"
 #include "runtime/cpu/plan/epilogue.h"
+#include "support/checked.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tensor/cast.h"
-#include "support/error.h"
-#include "reference/evaluate.h"
 #include "ir/ops/ops.h"
 #include "ir/ops/training.h"
+#include "reference/evaluate.h"
 #include "runtime/cpu/plan/lowering.h"
+#include "support/error.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "support/function_ref.h"
 #include "runtime/cpu/plan/plan.h"
 #include "runtime/cpu/plan/weight_cache.h"
 #include "shape/bindings.h"
+#include "support/function_ref.h"
 
 namespace transom {
 

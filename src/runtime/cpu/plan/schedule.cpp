@@ -1,3 +1,18 @@
+// Loop fusion, done greedily as the planner adds one task for each node.
+//
+// An elementwise op starts as a task with a fusion and no kernel. A layer, such as a matrix product, starts with a
+// fusion that only stores its result. Two tasks become one if the second reads the first's results densely, at the
+// positions where they are computed, and at most one of them has a kernel. So in
+//
+//     t = matmul(x, w);  u = add(t, bias);  y = gelu(u)
+//
+// the sum and the activation join the product's task, and run on each tile while it is in cache. The stores of `t` and
+// `u` stay until `Plan` finds that nothing else reads them.
+//
+// Joining moves work in time, which is safe in two cases. A task whose results nobody has read can be delayed until
+// now. And a task without a kernel can be advanced to the writer of its last operand. Every buffer has one writer, so
+// there are no other hazards. A delayed task leaves an empty one in its place, which keeps the positions valid.
+
 #include "runtime/cpu/plan/schedule.h"
 
 #include <algorithm>
@@ -30,6 +45,12 @@ bool can_follow(const Task& first, const Task& second) {
   });
 }
 
+/// The fusion that reads each element of a buffer and stores it where it is.
+Fusion storing_in_place(int buffer, int64_t size) {
+  return {.size = size, .terms = {{.source = dense_stream(buffer, size)}}, .stores = {{.term = 0, .place = {buffer}}}};
+}
+
+/// Appends the second fusion to the first. Where it would read what the first stores, it takes that term itself.
 Task joined(Task first, Task second) {
   Fusion fusion = std::move(first.fusion);
   const auto position_for = [&](Fusion::Term& term) {
@@ -97,11 +118,12 @@ void Schedule::add(Task task) {
   if (task.layer != nullptr) {
     const int result = task.layer->result();
     const int64_t size = buffers_[result].bytes / static_cast<int64_t>(sizeof(float));
-    task.fusion = {size, {{dense_stream(result, size)}}, {{0, {result}}}};
+    task.fusion = storing_in_place(result, size);
   }
   place(std::move(task), static_cast<int>(tasks_.size()));
 }
 
+/// Runs the task now if all that it reads is constant, and its results are small enough to keep.
 bool Schedule::fold(Task& task) {
   if (!std::ranges::all_of(task.all_reads(), [&](int read) { return is_constant({read}); })) return false;
   const std::vector<int> writes = task.all_writes();

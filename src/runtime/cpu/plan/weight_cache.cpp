@@ -1,7 +1,7 @@
 #include "runtime/cpu/plan/weight_cache.h"
 
-#include "tensor/memory.h"
 #include "support/process_lock.h"
+#include "tensor/memory.h"
 
 namespace transom {
 

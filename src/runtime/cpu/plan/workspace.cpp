@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "tensor/memory.h"
 #include "support/process_lock.h"
+#include "tensor/memory.h"
 
 namespace transom {
 namespace {

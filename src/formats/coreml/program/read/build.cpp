@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <tuple>
 
-#include "tensor/cast.h"
-#include "reference/evaluate.h"
 #include "formats/coreml/program/read/families.h"
 #include "formats/coreml/program/read/reader.h"
 #include "formats/coreml/program/signatures.h"
+#include "reference/evaluate.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml::mil {
 namespace {

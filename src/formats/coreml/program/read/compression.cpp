@@ -1,30 +1,27 @@
-// Compressed weights, which become dense constants as they are read, and quantized activations.
+// Compressed weights and quantized activations. A weight keeps its encoding, unless it has several at once or a table
+// of vectors.
+
+#include "transom/compression.h"
 
 #include <algorithm>
 #include <bit>
 
+#include "formats/coreml/program/read/families.h"
 #include "tensor/bits.h"
 #include "tensor/cast.h"
-#include "weights/methods.h"
-#include "formats/coreml/program/read/families.h"
+#include "tensor/strided.h"
+#include "weights/encoded_tensor.h"
 
 namespace transom::coreml::mil {
 namespace {
 
-using compression::for_each_block;
+using namespace compression;
 
 /// scale * (data - offset), where the two hold a value for each block.
 Tensor shifted_and_scaled(const Tensor& data, const Tensor& scale, const std::optional<Tensor>& offset) {
-  const Tensor source = cast(data, DType::f32);
-  const Tensor scales = cast(scale, DType::f32);
-  const Tensor offsets = cast(offset.value_or(Tensor()), DType::f32);
-  Tensor result(DType::f32, data.shape());
-  auto* out = result.mutable_data<float>();
-  std::copy_n(source.data<float>(), source.size(), out);
-  if (offset)
-    for_each_block(data.shape(), offset->shape(), [&](int64_t i, int64_t at) { out[i] -= offsets.data<float>()[at]; });
-  for_each_block(data.shape(), scale.shape(), [&](int64_t i, int64_t at) { out[i] *= scales.data<float>()[at]; });
-  return cast(result, scale.dtype());
+  check(is_float(scale.dtype()), "the scale is {}", Type::of(scale));
+  const Tensor zeros = tensor_of(data.dtype(), scale.shape(), std::vector<double>(scale.size()));
+  return encoded_tensor(Quantized{8, data, scale, offset.value_or(zeros)});
 }
 
 /// `table` is [blocks..., entries, vector]. An entry's vector is laid out along `axis`.
@@ -33,6 +30,9 @@ Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis) {
         Type::of(table), Type::of(indices));
   const int64_t entries = table.shape()[indices.rank()];
   const int64_t length = table.shape().back();
+  const int bits = std::countr_zero(static_cast<uint64_t>(entries));
+  if (length == 1 && is_float(table.dtype()) && std::ranges::count(kIndexWidths, bits) > 0 && entries == 1 << bits)
+    return encoded_tensor(Palettized{bits, indices, table.reshaped({table.shape().begin(), table.shape().end() - 1})});
   const int64_t inner = AxisSplit(indices.shape(), axis).inner;
   Ints shape = indices.shape();
   shape[axis] *= length;
@@ -49,15 +49,7 @@ Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis) {
 }
 
 Tensor scattered(const Tensor& nonzero, const Tensor& mask) {
-  const Tensor source = cast(nonzero, DType::f32);
-  const Tensor present = cast(mask, DType::boolean);
-  const bool* flags = present.data<bool>();
-  check(std::count(flags, flags + mask.size(), true) == source.size(), "the mask does not mark {} values",
-        source.size());
-  Tensor result(DType::f32, mask.shape());
-  const auto* next = source.data<float>();
-  for (int64_t i = 0; i < mask.size(); ++i) result.mutable_data<float>()[i] = flags[i] ? *next++ : 0;
-  return cast(result, nonzero.dtype());
+  return encoded_tensor(Pruned{cast(cast(mask, DType::boolean), DType::u8), nonzero.reshaped({nonzero.size()})});
 }
 
 /// The mask and the elements that it marks.
@@ -83,10 +75,11 @@ Tensor unpacked(MilCall& c, std::string_view parameter, int bits) {
 
 Value affine_dequantize(MilCall& c) {
   const Tensor& data = c.constant("quantized_data");
+  Ints counts(data.rank(), 1);
+  const int64_t axis = c.axis(0, data.rank());
+  counts[axis] = std::max(c.constant("scale").size(), c.constant("zero_point").size());
   const auto per_channel = [&](const Tensor& values) {
-    Ints shape(data.rank(), 1);
-    shape[c.axis(0, data.rank())] = values.size();
-    return values.reshaped(shape);
+    return values.size() == 1 ? gather_strided(values, counts, {0, Ints(data.rank(), 0)}) : values.reshaped(counts);
   };
   return c.b.constant(
       shifted_and_scaled(data, per_channel(c.constant("scale")), per_channel(c.constant("zero_point"))));

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "formats/coreml/common/activations.h"
-#include "formats/coreml/program/read/families.h"
 #include "formats/coreml/names.h"
+#include "formats/coreml/program/read/families.h"
 
 namespace transom::coreml::mil {
 namespace {

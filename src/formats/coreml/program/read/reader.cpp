@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "compose/training.h"
-#include "formats/coreml/program/read/families.h"
 #include "formats/coreml/program/package.h"
+#include "formats/coreml/program/read/families.h"
 #include "formats/coreml/traits.h"
 #include "import/size_record.h"
 #include "import/source_ops.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/coreml/program/mil.h"
-#include "import/inputs.h"
+#include "ir/inputs.h"
 #include "ir/program.h"
 
 namespace transom::coreml::mil {

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensor/cast.h"
-#include "support/error.h"
 #include "formats/coreml/names.h"
 #include "formats/coreml/program/write/write_ops.h"
 #include "ir/ops/ops.h"
+#include "support/error.h"
+#include "tensor/cast.h"
+#include "tensor/deferred.h"
 
 namespace transom::coreml {
 namespace {
@@ -95,7 +96,7 @@ Emitter::Emitter(const Program& program, int version)
 Block Emitter::emit_program() {
   const Graph& graph = program_.graph;
   Block main = emit_region(graph.body());
-  // Rules 8 to 10: each output has an op of its own, and each input a user.
+  // A device needs each output to have an op of its own, and each input a user.
   for (size_t i = 0; i < main.outputs.size(); ++i) {
     const Name& wanted = program_.signature.outputs[i];
     if (main.outputs[i] != wanted)
@@ -155,7 +156,11 @@ void Emitter::add_constant(const Name& name, const Tensor& value) {
 }
 
 void Emitter::add_constant(const Name& name, const MilType& type, const Tensor& value) {
-  constants_.push_back({.type = "const", .outputs = {{name, type}}, .value = cast(value, dtype_of(type.dtype))});
+  const DType stored = dtype_of(type.dtype);
+  const bool is_weight = is_float(stored) && value.byte_size() >= kSmallestDeferredBytes;
+  constants_.push_back({.type = "const",
+                        .outputs = {{name, type}},
+                        .value = is_weight ? deferred_cast(value, stored) : cast(value, stored)});
 }
 
 Emitter::Name Emitter::emit_literal(const Tensor& value) {

@@ -3,9 +3,9 @@
 #include <map>
 #include <unordered_set>
 
-#include "formats/coreml/program/mil.h"
 #include "export/size_arithmetic.h"
 #include "export/value_names.h"
+#include "formats/coreml/program/mil.h"
 
 namespace transom::coreml {
 

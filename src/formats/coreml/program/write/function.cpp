@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "formats/coreml/program/write/emitter.h"
-#include "formats/coreml/program/write/native_forms.h"
 #include "formats/coreml/program/write/states.h"
 #include "formats/coreml/traits.h"
 #include "ir/builder.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {
@@ -35,9 +34,7 @@ Block emit_function(const Program& program, int version) {
     plain = without_label(program);
     std::ranges::replace(plain->signature.outputs, signature.outputs[*classes->scores_output], array);
   }
-  const Program& emitted = plain ? *plain : program;
-  const Program native{to_native_forms(emitted, version), emitted.signature};
-  Emitter emitter(native, version);
+  Emitter emitter(plain ? *plain : program, version);
   Block main = emitter.emit_program();
   bind_states(main, signature.state_count, emitter.names());
   if (!classes) return main;

@@ -88,11 +88,8 @@ Value at_rank_1(Builder& b, const Op& op, Values operands) {
 
 class NativeForms {
  public:
-  NativeForms(const Program& program, int version)
-      : version_(version),
-        uses_(count_uses(program.graph)),
-        splits_(find_splits(program.graph)),
-        copies_(program.graph.value_count()) {}
+  NativeForms(const Graph& graph, int version)
+      : version_(version), uses_(count_uses(graph)), splits_(find_splits(graph)), copies_(graph.value_count()) {}
 
   std::optional<Values> operator()(Builder& b, const Node& old, const Values& inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) copies_[old.inputs[i].id()] = inputs[i];
@@ -123,13 +120,13 @@ class NativeForms {
 
 }  // namespace
 
-Graph to_native_forms(const Program& program, int version) {
-  NativeForms forms(program, version);
+Graph to_native_forms(const Graph& graph, const Signature& signature, int version) {
+  NativeForms forms(graph, version);
   Builder b;
-  const Values inputs = copy_inputs(b, program.graph);
-  const Values states(inputs.end() - static_cast<ptrdiff_t>(program.signature.state_count), inputs.end());
+  const Values inputs = copy_inputs(b, graph);
+  const Values states(inputs.end() - static_cast<ptrdiff_t>(signature.state_count), inputs.end());
   b.intercept([&](Builder& builder, const Node& node) { return update_state_in_place(builder, node, states); });
-  Values outputs = inline_graph(b, program.graph, inputs, std::ref(forms));
+  Values outputs = inline_graph(b, graph, inputs, std::ref(forms));
   return std::move(b).finish(std::move(outputs));
 }
 

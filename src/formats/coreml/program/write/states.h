@@ -1,7 +1,7 @@
 #pragma once
 
-#include "formats/coreml/program/mil.h"
 #include "export/value_names.h"
+#include "formats/coreml/program/mil.h"
 
 namespace transom::coreml {
 

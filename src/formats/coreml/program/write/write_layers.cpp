@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
-#include "tensor/half.h"
 #include "formats/coreml/common/forms.h"
 #include "formats/coreml/names.h"
 #include "ir/builder.h"
+#include "tensor/cast.h"
+#include "tensor/half.h"
 
 namespace transom::coreml {
 namespace {
@@ -17,12 +17,12 @@ Support half_since(int first, const Node& node, int version) {
   return data_dtype(node) == DType::f16 && version < first ? Support::via(DType::f32) : Support::yes();
 }
 
-/// Rule 66.
+/// An epsilon must not round to 0 in float16.
 double epsilon_for(const Node& node, double epsilon) {
   return data_dtype(node) == DType::f16 && epsilon > 0 ? std::max(epsilon, Half::kSmallest) : epsilon;
 }
 
-/// Rules 17, 18 and 34: every parameter is written, and padding is explicit.
+/// A device supplies no defaults, so every parameter is written, and padding is explicit.
 template <class Windowed>
 Call& with_window(Call& call, const Windowed& op) {
   return call.integers("strides", op.strides)
@@ -31,7 +31,7 @@ Call& with_window(Call& call, const Windowed& op) {
 }
 
 /// A recurrent layer's weight or bias with its gates in Apple's order, which for an LSTM is input, forget, output,
-/// candidate (rule 60).
+/// candidate.
 Emitter::Name gates_of(Emitter& out, Cell cell, const Tensor& stacked, DType dtype) {
   std::vector<double> values = to_doubles(stacked);
   const auto gate = [&](int64_t index) { return values.begin() + index * (stacked.size() / gate_count(cell)); };
@@ -48,7 +48,6 @@ Tensor sum_of(const Tensor& first, const Tensor& second) {
 }
 
 struct Rules {
-  /// Rules 20, 25 and 26.
   static Support supports(const Node& node, const Linear& /*op*/, int /*version*/) {
     return Support::only_if(has_constant_parameters(node) && is_float(data_dtype(node)) && node.inputs[0].rank() <= 3,
                             "linear takes constant float weights, up to rank 3");
@@ -65,7 +64,7 @@ struct Rules {
     return node.inputs.size() == 3 && constant_of(node.inputs[2]) == nullptr;
   }
 
-  /// Rule 21.
+  /// A device cannot dilate a computed weight.
   static Support supports(const Node& node, const Conv& op, int /*version*/) {
     if (!node.inputs[1].shape().is_constant()) return Support::no("the weight must have a fixed shape");
     return Support::only_if(
@@ -79,7 +78,7 @@ struct Rules {
         .finish(node);
   }
 
-  /// Rules 21, 36 and 37.
+  /// The op has no output padding, backends differ on unequal padding, and a computed weight needs iOS 17.
   static Support supports(const Node& node, const ConvTranspose& op, int version) {
     if (op.pad_before != op.pad_after || has_computed_bias(node))
       return Support::no("the padding must be equal on both sides");
@@ -96,7 +95,7 @@ struct Rules {
         .finish(node);
   }
 
-  /// Rule 35.
+  /// The op has no dilation, and its `ceil_mode` only works with even padding.
   static Support supports(const Node& /*node*/, const Pool& op, int /*version*/) {
     return Support::only_if(all_ones(op.dilations), "pooling has no dilation");
   }
@@ -119,7 +118,7 @@ struct Rules {
         .finish(node);
   }
 
-  /// Rules 20 and 54.
+  /// The op takes the new sizes as constants.
   static Support supports(const Node& /*node*/, const ResizeLinear& op, int /*version*/) {
     return Support::only_if(op.sizes.is_constant(), "the new sizes must be fixed");
   }
@@ -144,7 +143,7 @@ struct Rules {
     call.flag("align_corners", op.align_corners).operands(node, {"x", "coordinates"}).finish(node);
   }
 
-  /// Rules 20, 23 and 60.
+  /// The op takes floats, with constant weights.
   static Support supports(const Node& node, const Recurrent& op, int version) {
     if (op.cell == Cell::gru) return Support::no("a GRU resets before the product");
     if (!are_constants(std::span(node.inputs).subspan(1, 4))) return Support::no("it takes constant weights");
@@ -167,7 +166,7 @@ struct Rules {
     call.finish(node);
   }
 
-  /// Rules 26 to 28.
+  /// A device runs it only at ranks 3 and 4.
   static Support per_channel_norm(const Node& node) {
     const int rank = node.inputs[0].rank();
     return Support::only_if((rank == 3 || rank == 4) && has_constant_parameters(node),

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "formats/coreml/program/write/emitter.h"
 #include "export/emit_table.h"
+#include "formats/coreml/program/write/emitter.h"
 
 namespace transom::coreml {
 

@@ -1,8 +1,8 @@
 #include "formats/coreml/program/write/write_native.h"
 
-#include "tensor/cast.h"
 #include "formats/coreml/common/forms.h"
 #include "formats/coreml/program/write/native_ops.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
+#include "export/emit_table.h"
 #include "formats/coreml/common/forms.h"
-#include "formats/coreml/program/write/lower_ops.h"
 #include "formats/coreml/names.h"
+#include "formats/coreml/program/write/lower_ops.h"
 #include "formats/coreml/program/write/write_layers.h"
 #include "formats/coreml/program/write/write_native.h"
 #include "ir/builder.h"
-#include "export/emit_table.h"
+#include "tensor/cast.h"
 
 namespace transom::coreml {
 namespace {
@@ -23,7 +23,7 @@ const Entry* entry_for(const Entry (&names)[kCount], Fn fn) {
   return found == std::end(names) ? nullptr : found;
 }
 
-/// Rule 24.
+/// Core ML cannot compare, gather or sum bools.
 Support except_bool(const Node& node) {
   return data_dtype(node) == DType::boolean ? Support::via(DType::i32) : Support::yes();
 }
@@ -56,7 +56,7 @@ Call slice_by_index(Emitter& out, const Name& x, const Shape& whole, const Slice
       .integers("stride", op.step)
       .flags("begin_mask", from_start)
       .flags("end_mask", to_end);
-  return call.flags("squeeze_mask", Ints(whole.size(), 0));  // Rule 49.
+  return call.flags("squeeze_mask", Ints(whole.size(), 0));  // Devices have ignored it.
 }
 
 /// Whether Apple's type inference would miss a fixed size of the result of `slice_by_index`, as it does when an axis
@@ -105,7 +105,8 @@ struct Rules {
   static void emit(Emitter& out, const Node& node, const Unary& op) {
     const std::string_view name = entry_for(kUnaryNames, op.fn)->name;
     Call call = out.call(name);
-    if (op.fn == UnaryFn::log || op.fn == UnaryFn::rsqrt) call.number("epsilon", data_dtype(node), 0);  // Rule 46.
+    if (op.fn == UnaryFn::log || op.fn == UnaryFn::rsqrt)
+      call.number("epsilon", data_dtype(node), 0);  // It has a default.
     if (name == "gelu") call.text("mode", op.fn == UnaryFn::gelu ? "EXACT" : "TANH_APPROXIMATION");
     call.operands(node, {"x"}).finish(node);
   }
@@ -116,7 +117,7 @@ struct Rules {
     if (entry->name.starts_with("logical_"))
       return Support::only_if(data_dtype(node) == DType::boolean, "there are no bitwise ops on integers");
     if (op.fn == BinaryFn::pow && scalar_of(node.inputs[0]) == 2)
-      return Support::no("a constant base of 2 gives wrong results");  // Rule 47.
+      return Support::no("a constant base of 2 gives wrong results");
     return except_bool(node);
   }
   static void emit(Emitter& out, const Node& node, const Binary& op) {
@@ -160,7 +161,7 @@ struct Rules {
     call.number("alpha", data_dtype(node), op.alpha).operands(node, {"x"}).finish(node);
   }
 
-  /// A computed shape keeps a model off the Neural Engine, so it is the last resort. Rule 50: never a 0.
+  /// A computed shape keeps a model off the Neural Engine, so it is the last resort. It never holds a 0.
   static void emit(Emitter& out, const Node& node, const Reshape& op) {
     const Shape& from = node.inputs[0].shape();
     if (const auto added = added_unit_axes(from, op.shape))
@@ -213,7 +214,6 @@ struct Rules {
         .finish(node);
   }
 
-  /// Rules 23 and 31 to 33.
   static Support supports(const Node& node, const Pad& op, int /*version*/) {
     const bool safe = is_float(data_dtype(node)) && is_safe_padding(op, node.inputs[0].shape());
     return Support::only_if(safe, "this padding is not safe on a device");
@@ -328,7 +328,7 @@ const EmitTable<Emitter>& table_for(const Node& node) {
 
 Support supports_op(const Node& node, int version) {
   const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
-  if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");  // Rule 4.
+  if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");
   return table_for(node).supports(node, version);
 }
 

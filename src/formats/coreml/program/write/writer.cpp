@@ -2,18 +2,17 @@
 
 #include <algorithm>
 
-#include "support/error.h"
-#include "support/text.h"
+#include "export/stored_weights.h"
 #include "formats/coreml/boundary.h"
+#include "formats/coreml/program/encoded_weights.h"
 #include "formats/coreml/program/write/function.h"
 #include "formats/coreml/program/write/lower_ops.h"
-#include "formats/coreml/traits.h"
+#include "formats/coreml/program/write/native_forms.h"
 #include "formats/coreml/program/write/write_ops.h"
+#include "formats/coreml/traits.h"
 #include "ir/ops/recurrent.h"
-#include "transforms/fuse.h"
-#include "export/integer_range.h"
-#include "export/interface.h"
-#include "transforms/precision.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace transom::coreml {
 namespace {
@@ -27,16 +26,11 @@ Target target(int version) {
           .largest_integer = integer_limits(DType::i32).highest};
 }
 
-/// The graph with Core ML's types at its interface, and with checks where those could give wrong values.
-Graph adapted(const Program& source, int version) {
-  const auto external = [&](const Type& type) { return boundary_type(type, version); };
-  std::optional<Graph> in_range = keep_integers_in_range(source.graph, target(version).largest_integer);
-  if (!in_range) return adapt_interface(source, SizeLimits::declared, external);
-  return adapt_interface({std::move(*in_range), source.signature}, SizeLimits::declared, external);
-}
-
-Graph lower_in_single_precision(const Program& source, int version) {
-  return legalize(fuse(to_single_precision(adapted(source, version))), target(version));
+Backend backend(int version, Precision precision) {
+  return {.target = target(version),
+          .size_limits = SizeLimits::declared,
+          .boundary_type = [version](const Type& type) { return boundary_type(type, version); },
+          .precision = precision};
 }
 
 std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
@@ -61,8 +55,40 @@ int oldest_version(const Program& source, Precision precision) {
   return has_half(graph.inputs()) || has_half(graph.outputs()) || any_node(graph, is_better_on_ios16) ? kIos16 : kIos15;
 }
 
-MilModel assemble(const Program& program, const Graph& source, int version) {
-  return {describe(program, source, version), opset_name(version), emit_function(program, version)};
+/// The first version that keeps the graph's compressed weights as small as they are.
+int version_for_weights(const Graph& graph) {
+  int version = kIos15;
+  for (const Node* node : graph.body().nodes) {
+    const Tensor* constant = constant_of(node->result());
+    if (const auto encoding = constant != nullptr ? stored_encoding(*constant) : std::nullopt)
+      version = std::max(version, version_for(*encoding));
+  }
+  return version;
+}
+
+void keep_weights_compressed(Block& main, int version, std::vector<std::string>& warnings) {
+  int needed = version;
+  edit_operations(main, [&](Operation& op, Operations& before) {
+    const auto encoding = op.type == "const" ? stored_encoding(op.value) : std::nullopt;
+    if (!encoding) return;
+    needed = std::max(needed, version_for(*encoding));
+    if (can_store(*encoding, version)) store_encoded(*encoding, version, op, before);
+  });
+  if (needed == version) return;
+  warnings.push_back(
+      fmt::format("Some compressed weights take more room than in the source. iOS {} can hold them as they are.",
+                  ios_of_version(needed)));
+}
+
+Translation assemble(const Pipeline& pipeline, Program program, const Graph& source, int version,
+                     std::vector<std::string> warnings) {
+  const Description description = describe(program, source, version);
+  const auto native_forms = [&](const Graph& graph) { return to_native_forms(graph, program.signature, version); };
+  program.graph = pipeline.apply({"share-weights", share_weights}, std::move(program.graph));
+  program.graph = pipeline.apply({"native-forms", native_forms}, std::move(program.graph));
+  Block main = emit_function(program, version);
+  keep_weights_compressed(main, version, warnings);
+  return {{description, opset_name(version), std::move(main)}, std::move(warnings)};
 }
 
 }  // namespace
@@ -74,17 +100,16 @@ Translation translate(const Program& source, const WriteOptions& options) {
   std::vector<std::string> warnings;
   const Signature signature = adapted_signature(source, warnings);
   for (int version = oldest;; ++version) {
-    std::optional<half::Prepared> prepared;
-    if (options.precision == Precision::fp16) prepared = half::prepare(adapted(source, version), target(version));
-    Program program{prepared ? legalize(prepared->graph, target(version)) : lower_in_single_precision(source, version),
-                    signature};
+    Pipeline pipeline(source, backend(version, options.precision), options.hooks);
+    Program program{pipeline.narrows() ? pipeline.preview() : pipeline.finish(), signature};
+    if (version < std::min(newest, version_for_weights(program.graph))) continue;
     std::vector<std::string> found = all_blockers(program.graph, signature, version);
     // Narrowing runs the model, so it waits until the version is settled.
-    if (found.empty() && prepared) {
-      program.graph = legalize(options.narrow(std::move(*prepared)), target(version));
+    if (found.empty() && pipeline.narrows()) {
+      program.graph = pipeline.finish();
       found = all_blockers(program.graph, signature, version);
     }
-    if (found.empty()) return {assemble(program, source.graph, version), warnings};
+    if (found.empty()) return assemble(pipeline, std::move(program), source.graph, version, warnings);
     const bool hopeless = version == newest || !all_blockers(program.graph, signature, newest).empty();
     check(!hopeless, "{} cannot hold this model exactly:{}", options.ios ? target(version).name : "Core ML",
           TextBlock::of(found));
@@ -92,7 +117,8 @@ Translation translate(const Program& source, const WriteOptions& options) {
 }
 
 std::vector<std::string> blockers(const Program& source) {
-  return all_blockers(lower_in_single_precision(source, kIos26), source.signature, kIos26);
+  const PipelineHooks none;
+  return all_blockers(Pipeline(source, backend(kIos26, Precision::fp32), none).finish(), source.signature, kIos26);
 }
 
 }  // namespace transom::coreml

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "export/pipeline.h"
 #include "formats/coreml/program/mil.h"
 #include "ir/program.h"
-#include "transforms/half/prepare.h"
 #include "transom/options.h"
 
 namespace transom::coreml {
@@ -13,7 +13,7 @@ struct WriteOptions {
   /// If empty, the oldest that can hold the model.
   std::optional<int> ios;
   Precision precision = Precision::fp16;
-  half::Narrowing narrow = half::narrow_unmeasured;
+  PipelineHooks hooks;
 };
 
 struct Translation {

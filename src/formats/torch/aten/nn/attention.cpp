@@ -49,7 +49,8 @@ compose::Attended multi_head(Call& c, const Values& query_key_value, const Dim& 
     const Value projected = b.build(Linear{}, {x, own_rows("qkv_weight"), own_rows("qkv_bias")});
     parts.push_back(compose::split_heads(b, projected, heads));
   }
-  compose::Attended out = compose::attend(b, parts[0], parts[1], parts[2], {.mask = visible, .zeroes_fully_masked_rows = false});
+  compose::Attended out =
+      compose::attend(b, parts[0], parts[1], parts[2], {.mask = visible, .zeroes_fully_masked_rows = false});
   out.result = linear(c, compose::merge_heads(b, out.result), "proj_weight", "proj_bias");
   return out;
 }

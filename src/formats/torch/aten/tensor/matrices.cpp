@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "tensor/cast.h"
 #include "compose/einsum.h"
 #include "compose/linalg.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
+#include "tensor/cast.h"
 
 namespace transom::torch {
 namespace {

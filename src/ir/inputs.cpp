@@ -1,4 +1,4 @@
-#include "import/inputs.h"
+#include "ir/inputs.h"
 
 #include <algorithm>
 #include <map>

@@ -2,13 +2,14 @@
 
 #include <filesystem>
 
-#include "import/inputs.h"
-#include "ir/type.h"
+#include "transom/inspection.h"
 
 namespace transom {
 
 struct BenchOptions {
-  InputRequests requests;
+  /// These two mean what they do in `ConvertOptions`.
+  std::vector<InputSpec> inputs;
+  std::vector<SizeSpec> sizes;
   /// Inputs that are not among these are seeded, at the model's usual sizes.
   NamedTensors samples;
   /// By default as many as fit in a second, and at least three.
@@ -25,7 +26,7 @@ struct Benchmark {
     double seconds;
   };
 
-  std::vector<std::pair<std::string, Type>> inputs;
+  std::vector<Port> inputs;
   int threads;
   /// From opening the file to the end of the first run, which plans and packs.
   double first_run;
@@ -38,6 +39,6 @@ struct Benchmark {
   std::string json() const;
 };
 
-Benchmark bench(const std::filesystem::path& path, const BenchOptions& options);
+Benchmark bench(const std::filesystem::path& path, const BenchOptions& options = {});
 
 }  // namespace transom

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
-#include "tensor/tensor.h"
+#include "transom/tensor.h"
 
 // What the user asks to be done with weights.
 namespace transom::compression {
@@ -19,7 +21,7 @@ struct Quantize {
   bool symmetric = true;
   Granularity granularity = Granularity::channel;
   /// One, which counts the input channels in a block of one output channel, or one for each axis. 0 is a whole axis.
-  Ints block_sizes;
+  std::vector<int64_t> block_sizes;
 
   bool operator==(const Quantize&) const = default;
 };
@@ -87,4 +89,59 @@ struct Plan {
   std::vector<Scheme> schemes() const;
 };
 
+/// What became of a weight that a plan selected.
+struct WeightRecord {
+  std::string name;
+  std::vector<int64_t> shape;
+  /// The names of the ops that read it.
+  std::vector<std::string> ops;
+  /// "8-bit integers". Empty if it was skipped.
+  std::string form;
+  std::string skipped_because;
+};
+
 }  // namespace transom::compression
+
+namespace transom {
+
+struct CompressOptions {
+  /// Nothing undoes all compression.
+  std::optional<compression::Plan> plan;
+  /// Whether to run both files, and on what.
+  bool measure = true;
+  NamedTensors samples;
+};
+
+/// How far the results of a model move when it is changed on purpose.
+struct Deviation {
+  struct Output {
+    std::string name;
+    /// The root mean square of the difference, over that of the original. Infinite if the shape changes.
+    double error;
+  };
+
+  /// As in a `Check`.
+  std::string sizes;
+  std::string samples;
+  std::vector<Output> outputs;
+};
+
+struct CompressionReport {
+  /// Of the files, with all their weights.
+  uint64_t bytes_before = 0;
+  uint64_t bytes_after = 0;
+  std::vector<compression::WeightRecord> weights;
+  /// Without outputs if nothing was measured.
+  Deviation deviation;
+  std::vector<std::string> warnings;
+
+  std::string str() const;
+  std::string json() const;
+};
+
+/// Writes an ML Program or an ONNX model with other weights. After an error, nothing at `destination` has changed.
+/// The source itself is only replaced by a result that was measured, and is as close as a conversion has to be.
+CompressionReport compress(const std::filesystem::path& source, const std::filesystem::path& destination,
+                           const CompressOptions& options);
+
+}  // namespace transom

@@ -1,13 +1,14 @@
-#include "driver/spec.h"
+#include "formats/spec.h"
 
 #include <algorithm>
 
+#include "formats/coreml/formats.h"
+#include "formats/coreml/program/package.h"
+#include "formats/coreml/rules/interface_rules.h"
 #include "formats/model_file.h"
-#include "support/error.h"
 #include "io/output.h"
 #include "io/staged_output.h"
-#include "formats/coreml/rules/interface_rules.h"
-#include "formats/coreml/program/package.h"
+#include "support/error.h"
 
 namespace transom {
 namespace {
@@ -60,7 +61,7 @@ void expect_described_shapes(const fs::path& path) {
   const coreml::Container container = coreml::open_container(find_model(path).stored);
   if (container.is_program()) expect_flexible_function(coreml::decode_program(container));
   const coreml::Description description = coreml::decode_description(container.model);
-  const std::vector<coreml::Violation> broken = coreml::check_flexible_inputs(description);
+  const std::vector<Violation> broken = coreml::check_flexible_inputs(description);
   check(broken.empty(), "a device would refuse these shapes:{}", TextBlock::of(broken));
   size_t count = 3;
   for (const coreml::Feature& input : description.inputs) count = std::max(count, input.enumerated_shapes.size());
@@ -85,7 +86,7 @@ void expect_described_shapes(const fs::path& path) {
 Spec spec_of(const ModelSource& source) {
   Spec spec;
   using_source(source.given_path, source, [&] {
-    check(is_coreml(source.format), "this is not a Core ML model");
+    check(coreml::has_spec(source), "this is not a Core ML model");
     spec.encoded = source.stored.file.view();
     if (!source.package || !source.package->is_as_on_disk()) return;
     const fs::path weights = source.stored.folder.path_of("weights");
@@ -95,15 +96,17 @@ Spec spec_of(const ModelSource& source) {
 }
 
 void save_spec(const Spec& spec, const fs::path& path, bool check_shapes) {
-  const Format format = format_to_write(path);
-  check(is_coreml(format), "{}: a spec is saved as an .mlmodel or an .mlpackage", path.string());
+  const Format* format = &format_to_write(path);
+  const bool is_package = format == &coreml::kMlProgram;
+  check(is_package || format == &coreml::kNeuralNetwork, "{}: a spec is saved as an .mlmodel or an .mlpackage",
+        path.string());
   StagedOutput output(path);
   in_file(path, [&] {
-    const fs::path file = format == Format::coreml ? coreml::start_package(output.path()) : output.path();
+    const fs::path file = is_package ? coreml::start_package(output.path()) : output.path();
     write_file(file, spec.encoded);
     const coreml::Container container = coreml::open_container(StoredModel::at(file));
     const bool is_program = container.is_program();
-    check(!is_program || format == Format::coreml, "an ML Program is saved as an .mlpackage");
+    check(!is_program || is_package, "an ML Program is saved as an .mlpackage");
     if (is_program && !spec.weights_folder.empty())
       fs::copy(spec.weights_folder, file.parent_path() / "weights", fs::copy_options::recursive);
     if (is_program && spec.weights_folder.empty())

@@ -1,4 +1,4 @@
-#include "reference/kernels/scratch.h"
+#include "simd/scratch.h"
 
 #include <vector>
 

@@ -1,0 +1,125 @@
+// What `--json` prints. The Python package builds its reports from the same text.
+
+#include "io/json_output.h"
+#include "tensor/dtype.h"
+#include "transom/bench.h"
+#include "transom/compression.h"
+#include "transom/inspection.h"
+#include "transom/report.h"
+
+namespace transom {
+namespace {
+
+constexpr std::string_view kOutcomes[] = {"passed", "failed", "not_run"};
+constexpr std::string_view kFaults[] = {"none", "capture", "translation", "precision"};
+
+template <class T>
+JsonOutput json_of(const std::optional<T>& number) {
+  return number ? JsonOutput(*number) : JsonOutput();
+}
+
+JsonOutput json_of(const Check& check) {
+  return {{"kind", check.kind},
+          {"sizes", check.sizes},
+          {"samples", check.samples},
+          {"reference", check.reference},
+          {"outcome", kOutcomes[static_cast<size_t>(check.outcome)]},
+          {"error", check.outcome == Check::Outcome::not_run ? JsonOutput() : JsonOutput(check.error)},
+          {"tolerance", check.tolerance},
+          {"detail", check.detail},
+          {"translation_error", json_of(check.translation_error)},
+          {"fault", kFaults[static_cast<size_t>(check.fault)]}};
+}
+
+JsonOutput json_of(const KeptOp& op) {
+  return {{"place", op.place}, {"reason", op.reason}, {"op", op.op}, {"module", op.module}, {"line", op.line}};
+}
+
+JsonOutput json_of(const Port& port) {
+  JsonOutput shape = JsonOutput::array();
+  for (const AxisSpec& size : port.shape) std::visit([&](const auto& value) { shape.push_back(value); }, size);
+  return {{"name", port.name}, {"dtype", long_name(port.dtype)}, {"shape", shape}};
+}
+
+JsonOutput json_of(const SizeSpec& size) {
+  return {{"name", size.name},
+          {"lowest", size.lowest},
+          {"highest", json_of(size.highest)},
+          {"default", json_of(size.usual)}};
+}
+
+JsonOutput json_of(const compression::WeightRecord& weight) {
+  return {{"name", weight.name},
+          {"shape", weight.shape},
+          {"ops", weight.ops},
+          {"form", weight.form},
+          {"skipped_because", weight.skipped_because}};
+}
+
+JsonOutput json_of(const Benchmark::Kernel& kernel) {
+  return {{"kind", kernel.kind}, {"place", kernel.place}, {"result", kernel.result}, {"seconds", kernel.seconds}};
+}
+
+template <class T>
+JsonOutput json_of(const std::vector<T>& items) {
+  JsonOutput list = JsonOutput::array();
+  for (const T& item : items) list.push_back(json_of(item));
+  return list;
+}
+
+}  // namespace
+
+std::string Report::json() const {
+  return json_text(
+      {{"target", target},
+       {"chose_oldest_target", chose_oldest_target},
+       {"device_rules_checked", device_rules_checked},
+       {"verified", verified()},
+       {"checks", json_of(checks)},
+       {"kept_in_fp32", json_of(kept_in_fp32)},
+       {"warnings", warnings},
+       {"conditions", conditions},
+       {"float16", float16 ? JsonOutput{{"weights", float16->weights}, {"ops", float16->ops}} : JsonOutput()}});
+}
+
+std::string Inspection::json() const {
+  JsonOutput blockers = JsonOutput::object();
+  for (const Target& target : targets) blockers[target.key] = target.blockers;
+  JsonOutput all{{"format", format},
+                 {"inputs", json_of(inputs)},
+                 {"outputs", json_of(outputs)},
+                 {"sizes", json_of(sizes)},
+                 {"guards", guards},
+                 {"ops", op_counts},
+                 {"weight_bytes", weight_bytes},
+                 {"blockers", blockers},
+                 {"broken_rules", broken_rules},
+                 {"warnings", warnings}};
+  if (!graph.empty()) all["graph"] = graph;
+  return json_text(all);
+}
+
+std::string CompressionReport::json() const {
+  JsonOutput errors = JsonOutput::object();
+  for (const auto& [name, error] : deviation.outputs) errors[name] = error;
+  return json_text({{"bytes_before", bytes_before},
+                    {"bytes_after", bytes_after},
+                    {"weights", json_of(weights)},
+                    {"output_errors", errors},
+                    {"sizes", deviation.sizes},
+                    {"samples", deviation.samples},
+                    {"warnings", warnings}});
+}
+
+std::string Benchmark::json() const {
+  return json_text({{"inputs", json_of(inputs)},
+                    {"threads", threads},
+                    {"runs", runs.size()},
+                    {"first_run_seconds", first_run},
+                    {"median_seconds", runs[runs.size() / 2]},
+                    {"fastest_seconds", runs.front()},
+                    {"slowest_seconds", runs.back()},
+                    {"kernels", json_of(kernels)}});
+}
+
+}  // namespace transom

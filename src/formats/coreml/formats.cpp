@@ -1,0 +1,132 @@
+#include "formats/coreml/formats.h"
+
+#include "formats/coreml/network/writer.h"
+#include "formats/coreml/program/compress.h"
+#include "formats/coreml/program/package.h"
+#include "formats/coreml/program/read/reader.h"
+#include "formats/coreml/program/stored_form.h"
+#include "formats/coreml/program/write/writer.h"
+#include "formats/coreml/reader.h"
+
+namespace transom::coreml {
+namespace {
+
+namespace fs = std::filesystem;
+using Classifier = InterfaceTraits::Classifier;
+
+constexpr std::string_view kProgramExtensions[] = {".mlpackage"};
+constexpr std::string_view kNetworkExtensions[] = {".mlmodel"};
+
+constexpr InterfaceTraits interface_with(Classifier classifier) {
+  return {.has_images = true,
+          .has_ranges = true,
+          .has_enumerated_shapes = true,
+          .has_states = true,
+          .classifier = classifier};
+}
+
+bool is_model(const StoredModel& model) { return is_message(model.file.view()) && looks_like_model(model.file); }
+
+ModelFile read_file(const StoredModel& model, const InputRequests& requests, const NamedTensors& /*samples*/) {
+  return read(model, requests);
+}
+
+void check_program_options(const ConvertOptions& options) { check(!options.opset, "an opset only applies to ONNX"); }
+
+void check_network_options(const ConvertOptions& options) {
+  check_program_options(options);
+  check(options.precision != Precision::fp16,
+        "a NeuralNetwork has no choice of precision; for fp16, use ML Program: write an .mlpackage");
+}
+
+Written write_program(const Program& program, const fs::path& path, const ConvertOptions& options,
+                      const PipelineHooks& hooks) {
+  const Precision precision = options.precision.value_or(Precision::fp16);
+  const Translation translation = translate(program, {options.ios, precision, hooks});
+  write_package(translation.model, path);
+  return {
+      .target = fmt::format("Core ML for iOS {}, {}", ios_of_version(translation.model.version), name_of(precision)),
+      .chose_oldest_target = !options.ios,
+      .warnings = translation.warnings};
+}
+
+Written write_network(const Program& program, const fs::path& path, const ConvertOptions& options,
+                      const PipelineHooks& hooks) {
+  const auto [ios, warnings] = nn::write(program, path, options.ios, hooks);
+  return {.target = fmt::format("Core ML NeuralNetwork for iOS {}", ios),
+          .chose_oldest_target = !options.ios && ios == 13,
+          .warnings = warnings};
+}
+
+bool copy_program(const ModelSource& source, const fs::path& path) {
+  if (source.package) source.package->copy_to(path);
+  return source.package.has_value();
+}
+
+bool copy_network(const ModelSource& source, const fs::path& path) {
+  write_file(path, source.stored.file.view());
+  return true;
+}
+
+CompressionReport compress_program(const ModelSource& source, const fs::path& path, const CompressOptions& options) {
+  CompressionReport report{.bytes_before = source.package ? source.package->byte_size() : source.stored.file.size()};
+  if (options.plan) {
+    compression::Compressor compressor(*options.plan);
+    report.warnings = compress_weights(source.stored, path, compressor);
+    report.weights = compressor.records();
+  } else {
+    report.warnings = decompress_weights(source.stored, path);
+  }
+  return report;
+}
+
+const Writer kProgramWriter{
+    .title = "Core ML",
+    .key = "coreml",
+    .interface = interface_with(Classifier::label_first),
+    .usual_precision = Precision::fp16,
+    .check_options = check_program_options,
+    .write = write_program,
+    .blockers = blockers,
+    .copy = copy_program,
+    .compress = compress_program,
+};
+
+const Writer kNetworkWriter{
+    .title = "NeuralNetwork",
+    .key = "neuralnetwork",
+    .interface = interface_with(Classifier::label_last),
+    .usual_precision = Precision::fp32,
+    .check_options = check_network_options,
+    .write = write_network,
+    .blockers = nn::blockers,
+    .copy = copy_network,
+};
+
+}  // namespace
+
+const Format kMlProgram{
+    .name = "Core ML (ML Program)",
+    .op_set = "coreml",
+    .extensions = kProgramExtensions,
+    .detect = [](const StoredModel& model) { return is_model(model) && open_container(model).is_program(); },
+    .read = read_file,
+    .ops = [] { return SupportedOps{mil::supported_ops()}; },
+    .manifest = "Manifest.json",
+    .open_package = model_in,
+    .has_device_rules = true,
+    .stored_form = stored_form,
+    .writer = &kProgramWriter,
+};
+
+const Format kNeuralNetwork{
+    .name = "Core ML (NeuralNetwork)",
+    .op_set = "coreml",
+    .extensions = kNetworkExtensions,
+    .detect = [](const StoredModel& model) { return is_model(model) && !open_container(model).is_program(); },
+    .read = read_file,
+    .has_device_rules = true,
+    .writer = &kNetworkWriter,
+};
+
+}  // namespace transom::coreml

@@ -1,0 +1,142 @@
+// What the rest of Transom knows about a file format. Each format fills in one `Format` in its own folder, and
+// `all_formats` lists it. Code outside this layer asks a format what it can do, and never which one it is.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <set>
+#include <span>
+
+#include "export/pipeline.h"
+#include "formats/violation.h"
+#include "io/folder.h"
+#include "io/staged_output.h"
+#include "ir/inputs.h"
+#include "ir/program.h"
+#include "transom/compression.h"
+#include "transom/inspection.h"
+
+namespace transom {
+
+struct Format;
+
+/// A model that was found and recognized, and is yet to be read.
+struct ModelSource {
+  std::filesystem::path path;
+  const Format* format;
+  StoredModel stored;
+  /// The whole of a model that is a folder.
+  std::optional<Folder> package;
+  /// `path` as the user spelled it, for messages.
+  std::filesystem::path given_path;
+};
+
+/// A model that was read.
+struct ModelFile {
+  Program program;
+  /// The device rules that it breaks.
+  std::vector<Violation> violations;
+  /// For formats in which a size may turn out to be 1 and broadcast: see `Fallback`. It gives the same model for
+  /// inputs of exactly these shapes, or nothing if the file rules them out.
+  std::function<std::optional<Program>(const std::vector<Ints>& shapes)> read_for_shapes;
+};
+
+/// How a written file came out.
+struct Written {
+  /// As in a `Report`.
+  std::string target;
+  bool chose_oldest_target = false;
+  std::vector<std::string> warnings;
+};
+
+struct StoredWeight {
+  /// The first op that reads it.
+  std::string user;
+  Type type;
+  uint64_t bytes;
+};
+
+/// The types that a file has, where its graph does not show them.
+struct StoredForm {
+  std::vector<StoredWeight> weights;
+  /// By the names of their first results.
+  std::set<std::string> float32_ops;
+};
+
+/// What a format can say about a model's inputs and outputs.
+struct InterfaceTraits {
+  enum class Classifier : uint8_t {
+    none,
+    /// The scores are the last output unless one is named. The label and the scores, as LABEL_probs, come first.
+    label_first,
+    /// The scores are the first output unless one is named. The label comes last.
+    label_last,
+  };
+
+  bool has_images = false;
+  bool has_ranges = false;
+  bool has_enumerated_shapes = false;
+  /// They are float16.
+  bool has_states = false;
+  Classifier classifier = Classifier::none;
+};
+
+struct Writer {
+  /// "Core ML", for messages, and "coreml", for JSON.
+  std::string_view title;
+  std::string_view key;
+  InterfaceTraits interface;
+  /// What it writes unless it is asked otherwise. Nothing is the model's own types.
+  std::optional<Precision> usual_precision;
+
+  /// Fails for an option that does not apply to the format.
+  void (*check_options)(const ConvertOptions&);
+  Written (*write)(const Program&, const std::filesystem::path&, const ConvertOptions&, const PipelineHooks&);
+  /// What keeps a model out of the format, one line each.
+  std::vector<std::string> (*blockers)(const Program&);
+  /// Writes a model of this format again as it is. False, with nothing written, if it has to be converted.
+  bool (*copy)(const ModelSource&, const std::filesystem::path&);
+
+  /// For a format whose weights may be a second file, named like the model with this added.
+  std::string_view companion_suffix = {};
+  StagedOutput::Repoint repoint = nullptr;
+  /// Writes a model in which only the weights differ, and returns all of the report but the new size and the deviation.
+  CompressionReport (*compress)(const ModelSource&, const std::filesystem::path&, const CompressOptions&) = nullptr;
+};
+
+struct Format {
+  std::string_view name;
+  /// Whose ops it has, as `transom ops --format` spells that.
+  std::string_view op_set;
+  /// The endings of its files' names. The first is what is written.
+  std::span<const std::string_view> extensions;
+
+  /// Tells from the content, and fails only for a file that is of its kind and cannot be read.
+  bool (*detect)(const StoredModel&);
+  /// `samples` give shapes to a file that has none.
+  ModelFile (*read)(const StoredModel&, const InputRequests&, const NamedTensors& samples);
+  /// Null where another format of the same op set lists them.
+  SupportedOps (*ops)() = nullptr;
+
+  /// For a format that is a folder: the file that marks it, and the way from there to the model.
+  std::string_view manifest = {};
+  StoredModel (*open_package)(const Folder&) = nullptr;
+
+  /// For a format that holds code and no shapes, and is read anew for each set of shapes: the names of the inputs of a
+  /// file that has no example either.
+  std::optional<std::vector<std::string>> (*inputs_without_shapes)(const Bytes&) = nullptr;
+  /// Whether its files run on devices, whose rules `read` checks.
+  bool has_device_rules = false;
+  StoredForm (*stored_form)(const StoredModel&) = nullptr;
+  /// Null if it is only read.
+  const Writer* writer = nullptr;
+
+  bool takes_shapes_from_samples() const { return inputs_without_shapes != nullptr; }
+};
+
+std::span<const Format* const> all_formats();
+
+/// The format that an output's extension names.
+const Format& format_to_write(const std::filesystem::path& path);
+
+}  // namespace transom

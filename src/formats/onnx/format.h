@@ -1,0 +1,9 @@
+#pragma once
+
+#include "formats/format.h"
+
+namespace transom::onnx {
+
+extern const Format kFormat;
+
+}  // namespace transom::onnx

@@ -1,0 +1,141 @@
+#include "weights/encoded_tensor.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tensor/cast.h"
+#include "tensor/deferred.h"
+
+namespace transom::compression {
+namespace {
+
+class WeightDecoder final : public Decoder {
+ public:
+  explicit WeightDecoder(Encoding encoding)
+      : encoding_(std::move(encoding)), floats_(cast(floats_of(encoding_), DType::f32)) {
+    if (const auto* quantized = std::get_if<Quantized>(&encoding_))
+      zero_points_ = cast(quantized->zero_point, DType::f32);
+    if (const auto* pruned = std::get_if<Pruned>(&encoding_)) {
+      marks_before_.push_back(0);
+      for (int64_t end = kMarksCounted; end <= pruned->mask.size(); end += kMarksCounted)
+        marks_before_.push_back(marks_before_.back() + count_marks(*pruned, end - kMarksCounted, end));
+    }
+  }
+
+  const Encoding& encoding() const { return encoding_; }
+
+  Tensor elements(int64_t begin, int64_t count) const override {
+    Tensor piece(DType::f32, {count});
+    std::visit([&](const auto& form) { decode(form, begin, std::span(piece.mutable_data<float>(), count)); },
+               encoding_);
+    return cast(piece, floats_of(encoding_).dtype());
+  }
+
+  std::shared_ptr<const Decoder> transposed(const Ints& shape) const override {
+    const std::optional<Encoding> matrix = reshaped(encoding_, shape);
+    return matrix ? std::make_shared<WeightDecoder>(compression::transposed(*matrix, {1, 0})) : nullptr;
+  }
+
+ private:
+  /// The marks of a mask are counted ahead at this distance, so that decoding can start anywhere.
+  static constexpr int64_t kMarksCounted = 1 << 12;
+
+  static int64_t count_marks(const Pruned& weight, int64_t begin, int64_t end) {
+    const auto* mask = weight.mask.data<uint8_t>();
+    return end - begin - std::count(mask + begin, mask + end, 0);
+  }
+
+  void decode(const Quantized& weight, int64_t first, std::span<float> out) const {
+    const Tensor integers = cast(elements_of(weight.data, first, std::ssize(out)), DType::f32);
+    const auto* in = integers.data<float>();
+    const auto* scales = floats_.data<float>();
+    const auto* zero_points = zero_points_.data<float>();
+    for_each_block_run(weight.data.shape(), weight.scale.shape(), first, first + std::ssize(out),
+                       [&](int64_t begin, int64_t end, int64_t block) {
+                         for (int64_t i = begin - first; i < end - first; ++i)
+                           out[i] = (in[i] - zero_points[block]) * scales[block];
+                       });
+  }
+
+  void decode(const Palettized& weight, int64_t first, std::span<float> out) const {
+    const auto* indices = weight.indices.data<uint8_t>();
+    for_each_block_run(weight.indices.shape(), block_counts(encoding_), first, first + std::ssize(out),
+                       [&](int64_t begin, int64_t end, int64_t block) {
+                         const float* table = floats_.data<float>() + block * floats_.shape().back();
+                         for (int64_t i = begin; i < end; ++i) out[i - first] = table[indices[i]];
+                       });
+  }
+
+  void decode(const Pruned& weight, int64_t first, std::span<float> out) const {
+    const int64_t counted = first / kMarksCounted;
+    const float* next =
+        floats_.data<float>() + marks_before_[counted] + count_marks(weight, counted * kMarksCounted, first);
+    const uint8_t* mark = weight.mask.data<uint8_t>() + first;
+    for (float& element : out) element = *mark++ != 0 ? *next++ : 0;
+  }
+
+  Encoding encoding_;
+  // Both in float32.
+  Tensor floats_;
+  Tensor zero_points_;
+  Ints marks_before_;
+};
+
+/// A scale is multiplied by up to 255, so it has to be accurate where the weights themselves would still be. A channel
+/// that is far fainter than the others counts for less.
+bool survive_in_half(const Tensor& scales) {
+  constexpr double kMostError = 1.0 / 256;
+  constexpr double kFaint = 1.0 / 64;
+  const std::vector<double> exact = to_doubles(scales);
+  double largest = 0;
+  for (const double scale : exact) largest = std::max(largest, std::abs(scale));
+  return std::ranges::equal(exact, to_doubles(cast(scales, DType::f16)), [&](double scale, double rounded) {
+    return std::abs(rounded - scale) <= kMostError * std::max(std::abs(scale), kFaint * largest);
+  });
+}
+
+/// Whether a file can hold its codes.
+bool has_byte_codes(const Encoding& encoding) {
+  const DType dtype = codes_of(encoding).dtype();
+  const auto* quantized = std::get_if<Quantized>(&encoding);
+  return (dtype == DType::u8 || dtype == DType::i8) && (quantized == nullptr || quantized->zero_point.dtype() == dtype);
+}
+
+}  // namespace
+
+Tensor encoded_tensor(Encoding encoding) {
+  validate(encoding);
+  const DType dtype = floats_of(encoding).dtype();
+  Ints shape = codes_of(encoding).shape();
+  return deferred_decoding(dtype, std::move(shape), std::make_shared<WeightDecoder>(std::move(encoding)));
+}
+
+bool is_encoded(const Tensor& x) { return derivation_of(x).decoder != nullptr; }
+
+std::optional<Encoding> encoding_of(const Tensor& x) {
+  const Derivation derivation = derivation_of(x);
+  const auto* decoder = dynamic_cast<const WeightDecoder*>(derivation.decoder.get());
+  if (decoder == nullptr || x.size() == 0 || !is_float(x.dtype()) || !has_byte_codes(decoder->encoding()))
+    return std::nullopt;
+  std::optional<Encoding> encoding = reshaped(decoder->encoding(), x.shape());
+  if (!encoding) return std::nullopt;
+
+  // Every form is linear in its floats, so a step is done to those alone.
+  Tensor& floats = floats_of(*encoding);
+  const bool has_scales = std::holds_alternative<Quantized>(*encoding);
+  floats = cast(floats, DType::f32);
+  for (const auto& step : derivation.steps) {
+    if (const auto* scaling = std::get_if<Scaling>(&step)) {
+      if (scaling->gains.size() > 1) return std::nullopt;
+      if (floats.size() > 0) floats = lease(deferred_scaling(floats, scaling->gains));
+      continue;
+    }
+    const DType dtype = std::get<DType>(step);
+    if (dtype == DType::bf16 || (dtype == DType::f16 && has_scales && !survive_in_half(floats))) return std::nullopt;
+    floats = cast(cast(floats, dtype), DType::f32);
+  }
+  if (x.dtype() == DType::f16) floats = cast(floats, DType::f16);
+  return encoding;
+}
+
+}  // namespace transom::compression
