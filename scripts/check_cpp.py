@@ -23,16 +23,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 OWN_FOLDERS = ("src", "cli", "python", "tests", "fuzz", "benchmarks")
-# Parsing these is most of the work on a short file, so they are precompiled once.
+# Parsing these is most of the work on a short file, so they are precompiled once. Darwin's <math.h> takes only a
+# part of <float.h>, which then cannot be included again, so that goes first.
 COMMON_HEADERS = (
-    "algorithm array bit cmath complex deque filesystem functional limits map memory numbers numeric optional set "
-    "span string unordered_map unordered_set variant vector fmt/format.h"
+    "cfloat algorithm array bit cmath complex deque filesystem functional limits map memory numbers numeric optional "
+    "set span string unordered_map unordered_set variant vector fmt/format.h"
 )
 LANGUAGE = ["-std=c++20", "-fno-math-errno"]
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-missing-field-initializers", "-Werror"]
 LIBRARY_HEADERS = (
-    "CLI fmt gtest hwy jconfig.h jerror.h jmorecfg.h jpeglib.h libdeflate.h libexif mimalloc.h nlohmann protozero "
-    "simdjson.h spng.h zconf.h zlib.h"
+    "benchmark CLI fmt gtest hwy jconfig.h jerror.h jmorecfg.h jpeglib.h libdeflate.h libexif mimalloc.h nlohmann "
+    "protozero simdjson.h spng.h zconf.h zlib.h"
 )
 
 Check = Callable[[Path, list[str]], list[str]]
@@ -85,7 +86,8 @@ def macos_check(compiler: str, scratch: Path, base_flags: list[str]) -> Check:
     """Of the system's headers it sees only the libraries', so that one which a Mac lacks is missed here too."""
     for name in LIBRARY_HEADERS.split():
         found = (*Path("/usr/include").glob(name), *Path("/usr/include").glob(f"*-linux-gnu/{name}"))
-        (scratch / name).symlink_to(found[0])
+        if found:
+            (scratch / name).symlink_to(found[0])
     flags = [*LANGUAGE, *WARNINGS, f"-isystem{scratch}", "-O0", "-fno-sanitize=undefined"]
     flags += precompile(compiler, scratch, [*flags, *base_flags])
     output = ["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o"]

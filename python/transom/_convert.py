@@ -155,7 +155,13 @@ def convert(
         # The live model and its examples may have changed by then, so only what was captured is used.
         copies = [(name, dtype, shape, data.copy()) for name, dtype, shape, data in saved.samples]
         captured = replace(saved, samples=copies, original=None, pack_sample=pack_samples)
-        exact = settings | {"half": False, "keep_fp32": [], "print_after": [], "tolerance": None, "report_page": ""}
+        exact: dict[str, Any] = settings | {
+            "half": False,
+            "keep_fp32": [],
+            "print_after": [],
+            "tolerance": None,
+            "report_page": "",
+        }
 
         def in_full_precision() -> Model:
             if isinstance(opened, _core.TrainingSession):

@@ -1,16 +1,9 @@
 """Protobuf classes for the parts of a Core ML model that can be edited. All other fields pass through untouched."""
 
-from __future__ import annotations
+from transom._schemas import Schema
 
-import functools
-from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-_PACKAGE = "transom.coreml"
 _NETWORK = "layers:NeuralNetworkLayer*=1 preprocessing:NeuralNetworkPreprocessing*=2"
 
-# A field is `name:type=number`. `*` repeats the type, `{}` makes it a map's values, and `|Group` puts it in a oneof.
 _MESSAGES = {
     "Model": "specificationVersion:int32=1 description:ModelDescription=2 isUpdatable:bool=10 "
     "neuralNetworkRegressor:NeuralNetwork=303|Type neuralNetworkClassifier:NeuralNetworkClassifier=403|Type "
@@ -65,49 +58,4 @@ _ENUMS = {
     },
 }
 
-_Field = descriptor_pb2.FieldDescriptorProto
-
-
-def _add_field(message: Any, name: str, kind: str, number: int) -> Any:
-    field = message.field.add(name=name, number=number, label=_Field.LABEL_OPTIONAL)
-    if kind.endswith(("*", "{}")):
-        field.label = _Field.LABEL_REPEATED
-    plain = kind.rstrip("*{}")
-    if kind.endswith("{}"):
-        entry = message.nested_type.add(name=f"{''.join(w[0].upper() + w[1:] for w in name.split('_'))}Entry")
-        entry.options.map_entry = True
-        _add_field(entry, "key", "string", 1)
-        _add_field(entry, "value", plain, 2)
-        field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{message.name}.{entry.name}"
-    elif plain in _ENUMS:
-        enum = message.enum_type.add(name=plain)
-        for label, value in _ENUMS[plain].items():
-            enum.value.add(name=label, number=value)
-        field.type, field.type_name = _Field.TYPE_ENUM, f".{_PACKAGE}.{message.name}.{plain}"
-    elif plain in _MESSAGES:
-        field.type, field.type_name = _Field.TYPE_MESSAGE, f".{_PACKAGE}.{plain}"
-    else:
-        field.type = getattr(_Field, f"TYPE_{plain.upper()}")
-    return field
-
-
-@functools.cache
-def _pool() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="transom/coreml.proto", package=_PACKAGE, syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for text in fields.split():
-            declaration, _, group = text.partition("|")
-            name, kind, number = declaration.replace("=", ":").split(":")
-            field = _add_field(message, name, kind, int(number))
-            if group and not message.oneof_decl:
-                message.oneof_decl.add(name=group)
-            if group:
-                field.oneof_index = 0
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
-
-
-def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{name}"))
+message_class = Schema("transom.coreml", "proto3", _MESSAGES, _ENUMS).message_class

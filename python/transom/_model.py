@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from transom import _core
 from transom._arrays import pack, unpack
-from transom._core import Error
+from transom._core import Error, ModelSource
 from transom._options import ComputeUnit, colorlayout
 from transom._report import Report
 from transom._scratch import ScratchFolder
@@ -204,7 +204,7 @@ class Model:
         return spec_of(self._source)
 
     @_Lazy
-    def _own_package(self) -> tuple[ScratchFolder, _core.ModelSource]:
+    def _own_package(self) -> tuple[ScratchFolder, ModelSource]:
         folder = ScratchFolder()
         self._source.copy_package(package := folder.path / "model.mlpackage")
         return folder, _core.open_source(package)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/size_algebra.h"
 #include "tensor/cast.h"
 
 namespace transom {
@@ -107,18 +108,8 @@ Value simpler_by_kind(Builder& b, const Node& node) {
   return result;
 }
 
-std::optional<Dim> combine_sizes(BinaryFn fn, const Dim& x, const Dim& y) {
-  switch (fn) {
-    case BinaryFn::add: return x + y;
-    case BinaryFn::sub: return x - y;
-    case BinaryFn::mul: return x * y;
-    case BinaryFn::floor_div: return floor_div(x, y);
-    case BinaryFn::mod: return floor_mod(x, y);
-    case BinaryFn::fmod: return floor_mod(max(x, -x), max(y, -y)) * (1 - 2 * indicator(less(x, 0)));
-    case BinaryFn::min: return min(x, y);
-    case BinaryFn::max: return max(x, y);
-    default: return std::nullopt;
-  }
+std::optional<Dim> whole_number(const std::optional<SizeValue>& x) {
+  return x && x->is_whole() ? std::optional(x->numerator) : std::nullopt;
 }
 
 /// The `count` elements of a node's result, from those of its operands.
@@ -129,11 +120,13 @@ std::optional<Shape> fold_elements(const Op& op, const std::vector<Shape>& in, i
     for (const Shape& part : in) out = out.followed_by(part);
     return out;
   }
+  const SizeAlgebra algebra;
   for (int64_t i = 0; i < count; ++i) {
     const auto element = [&](size_t operand) { return in[operand][in[operand].size() == 1 ? 0 : i]; };
     std::optional<Dim> size;
-    if (const auto* binary = op.as<Binary>()) size = combine_sizes(binary->fn, element(0), element(1));
-    if (const auto* unary = op.as<Unary>(); unary != nullptr && unary->fn == UnaryFn::neg) size = -element(0);
+    if (const auto* binary = op.as<Binary>())
+      size = whole_number(algebra.apply(binary->fn, {element(0)}, {element(1)}));
+    if (const auto* unary = op.as<Unary>()) size = whole_number(algebra.apply(unary->fn, {element(0)}));
     std::optional<int64_t> position;
     if (const auto* slice = op.as<Slice>()) position = (slice->begin[0] + i * slice->step[0]).constant();
     if (op.as<Gather>() != nullptr) position = element(1).constant();

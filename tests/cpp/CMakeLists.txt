@@ -16,6 +16,9 @@ target_include_directories(transom_kernel_tests PRIVATE .)
 target_link_libraries(transom_kernel_tests PRIVATE transom_verify GTest::gtest_main hwy::hwy)
 target_compile_options(transom_kernel_tests PRIVATE -O0)
 
+add_executable(transom_thread_tests EXCLUDE_FROM_ALL support/parallel_test.cpp)
+target_link_libraries(transom_thread_tests PRIVATE transom_support GTest::gtest_main)
+
 include(GoogleTest)
 gtest_discover_tests(transom_tests DISCOVERY_MODE PRE_TEST)
 

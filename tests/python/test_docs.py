@@ -115,6 +115,15 @@ def test_the_page_on_training(tmp_path):
     assert (tmp_path / "checkpoint.onnx").exists() and (tmp_path / "model.mlpackage").exists()
 
 
+def test_the_page_on_the_architecture_shows_the_real_graphs():
+    exec(*blocks("docs/architecture.md", "python"), {"torch": torch})
+    (command,) = commands("docs/architecture.md")
+    printed = re.sub(r"constant\(.*\)", "constant(...)", cli(*command).stderr)
+    graphs = blocks("docs/architecture.md", "text")
+    assert len(graphs) == 3 and all(graph in printed for graph in graphs)
+    assert printed.count("After read:") > 1
+
+
 def test_the_cpp_snippets_are_in_code_that_runs():
     """The C++ tests hold those for users, and the sources those for maintainers."""
     sources = (

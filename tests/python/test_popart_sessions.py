@@ -252,8 +252,8 @@ def test_what_cannot_be_honoured_is_refused():
         model.session(sgd, accumulationFacter=2)
 
 
-def test_the_manuals_examples_run_with_numpy_alone(tmp_path):
+def test_the_manuals_examples_run_without_a_framework(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "popart.md").read_text(), re.DOTALL)
-    blocked = "import sys; sys.modules.update(dict.fromkeys(['onnx', 'torch', 'google', 'PIL']))"
+    blocked = "import sys; sys.modules.update(dict.fromkeys(['onnx', 'torch', 'PIL']))"
     subprocess.run([sys.executable, "-c", "\n".join([blocked, *blocks])], cwd=tmp_path, check=True)
     assert (tmp_path / "classifier.mlpackage").exists()

@@ -172,7 +172,7 @@ def test_a_checkpoint_of_version_1_still_resumes():
     """It was saved after the first two batches."""
     resumed, whole = (TrainingSession(perceptron(dropout=0.3), "cross_entropy", Adam(0.05), seed=7) for _ in range(2))
     batches = perceptron_batches(4)
-    resumed.load_checkpoint(Path(__file__).with_name("checkpoint_v1.onnx"))
+    resumed.load_checkpoint(Path(__file__).parent / "released" / "checkpoint_v1.onnx")
     resumed.fit(batches[2:])
     whole.fit(batches)
     assert_close(list(resumed.weights.values()), list(whole.weights.values()))

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from transom.popart._messages import AttributeProto, Message
 from transom.popart._tensors import data_type, tensor_proto
-from transom.popart._wire import field, repeated
-
-_NAME, _TYPE = 1, 20
 
 
 def _plain(value: Any) -> Any:
@@ -31,10 +29,10 @@ def _real(value: Any) -> float:
         return float(np.float32(np.asarray(value, float).item()))
 
 
-def _text(value: Any) -> str:
+def _text(value: Any) -> bytes:
     if not isinstance(text := _plain(value), str):
         raise TypeError(f"{value!r} is not a string")
-    return text
+    return text.encode()
 
 
 def _type_code(value: Any) -> int:
@@ -42,16 +40,16 @@ def _type_code(value: Any) -> int:
 
 
 # For each kind: ONNX's code for it, its field, and how an element is converted. The plural ones are lists.
-_KINDS: dict[str, tuple[int, int, Callable[[Any], int | float | str | bytes]]] = {
-    "float": (1, 2, _real),
-    "int": (2, 3, _integer),
-    "type": (2, 3, _type_code),
-    "text": (3, 4, _text),
-    "tensor": (4, 5, lambda array: tensor_proto("", array)),
-    "graph": (5, 6, bytes),
-    "floats": (6, 7, _real),
-    "ints": (7, 8, _integer),
-    "texts": (8, 9, _text),
+_KINDS: dict[str, tuple[int, str, Callable[[Any], Any]]] = {
+    "float": (1, "f", _real),
+    "int": (2, "i", _integer),
+    "type": (2, "i", _type_code),
+    "text": (3, "s", _text),
+    "tensor": (4, "t", lambda array: tensor_proto("", array)),
+    "graph": (5, "g", lambda graph: graph),
+    "floats": (6, "floats", _real),
+    "ints": (7, "ints", _integer),
+    "texts": (8, "strings", _text),
 }
 
 
@@ -66,11 +64,10 @@ def kind_of(value: Any) -> str:
     return "text" if isinstance(value, str) else "float" if isinstance(_plain(value), float) else "int"
 
 
-def attribute(name: str, kind: str, value: Any) -> bytes:
-    """An AttributeProto. A graph is given in its encoding."""
-    code, number, convert = _KINDS[kind]
+def attribute(name: str, kind: str, value: Any) -> Message:
+    code, field, convert = _KINDS[kind]
     try:
-        contents = repeated(number, map(convert, value if is_list(kind) else [value]))
+        contents = list(map(convert, value)) if is_list(kind) else convert(value)
     except (TypeError, ValueError) as error:
         raise TypeError(f"the attribute {name} takes {kind}: {error}") from None
-    return field(_NAME, name) + contents + field(_TYPE, code)
+    return AttributeProto(name=name, type=code, **{field: contents})

@@ -13,14 +13,13 @@ import numpy as np
 
 from transom._core import Error
 from transom.popart._attributes import attribute, kind_of
-from transom.popart._model import GRAPHCORE, Graph, Model, Node, Source
+from transom.popart._messages import Message, ModelProto, NodeProto
+from transom.popart._model import GRAPHCORE, Graph, Model, Node, Source, by_name
 from transom.popart._opsets import OnnxOpset, Opset
 from transom.popart._tensors import TensorInfo, declaration, tensor_proto
-from transom.popart._wire import Message, field
 
 DEFAULT_OPSET = 10
 _OPSETS = range(6, 28)
-_IR_VERSION, _PRODUCER, _NODE_NAME = 1, 2, 3
 #: The contents of a float tensor with more elements decide no shape.
 _LARGEST_SETTING = 64
 _IPU_HINTS = """
@@ -42,7 +41,7 @@ class _Tensors:
         self.scopes: list[str] = []
         self._counts: dict[str, Iterator[int]] = {}
         #: Large tensors whose types are known, so that finding a further type need not read what leads to them.
-        self._declared: dict[str, bytes] = {}
+        self._declared: dict[str, Message] = {}
 
     def new_name(self, stem: str) -> str:
         stem = "/".join([*self.scopes, stem])
@@ -76,7 +75,7 @@ class Builder:
 
     def __init__(self, modelProtoOrFilename: Source | None = None, opsets: Mapping[str, int] | None = None) -> None:
         if modelProtoOrFilename is None:
-            model = Model(Graph(), {}, field(_IR_VERSION, 6) + field(_PRODUCER, "transom"))
+            model = Model(Graph(), {}, ModelProto(ir_version=6, producer_name="transom"))
         else:
             model = Model.load(modelProtoOrFilename)
         self._tensors = _Tensors(model)
@@ -235,7 +234,7 @@ class Builder:
         return self._add_input(TensorInfo(dataType, shape), *rest, **named)
 
     def _add_node(
-        self, domain: str, op: str, inputs: list[str], output_count: int, attributes: list[bytes], label: str
+        self, domain: str, op: str, inputs: list[str], output_count: int, attributes: list[Message], label: str
     ) -> list[str]:
         if not isinstance(label, str):
             raise TypeError(f"{op.lower()} was given {label!r} as its debugContext, which is a string")
@@ -244,13 +243,12 @@ class Builder:
         for name in filter(None, inputs):
             self._tensors.expect(name)
         outputs = [self._tensors.new_name(f"{label or op}:{index}") for index in range(output_count)]
-        by_name = {Message(encoded).text(1): encoded for encoded in attributes}
-        node = Node(domain, op, inputs, outputs, by_name, field(_NODE_NAME, outputs[0]))
+        node = Node(domain, op, inputs, outputs, by_name(attributes), NodeProto(name=outputs[0]))
         self._graph.add(node)
         self._tensors.graph.add(node)
         self._tensors.model.opsets.setdefault(domain, 1)
         return list(outputs)
 
-    def _encode_subgraph(self, argument_count: int) -> bytes:
+    def _as_subgraph(self, argument_count: int) -> Message:
         """Tensors of the parent are parameters if there are arguments for them, and are otherwise used by name."""
-        return self._graph.encode(() if len(self._graph.inputs) == argument_count else self._from_parent)
+        return self._graph.message(() if len(self._graph.inputs) == argument_count else self._from_parent)

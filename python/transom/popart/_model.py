@@ -7,25 +7,21 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
 from transom import _core
 from transom._arrays import pack, unpack
 from transom._core import Error
-from transom.popart._tensors import Array, TensorInfo, declaration, is_external, tensor_name, tensor_proto
-from transom.popart._wire import Message, field, repeated
+from transom.popart._messages import GraphProto, Message, ModelProto, NodeProto, extended, without
+from transom.popart._tensors import Array, TensorInfo, declaration, tensor_proto
 
 Source = bytes | str | os.PathLike[str]
 
 GRAPHCORE = "ai.graphcore"
-# The fields of the messages. An attribute, a declaration and an opset have their name in field 1.
-_NAME = 1
-_NODE_INPUT, _NODE_OUTPUT, _OP_TYPE, _ATTRIBUTE, _DOMAIN = 1, 2, 4, 5, 7
-_ATTRIBUTE_INTEGER, _ATTRIBUTE_GRAPH = 3, 6
-_NODE, _GRAPH_NAME, _INITIALIZER, _INPUT, _OUTPUT = 1, 2, 5, 11, 12
-_GRAPH, _OPSET, _OPSET_VERSION = 7, 8, 2
 
 
-def _by_name(messages: Iterable[bytes]) -> dict[str, bytes]:
-    return {Message(encoded).text(_NAME): encoded for encoded in messages}
+def by_name(messages: Iterable[Message]) -> dict[str, Message]:
+    return {message.name: message for message in messages}
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,66 +30,61 @@ class Node:
     op: str
     inputs: list[str]
     outputs: list[str]
-    attributes: dict[str, bytes]
-    rest: bytes = b""
+    attributes: dict[str, Message]
+    rest: Message = dataclasses.field(default_factory=NodeProto)
 
     @classmethod
-    def parse(cls, encoded: bytes) -> Node:
-        node = Message(encoded)
-        tensors = node.texts(_NODE_INPUT), node.texts(_NODE_OUTPUT)
-        rest = node.without(_NODE_INPUT, _NODE_OUTPUT, _OP_TYPE, _ATTRIBUTE, _DOMAIN)
-        return cls(node.text(_DOMAIN), node.text(_OP_TYPE), *tensors, _by_name(node.payloads(_ATTRIBUTE)), rest)
+    def of(cls, node: Message) -> Node:
+        rest = without(node, "input", "output", "op_type", "attribute", "domain")
+        return cls(node.domain, node.op_type, list(node.input), list(node.output), by_name(node.attribute), rest)
 
-    def encode(self) -> bytes:
-        tensors = repeated(_NODE_INPUT, self.inputs) + repeated(_NODE_OUTPUT, self.outputs)
-        op = field(_OP_TYPE, self.op) + field(_DOMAIN, self.domain)
-        return tensors + op + repeated(_ATTRIBUTE, self.attributes.values()) + self.rest
+    def message(self) -> Message:
+        tensors = {"input": self.inputs, "output": self.outputs}
+        return extended(self.rest, op_type=self.op, domain=self.domain, attribute=self.attributes.values(), **tensors)
 
     def flag(self, name: str) -> bool:
-        return Message(self.attributes.get(name, b"")).integer(_ATTRIBUTE_INTEGER) != 0
+        return name in self.attributes and self.attributes[name].i != 0
 
     def reads(self) -> list[str]:
         """Its inputs, and what its subgraphs take from around them."""
         names = [name for name in self.inputs if name]
-        for attribute in self.attributes.values():
-            for graph in map(Graph.parse, Message(attribute).payloads(_ATTRIBUTE_GRAPH)):
-                names += [name for name in graph.upstream(graph.outputs) if not graph.defines(name)]
+        for graph in (Graph.of(attribute.g) for attribute in self.attributes.values() if attribute.HasField("g")):
+            names += [name for name in graph.upstream(graph.outputs) if not graph.defines(name)]
         return names
 
 
 class Graph:
-    """Inputs, outputs and initializers are encoded messages, by name."""
+    """A graph's parts by their names, so that it can be extended and cut."""
 
-    def __init__(self, name: str = "graph", rest: bytes = b"") -> None:
-        self.name, self._rest = name, rest
+    def __init__(self, name: str = "graph", rest: Message = None) -> None:
+        self.name, self._rest = name, GraphProto() if rest is None else rest
         self.nodes: list[Node] = []
         self.producers: dict[str, Node] = {}
-        self.inputs: dict[str, bytes] = {}
-        self.initializers: dict[str, bytes] = {}
+        self.inputs: dict[str, Message] = {}
+        self.initializers: dict[str, Message] = {}
         #: A subgraph may give one tensor twice.
         self.outputs: list[str] = []
-        self.output_declarations: dict[str, bytes] = {}
+        self.output_declarations: dict[str, Message] = {}
 
     @classmethod
-    def parse(cls, encoded: bytes) -> Graph:
-        message = Message(encoded)
-        graph = cls(message.text(_GRAPH_NAME), message.without(_NODE, _GRAPH_NAME, _INITIALIZER, _INPUT, _OUTPUT))
-        for node in message.payloads(_NODE):
-            graph.add(Node.parse(node))
-        graph.inputs = _by_name(message.payloads(_INPUT))
-        graph.initializers = {tensor_name(tensor): tensor for tensor in message.payloads(_INITIALIZER)}
-        graph.outputs = [Message(output).text(_NAME) for output in message.payloads(_OUTPUT)]
-        graph.output_declarations = _by_name(message.payloads(_OUTPUT))
+    def of(cls, message: Message) -> Graph:
+        graph = cls(message.name, without(message, "node", "name", "initializer", "input", "output"))
+        for node in message.node:
+            graph.add(Node.of(node))
+        graph.inputs, graph.initializers = by_name(message.input), by_name(message.initializer)
+        graph.outputs, graph.output_declarations = [output.name for output in message.output], by_name(message.output)
         return graph
 
-    def encode(self, left_out: Iterable[str] = ()) -> bytes:
+    def message(self, left_out: Iterable[str] = ()) -> Message:
         """`left_out` are inputs."""
-        inputs = [declared for name, declared in self.inputs.items() if name not in left_out]
-        outputs = [self.output_declarations.get(name) or declaration(name) for name in self.outputs]
-        nodes = repeated(_NODE, map(Node.encode, self.nodes))
-        weights = repeated(_INITIALIZER, self.initializers.values())
-        ends = repeated(_INPUT, inputs) + repeated(_OUTPUT, outputs)
-        return b"".join([nodes, field(_GRAPH_NAME, self.name), weights, ends, self._rest])
+        return extended(
+            self._rest,
+            name=self.name,
+            node=map(Node.message, self.nodes),
+            initializer=self.initializers.values(),
+            input=[declared for name, declared in self.inputs.items() if name not in left_out],
+            output=[self.output_declarations.get(name) or declaration(name) for name in self.outputs],
+        )
 
     def add(self, node: Node) -> None:
         self.nodes.append(node)
@@ -113,7 +104,7 @@ class Graph:
             found[name] = None
         return list(found)
 
-    def part(self, outputs: Sequence[str], given: Mapping[str, bytes]) -> Graph:
+    def part(self, outputs: Sequence[str], given: Mapping[str, Message]) -> Graph:
         """What these outputs need, where the tensors that are `given` a declaration become inputs."""
         part = Graph(self.name, self._rest)
         part.outputs = list(outputs)
@@ -134,37 +125,36 @@ class Model:
     graph: Graph
     #: By domain, where ONNX's own is "".
     opsets: dict[str, int]
-    rest: bytes
+    rest: Message
 
     @classmethod
     def load(cls, source: Source) -> Model:
         """Takes an encoded model, or its path."""
         try:
-            message = Message(source if isinstance(source, bytes) else Path(source).read_bytes())
+            message = ModelProto.FromString(source if isinstance(source, bytes) else Path(source).read_bytes())
         except OSError as error:
             raise Error(f"cannot read the model: {error}") from None
-        if not message.has(_GRAPH):
+        except DecodeError:
+            raise Error("this is not an ONNX model, or it is cut short") from None
+        if not message.HasField("graph"):
             raise Error("this is not an ONNX model: it has no graph")
-        imports = map(Message, message.payloads(_OPSET))
-        opsets = {entry.text(_NAME): entry.integer(_OPSET_VERSION) for entry in imports}
-        opsets = {"" if domain == "ai.onnx" else domain: version for domain, version in opsets.items()}
-        model = cls(Graph.parse(b"".join(message.payloads(_GRAPH))), opsets, message.without(_GRAPH, _OPSET))
-        external = [name for name, tensor in model.graph.initializers.items() if is_external(tensor)]
+        opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in message.opset_import}
+        model = cls(Graph.of(message.graph), opsets, without(message, "graph", "opset_import"))
+        external = [name for name, tensor in model.graph.initializers.items() if tensor.data_location != 0]
         model.set_weights(model.weights(external, Path() if isinstance(source, bytes) else Path(source).parent))
         return model
 
     def encode(self) -> bytes:
-        imports = (field(_NAME, domain) + field(_OPSET_VERSION, version) for domain, version in self.opsets.items())
-        # The rest starts with the IR version, by which a file is recognized.
-        return self.rest + field(_GRAPH, self.graph.encode()) + repeated(_OPSET, imports)
+        imports = [{"domain": domain, "version": version} for domain, version in self.opsets.items()]
+        return bytes(extended(self.rest, graph=self.graph.message(), opset_import=imports).SerializeToString())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         _core.replace_file(path, self.encode())
 
-    def part(self, outputs: Sequence[str], given: Mapping[str, bytes] | None = None) -> Model:
+    def part(self, outputs: Sequence[str], given: Mapping[str, Message] | None = None) -> Model:
         return dataclasses.replace(self, graph=self.graph.part(outputs, given or {}))
 
-    def infer(self, names: Sequence[str], given: Mapping[str, bytes] | None = None) -> dict[str, TensorInfo]:
+    def infer(self, names: Sequence[str], given: Mapping[str, Message] | None = None) -> dict[str, TensorInfo]:
         """The types of tensors, which must have fixed shapes."""
         infos = {}
         types = _core.onnx_output_types(self.part(names, given).encode()) if names else []

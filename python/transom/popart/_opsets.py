@@ -8,6 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from transom.popart._attributes import attribute, is_list
+from transom.popart._messages import Message
 from transom.popart._signatures import Signature, signatures
 
 if TYPE_CHECKING:
@@ -83,13 +84,13 @@ class Opset:
             outputs[index] = self.cast([outputs[index]], "INT32", debugContext=label)
         return outputs[0] if signature.output_count == 1 else outputs
 
-    def _attributes(self, signature: Signature, arguments: dict[str, Any], inputs: list[str]) -> list[bytes]:
+    def _attributes(self, signature: Signature, arguments: dict[str, Any], inputs: list[str]) -> list[Message]:
         attributes = []
         for parameter in signature.attributes:
             if (value := arguments.get(parameter.name)) is None:
                 continue
             if parameter.kind == "graph":
-                value = value._encode_subgraph(0 if signature.op == "If" else len(inputs))
+                value = value._as_subgraph(0 if signature.op == "If" else len(inputs))
             is_empty = is_list(parameter.kind) and hasattr(value, "__len__") and len(value) == 0
             if not is_empty or parameter.is_required or signature.op == "ReduceMedian":
                 attributes.append(attribute(parameter.name, parameter.kind, value))

@@ -23,6 +23,7 @@ from transom.popart._dataflow import (
     shaped,
 )
 from transom.popart._devices import DeviceInfo
+from transom.popart._messages import Message
 from transom.popart._model import GRAPHCORE, Model, Node, Source
 from transom.popart._opsets import ReductionType
 from transom.popart._optimizers import Optimizer
@@ -165,7 +166,7 @@ class InferenceSession(_Session):
         super().__init__(fnModel, dataFlow, inputShapeInfo, userOptions or SessionOptions(), dataFlow.anchors())
         if self.accumulationFactor > 1:
             raise Error("only a TrainingSession accumulates gradients")
-        self._device_weights: dict[str, bytes] | None = None
+        self._device_weights: dict[str, Message] | None = None
         self.weightsFromHost()
 
     def weightsFromHost(self) -> None:

@@ -10,12 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transom._core import Error
-from transom.popart._wire import Message, field, repeated
+from transom.popart._messages import Message, TensorProto, ValueInfoProto
 
 Array = NDArray[Any]
-
-# Fields of TensorProto.
-_DIMS, _DATA_TYPE, _FLOAT_DATA, _NAME, _RAW_DATA, _DATA_LOCATION = 1, 2, 4, 8, 9, 14
 
 
 class DataType(Enum):
@@ -87,26 +84,18 @@ class TensorInfo:
         return f'TensorInfo("{self._type.name}", {self._shape})'
 
 
-def declaration(name: str, info: TensorInfo | None = None) -> bytes:
-    """A ValueInfoProto."""
+def declaration(name: str, info: TensorInfo | None = None) -> Message:
     if info is None:
-        return field(1, name)
-    shape = repeated(1, (field(1, size) for size in info.shape()))
-    return field(1, name) + field(2, field(1, field(1, info.dataType().value) + field(2, shape)))
+        return ValueInfoProto(name=name)
+    shape = {"dim": [{"dim_value": size} for size in info.shape()]}
+    return ValueInfoProto(name=name, type={"tensor_type": {"elem_type": info.dataType().value, "shape": shape}})
 
 
-def tensor_proto(name: str, value: Any, replaced: bytes = b"") -> bytes:
+def tensor_proto(name: str, value: Any, replaced: Message = None) -> Message:
     """Like PopART, this stores float32 as `float_data`, unless the tensor that it replaces had `raw_data`."""
     array = np.asarray(value)
     kind = data_type(array.dtype)
-    place = _FLOAT_DATA if kind is DataType.FLOAT and not Message(replaced).has(_RAW_DATA) else _RAW_DATA
+    was_raw = replaced is not None and replaced.HasField("raw_data")
+    place = "float_data" if kind is DataType.FLOAT and not was_raw else "raw_data"
     contents = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-    return repeated(_DIMS, array.shape) + field(_DATA_TYPE, kind.value) + field(_NAME, name) + field(place, contents)
-
-
-def tensor_name(proto: bytes) -> str:
-    return Message(proto).text(_NAME)
-
-
-def is_external(proto: bytes) -> bool:
-    return Message(proto).integer(_DATA_LOCATION) != 0
+    return TensorProto(dims=array.shape, data_type=kind.value, name=name, **{place: contents})

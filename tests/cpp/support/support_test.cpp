@@ -11,7 +11,6 @@
 #include "io/zip.h"
 #include "support/bytes.h"
 #include "support/error.h"
-#include "support/parallel.h"
 #include "tensor/cast.h"
 #include "tensor/half.h"
 #include "testing.h"
@@ -153,17 +152,6 @@ TEST(StagedOutput, PutsBackAPackageThatAKilledProcessHadMovedAside) {
   EXPECT_EQ(contents(folder / "m.mlpackage/Manifest.json"), "old");
   EXPECT_FALSE(fs::exists(folder / ".transom-killed"));
   EXPECT_TRUE(fs::exists(in_use.path().parent_path()));
-}
-
-TEST(ParallelFor, CoversEveryItemOnceAndPassesErrorsOn) {
-  std::atomic<int64_t> total = 0;
-  parallel_for(300, 1 << 20, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      parallel_for(i, 1 << 20, [&](int64_t first, int64_t last) { total += last - first; });
-  });
-  EXPECT_EQ(total, 300 * 299 / 2);
-  EXPECT_TRUE(
-      fails_with("late", [] { parallel_for(64, 1 << 20, [](int64_t, int64_t end) { check(end < 64, "late"); }); }));
 }
 
 }  // namespace

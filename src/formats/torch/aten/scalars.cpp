@@ -5,83 +5,19 @@
 #include <cmath>
 
 #include "formats/torch/aten/table.h"
+#include "import/size_elements.h"
 #include "transforms/fold.h"
 #include "transforms/size_conditions.h"
 
 namespace transom::torch {
 namespace {
 
-using Ratio = std::pair<Dim, Dim>;
-
 bool is_real(const Argument& x) { return x.dtype() == DType::f64; }
 
-/// Floats with few bits, such as 0.5 and 1.25, multiply a size without rounding.
-std::optional<Ratio> ratio_of(double number) {
-  for (int64_t denominator = 1; denominator <= 1024 && std::abs(number) < 0x1p30; denominator *= 2) {
-    const double numerator = number * static_cast<double>(denominator);
-    if (numerator == std::floor(numerator)) return Ratio(static_cast<int64_t>(numerator), denominator);
-  }
-  return std::nullopt;
-}
-
-/// A quotient of sizes is rounded, but never across a whole number. Arithmetic on it could be, so that is not exact.
-bool is_exact(const std::optional<Ratio>& ratio) {
-  return ratio && ratio->second.is_constant() && std::has_single_bit(static_cast<uint64_t>(ratio->second.value()));
-}
-
-Dim truncated(const Ratio& x) { return floor_div(x.first + indicator(less(x.first, 0)) * (x.second - 1), x.second); }
-
-std::optional<Ratio> combine(BinaryFn fn, const Ratio& p, const Ratio& q) {
-  const Dim left = p.first * q.second;
-  const Dim right = q.first * p.second;
-  const Dim common = p.second * q.second;
-  switch (fn) {
-    case BinaryFn::add: return Ratio(left + right, common);
-    case BinaryFn::sub: return Ratio(left - right, common);
-    case BinaryFn::mul: return Ratio(p.first * q.first, common);
-    case BinaryFn::min: return Ratio(min(left, right), common);
-    case BinaryFn::max: return Ratio(max(left, right), common);
-    default: break;
-  }
-  if (!proves(less(0, right))) return std::nullopt;
-  if (fn == BinaryFn::div) return Ratio(left, right);
-  return fn == BinaryFn::floor_div ? std::optional(Ratio(floor_div(left, right), 1)) : std::nullopt;
-}
-
-/// Numerator and positive denominator, if a scalar is exactly a ratio of sizes. Rounding that gives a size again.
-std::optional<Ratio> ratio_of(Value x, int depth = 12) {
-  if (const std::optional<Shape> sizes = sizes_of(x); sizes && sizes->size() == 1) return Ratio((*sizes)[0], 1);
-  if (const std::optional<double> number = scalar_of(x)) return ratio_of(*number);
-  const Node& node = x.node();
-  const bool is_wide = (is_float(x.dtype()) || is_integer(x.dtype())) && byte_width(x.dtype()) >= 4;
-  if (depth == 0 || node.inputs.empty() || !is_wide) return std::nullopt;
-  std::optional<Ratio> p = ratio_of(node.inputs[0], depth - 1);
-  if (!p || node.op.as<Reshape>() != nullptr) return p;
-  if (node.op.as<Cast>() != nullptr) return is_integer(x.dtype()) ? Ratio(truncated(*p), 1) : p;
-  if (const auto* unary = node.op.as<Unary>()) {
-    if (unary->fn == UnaryFn::floor) return Ratio(floor_div(p->first, p->second), 1);
-    if (unary->fn == UnaryFn::ceil) return Ratio(ceil_div(p->first, p->second), 1);
-
-    if (unary->fn == UnaryFn::neg) return Ratio(-p->first, p->second);
-  }
-  const auto* binary = node.op.as<Binary>();
-  if (binary == nullptr || !is_exact(p)) return std::nullopt;
-  const std::optional<Ratio> q = ratio_of(node.inputs[1], depth - 1);
-  return is_exact(q) ? combine(binary->fn, *p, *q) : std::nullopt;
-}
-
-std::optional<Ratio> ratio_of(const Argument& x) {
-  if (const auto* symbolic = x.as<SymbolicFloat>()) return ratio_of(symbolic->value);
-  return is_real(x) ? ratio_of(x.number()) : Ratio(x.size(), 1);
-}
-
-/// The condition, if a bool scalar compares sizes, or ratios of sizes that floats hold exactly.
-std::optional<Condition> compared_sizes(Value x) {
-  if (std::optional<Condition> plain = condition_of(x)) return plain;
-  if (x.node().op != Binary{BinaryFn::equal}) return std::nullopt;
-  const std::optional<Ratio> p = ratio_of(x.node().inputs[0]);
-  const std::optional<Ratio> q = ratio_of(x.node().inputs[1]);
-  return is_exact(p) && is_exact(q) ? std::optional(equal(p->first * q->second, q->first * p->second)) : std::nullopt;
+/// Nothing unless a scalar follows from sizes.
+std::optional<SizeValue> size_value_of(Value x) {
+  const std::optional<SizeValues> elements = follow_elements(x);
+  return elements ? std::optional(elements->at(0)) : std::nullopt;
 }
 
 /// `x` as a constant if a few nodes compute it from constants, so that a condition on weights is decided at once.
@@ -104,9 +40,10 @@ Argument number_in(Builder& b, Value tensor, Range range = {}) {
   }
   check(!is_complex(x.dtype()), "is not supported for complex numbers");
   const bool is_bool = x.dtype() == DType::boolean;
-  if (const std::optional<Condition> known = is_bool ? compared_sizes(x) : std::nullopt) return Argument::of(*known);
-  const std::optional<Ratio> ratio = ratio_of(x);
-  const Dim size = ratio ? truncated(*ratio) : b.to_sizes(b.cast(x, DType::i64), is_bool ? Range{0, 1} : range)[0];
+  if (const std::optional<Condition> known = is_bool ? condition_of(x) : std::nullopt) return Argument::of(*known);
+  if (const std::optional<SizeValue> known = size_value_of(x))
+    return is_bool ? Argument::of(known->truth()) : Argument::of(known->numerator);
+  const Dim size = b.to_sizes(b.cast(x, DType::i64), is_bool ? Range{0, 1} : range)[0];
   return is_bool ? Argument::of(not_equal(size, 0)) : Argument::of(size);
 }
 
@@ -134,9 +71,7 @@ template <Condition (*kRelation)(const Dim&, const Dim&), BinaryFn kFn, bool kSw
 Argument compare(Call& c) {
   const Argument& x = c[kSwapped ? "b" : "a"];
   const Argument& y = c[kSwapped ? "a" : "b"];
-  const std::optional<Ratio> p = ratio_of(x);
-  const std::optional<Ratio> q = ratio_of(y);
-  if (p && q) return Argument::of(kRelation(p->first * q->second, q->first * p->second));
+  if (!is_real(x) && !is_real(y)) return Argument::of(kRelation(x.size(), y.size()));
   return number_in(c.b, c.b.binary(kFn, x.to_value(c.b, DType::f64), y.to_value(c.b, DType::f64)));
 }
 
