@@ -23,10 +23,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 OWN_FOLDERS = ("src", "cli", "python", "tests", "fuzz", "benchmarks")
-# Parsing these is most of the work on a short file, so they are precompiled once. Darwin's <math.h> takes only a
-# part of <float.h>, which then cannot be included again, so that goes first.
+# Parsing these is most of the work on a short file, so they are precompiled once.
 COMMON_HEADERS = (
-    "cfloat algorithm array bit cmath complex deque filesystem functional limits map memory numbers numeric optional "
+    "algorithm array bit cmath complex deque filesystem functional limits map memory numbers numeric optional "
     "set span string unordered_map unordered_set variant vector fmt/format.h"
 )
 LANGUAGE = ["-std=c++20", "-fno-math-errno"]
@@ -89,6 +88,8 @@ def macos_check(compiler: str, scratch: Path, base_flags: list[str]) -> Check:
         if found:
             (scratch / name).symlink_to(found[0])
     flags = [*LANGUAGE, *WARNINGS, f"-isystem{scratch}", "-O0", "-fno-sanitize=undefined"]
+    # Darwin's <math.h> takes a part of <float.h>, and after a precompiled header the rest can no longer be included.
+    flags += ["-DFLT_MAX=__FLT_MAX__", "-DDBL_MAX=__DBL_MAX__"]
     flags += precompile(compiler, scratch, [*flags, *base_flags])
     output = ["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o"]
     return lambda path, own_flags: [
