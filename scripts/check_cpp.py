@@ -13,6 +13,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,7 +33,7 @@ LANGUAGE = ["-std=c++20", "-fno-math-errno"]
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wno-missing-field-initializers", "-Werror"]
 LIBRARY_HEADERS = (
     "benchmark CLI fmt gtest hwy jconfig.h jerror.h jmorecfg.h jpeglib.h libdeflate.h libexif mimalloc.h nlohmann "
-    "protozero simdjson.h spng.h zconf.h zlib.h"
+    "openssl protozero simdjson.h spng.h zconf.h zlib.h"
 )
 
 Check = Callable[[Path, list[str]], list[str]]
@@ -83,13 +84,16 @@ def tidy_check(version: str, scratch: Path, base_flags: list[str]) -> Check:
 
 def macos_check(compiler: str, scratch: Path, base_flags: list[str]) -> Check:
     """Of the system's headers it sees only the libraries', so that one which a Mac lacks is missed here too."""
-    for name in LIBRARY_HEADERS.split():
-        found = (*Path("/usr/include").glob(name), *Path("/usr/include").glob(f"*-linux-gnu/{name}"))
-        if found:
-            (scratch / name).symlink_to(found[0])
+    for root in (Path("/usr/include"), *Path("/usr/include").glob("*-linux-gnu")):
+        for found in (root / name for name in LIBRARY_HEADERS.split()):
+            if found.is_dir():
+                shutil.copytree(found, scratch / found.name, dirs_exist_ok=True)
+            elif found.exists():
+                shutil.copy(found, scratch)
     flags = [*LANGUAGE, *WARNINGS, f"-isystem{scratch}", "-O0", "-fno-sanitize=undefined"]
     # Darwin's <math.h> takes a part of <float.h>, and after a precompiled header the rest can no longer be included.
     flags += ["-DFLT_MAX=__FLT_MAX__", "-DDBL_MAX=__DBL_MAX__"]
+    flags.append("-Wno-c2y-extensions")  # Google Benchmark's macros count with __COUNTER__.
     flags += precompile(compiler, scratch, [*flags, *base_flags])
     output = ["-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o"]
     return lambda path, own_flags: [
