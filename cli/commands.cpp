@@ -113,7 +113,7 @@ ExitStatus run_command(const Flags& flags) {
     throw UsageError("the output's name must end in .npz or .png");
   std::optional<StagedOutput> output;
   if (!flags.output.empty()) output.emplace(flags.output);
-  const Model model = load(flags.model);
+  const Model model = load(flags.model, flags.convert.function);
   check(!wants_picture || model.output_images().size() == 1,
         "a .png needs a model with one image output, and this has {}; write an .npz", model.output_images().size());
   NamedTensors results;
@@ -153,9 +153,9 @@ ExitStatus verify_command(const Flags& flags) {
   {
     const ProgressLine progress(flags);
     progress.show("Reading");
-    report = verify(
-        flags.model, flags.converted, read_tensors(flags.tensors),
-        {read_samples(flags.samples), flags.convert.tolerance, [&](std::string_view step) { progress.show(step); }});
+    report = verify(flags.model, flags.converted, read_tensors(flags.tensors),
+                    {read_samples(flags.samples), flags.convert.tolerance,
+                     [&](std::string_view step) { progress.show(step); }, flags.convert.function});
   }
   if (report.verified() || flags.json) show(flags, report.str(), report.json());
   if (report.verified()) return kDone;
@@ -165,7 +165,7 @@ ExitStatus verify_command(const Flags& flags) {
 
 ExitStatus inspect_command(const Flags& flags) {
   const ConvertOptions options = convert_options(flags);
-  const Inspection inspection = inspect(flags.model, {options.inputs, options.sizes, flags.graph});
+  const Inspection inspection = inspect(flags.model, {options.inputs, options.sizes, flags.graph, options.function});
   show(flags, inspection.str(), inspection.json());
   if (inspection.refusal.empty()) return kDone;
   fmt::print(stderr, "transom: {}: {}\n", printable(flags.model), inspection.refusal);
@@ -178,8 +178,8 @@ ExitStatus bench_command(const Flags& flags) {
   {
     const ProgressLine progress(flags);
     progress.show("Timing");
-    benchmark =
-        bench(flags.model, {options.inputs, options.sizes, std::move(options.samples), flags.runs, flags.profile});
+    benchmark = bench(flags.model, {options.inputs, options.sizes, std::move(options.samples), flags.runs,
+                                    flags.profile, options.function});
   }
   show(flags, benchmark.str(), benchmark.json());
   return kDone;

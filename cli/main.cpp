@@ -15,7 +15,8 @@ namespace {
 
 class CommandLine {
  public:
-  CommandLine() : app_("Converts PyTorch models to Core ML and ONNX, and proves the result by running it.", "transom") {
+  CommandLine()
+      : app_("Converts PyTorch models to Core ML, Core AI and ONNX, and proves the result by running it.", "transom") {
     app_.set_version_flag("--version", std::string("transom ") + version());
     app_.require_subcommand(1);
     app_.footer("Exit status: 0 done, 1 refused, 2 wrong usage, 3 verification failed.");
@@ -83,7 +84,9 @@ class CommandLine {
   }
 
   void add_model(CLI::App& command) {
-    command.add_option("model", flags_.model, "A PyTorch (.pt2 or TorchScript), ONNX or Core ML model.")->required();
+    command.add_option("model", flags_.model, "A PyTorch (.pt2 or TorchScript), ONNX, Core ML or Core AI model.")
+        ->required();
+    command.add_option("--function", flags_.convert.function, "Of a model with several functions, the one to use.");
   }
 
   /// Each use takes one value, so that a model's name may follow.
@@ -117,7 +120,8 @@ class CommandLine {
         add("convert", "Convert a model, and verify the written file.",
             "model.pt2 -o model.mlpackage --input image:1x3xHxW --dim H=64..1024 --dim W=64..1024", convert_command);
     add_model(convert);
-    convert.add_option("-o,--output", flags_.output, "The .mlpackage, .mlmodel or .onnx to write.")->required();
+    convert.add_option("-o,--output", flags_.output, "The .mlpackage, .mlmodel, .aimodel or .onnx to write.")
+        ->required();
     add_shapes(convert);
     add_list(convert, "--output-name", flags_.outputs, "NAME[:DTYPE]", "Renames and retypes the outputs, in order.");
     add_list(convert, "--image", flags_.images, "NAME[:rgb|bgr|gray|gray16][:scale=S][:bias=B,B,B]",
@@ -128,7 +132,9 @@ class CommandLine {
              "Leaves a module, an op, or all ops of an ML Program type out of fp16.");
     convert.add_option("--report", flags_.report, "Also writes the report as a web page.")->type_name("FILE.html");
     add_verification(convert);
-    convert.add_option("--precision", flags_.precision, "By default fp16 for Core ML, and the model's own for ONNX.")
+    convert
+        .add_option("--precision", flags_.precision,
+                    "By default fp16 for Apple's formats, and the model's own for ONNX.")
         ->check(CLI::IsMember({"fp16", "fp32"}));
     convert.add_option("--target", flags_.target, "By default the oldest that can hold the model.")
         ->transform(CLI::IsMember({"ios13", "ios14", "ios15", "ios16", "ios17", "ios18", "ios26"}, CLI::ignore_case));

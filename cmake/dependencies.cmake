@@ -116,6 +116,29 @@ if(NOT TARGET libdeflate)
                     ${lib}/*/cpu_features.c)
 endif()
 
+transom_find(libcrypto openssl/sha.h crypto)
+if(NOT TARGET libcrypto)
+  transom_download(libcrypto openssl/openssl/releases/download/openssl-3.5.9/openssl-3.5.9.tar.gz
+                   603f5602e2eef00d77fbd429d34dcd5822bb301757a1bc9cdb24c670f1eb859a)
+  set(platform linux-${CMAKE_SYSTEM_PROCESSOR})
+  if(APPLE)
+    set(platform darwin64-${CMAKE_SYSTEM_PROCESSOR})
+  endif()
+  set(crypto ${libcrypto_BINARY_DIR})
+  ExternalProject_Add(crypto_build SOURCE_DIR ${libcrypto_SOURCE_DIR} BINARY_DIR ${crypto}
+    CONFIGURE_COMMAND perl <SOURCE_DIR>/Configure ${platform} CC=${CMAKE_C_COMPILER} AR=${CMAKE_AR} RANLIB=${CMAKE_RANLIB}
+                      -fPIC no-shared no-module no-apps no-tests no-ec no-dh no-dsa no-cms no-cmp no-ts no-ocsp no-ct
+                      no-engine no-legacy no-ml-dsa no-ml-kem no-slh-dsa no-async
+    BUILD_COMMAND make -s build_generated COMMAND make -s -j 2 libcrypto.a
+    BUILD_BYPRODUCTS ${crypto}/libcrypto.a INSTALL_COMMAND "")
+  file(MAKE_DIRECTORY ${crypto}/include)
+  add_library(libcrypto INTERFACE IMPORTED)
+  add_dependencies(libcrypto crypto_build)
+  target_include_directories(libcrypto INTERFACE ${crypto}/include ${libcrypto_SOURCE_DIR}/include)
+  set(libcrypto_LIBRARY ${crypto}/libcrypto.a)
+  target_link_libraries(libcrypto INTERFACE ${libcrypto_LIBRARY})
+endif()
+
 transom_find(libspng spng.h spng)
 if(NOT TARGET libspng)
   transom_download(libspng randy408/libspng/archive/refs/tags/v0.7.4.tar.gz

@@ -28,6 +28,7 @@ if(libdeflate IN_LIST bundled_libraries)
 else()
   target_link_libraries(transom_archive PRIVATE ${libdeflate_LIBRARY})
 endif()
+target_link_libraries(transom_archive PRIVATE ${libcrypto_LIBRARY})
 string(APPEND config "include(\${CMAKE_CURRENT_LIST_DIR}/transom-targets.cmake)\n")
 file(WRITE ${PROJECT_BINARY_DIR}/package/transom-config.cmake "${config}")
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/transom-config-version.cmake

@@ -29,8 +29,8 @@ function(transom_install_licence library)
 endfunction()
 
 # A library from the system has its licence where Debian keeps it.
-set(libraries zlib fmt simdjson hwy cli11 protozero json utf8cpp libdeflate libspng libexif libjpeg-turbo)
-set(packages zlib1g libfmt libsimdjson libhwy libcli11 libprotozero nlohmann-json3 libutfcpp libdeflate libspng libexif libjpeg*turbo*)
+set(libraries zlib fmt simdjson hwy cli11 protozero json utf8cpp libdeflate libcrypto libspng libexif libjpeg-turbo)
+set(packages zlib1g libfmt libsimdjson libhwy libcli11 libprotozero nlohmann-json3 libutfcpp libdeflate libssl libspng libexif libjpeg*turbo*)
 foreach(library package IN ZIP_LISTS libraries packages)
   if(library IN_LIST bundled_libraries)
     set(folder ${${library}_SOURCE_DIR})

@@ -67,7 +67,8 @@ class Seeds:
     def add_model(self, path: Path) -> None:
         if path.is_dir():
             files = {file.relative_to(path).as_posix(): file for file in sorted(path.rglob("*")) if file.is_file()}
-            self.add("mlprogram", bundle({name: file.read_bytes() for name, file in files.items()}))
+            target = "coreai" if "main.mlirb" in files else "mlprogram"
+            self.add(target, bundle({name: file.read_bytes() for name, file in files.items()}))
         elif path.suffix in (".onnx", ".mlmodel"):
             entries = {f"model{path.suffix}": path.read_bytes()}
             if (data := path.with_suffix(".onnx.data")).is_file():

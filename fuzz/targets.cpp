@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "formats/coreai/write/writer.h"
 #include "formats/coreml/program/write/writer.h"
 #include "formats/model_file.h"
 #include "formats/onnx/write/writer.h"
 #include "formats/torch/pickle.h"
 #include "formats/torch/script/reader.h"
 #include "fuzz/bundle.h"
+#include "io/digests.h"
 #include "io/npy.h"
 #include "io/zip.h"
 #include "ir/ops/control.h"
@@ -115,6 +117,13 @@ void neuralnetwork(std::string_view input, const fs::path& scratch) {
   read_and_run(scratch / "model.mlmodel");
 }
 
+/// A folder without a hash would be refused, so that is computed.
+void coreai_model(std::string_view input, const fs::path& scratch) {
+  write_files(input, scratch, {"main.mlirb", "metadata.json"});
+  if (fs::exists(scratch / "main.mlirb")) write_file(scratch / "main.hash", sha256(Bytes::map(scratch / "main.mlirb")));
+  read_and_run(scratch / ".");
+}
+
 /// The text form with its size expressions. It is the shortest way to odd graphs, so they also meet the legalizers.
 void text(std::string_view input, const fs::path& /*scratch*/) {
   Program program{parse_graph(input)};
@@ -129,6 +138,7 @@ void text(std::string_view input, const fs::path& /*scratch*/) {
     run_if_cheap(program);
     onnx::blockers(program);
     coreml::blockers(program);
+    coreai::blockers(program);
   });
 }
 
@@ -138,6 +148,7 @@ Target find_target(std::string_view name) {
   constexpr std::pair<std::string_view, Target> kTargets[] = {
       {"containers", containers}, {"torchscript", torchscript},     {"pt2", pt2},   {"onnx", onnx_model},
       {"mlprogram", mlprogram},   {"neuralnetwork", neuralnetwork}, {"text", text}, {"pictures", pictures},
+      {"coreai", coreai_model},
   };
   for (const auto& [known, target] : kTargets) {
     if (known == name) return target;

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -96,6 +97,14 @@ std::tuple<std::string, std::string> convert_model(nb::handle source, const Path
   return {report.json(), report.str()};
 }
 
+std::tuple<std::string, std::string> combine_models(
+    const std::vector<std::tuple<std::string, Path, std::string>>& listed, const Path& destination) {
+  std::vector<FunctionSpec> functions;
+  for (const auto& [name, model, source_function] : listed) functions.push_back({name, model, source_function});
+  const Report report = combine(functions, destination);
+  return {report.json(), report.str()};
+}
+
 /// What `predict` needs to know beyond the names.
 nb::dict traits_of(const Model& model) {
   const auto images = [](const std::vector<std::string>& names, const std::map<size_t, ColorLayout>& layouts) {
@@ -106,9 +115,7 @@ nb::dict traits_of(const Model& model) {
   nb::dict traits;
   traits["input_images"] = images(model.input_names(), model.input_images());
   traits["output_images"] = images(model.output_names(), model.output_images());
-  std::vector<Ints> state_shapes;
-  for (const auto& [name, zeros] : model.make_state()) state_shapes.push_back(zeros.shape());
-  traits["state_shapes"] = state_shapes;
+  traits["state_count"] = model.state_count();
   if (const std::optional<Classes>& classes = model.classes())
     traits["classes"] = std::tuple(classes->labels, classes->label_output, classes->scores_output);
   return traits;
@@ -155,6 +162,9 @@ void define(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_prop_ro("input_names", &Model::input_names)
       .def_prop_ro("output_names", &Model::output_names)
+      .def_prop_ro("function_names", &Model::function_names)
+      .def_prop_ro("metadata", &Model::metadata)
+      .def("make_state", [](const Model& model) { return to_python(model.make_state()); })
       .def_prop_ro("traits", traits_of)
       .def("save", &Model::save, Unlocked());
   nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
@@ -163,6 +173,7 @@ void define(nb::module_& module) {
   module.def("convert", convert_model, nb::arg("source"), nb::arg("destination"), nb::arg("request"),
              nb::arg("samples"), nb::arg("more_samples"), nb::arg("original").none(), nb::arg("may_use_fp16").none(),
              nb::arg("progress"));
+  module.def("combine", combine_models, Unlocked());
   module.def("to_picture", to_picture);
   module.def("read_labels", read_labels);
   module.def("leaf_names", leaf_names);

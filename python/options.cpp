@@ -88,7 +88,8 @@ ConvertOptions options_in(const Json& json) {
                          .report_page = text_in(json["report_page"]),
                          .tolerance = optional_member(json, "tolerance", &Json::number),
                          .keep_fp32 = list_of(json["keep_fp32"], text_in),
-                         .print_after = list_of(json["print_after"], text_in)};
+                         .print_after = list_of(json["print_after"], text_in),
+                         .function = text_in(json["function"])};
   for (const Json& output : json["outputs"].items())
     options.outputs.push_back({text_in(output["name"]), optional_member(output, "dtype", dtype_in),
                                optional_member(output, "image", layout_in)});

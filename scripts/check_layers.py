@@ -18,7 +18,7 @@ GROUPS = [
     ["autodiff", "import"],
     ["export"],
     ["formats/format.h", "formats/violation.h"],
-    ["formats/torch", "formats/onnx", "formats/coreml"],
+    ["formats/torch", "formats/onnx", "formats/coreml", "formats/coreai"],
     ["formats", "runtime"],
     ["verify", "train"],
     ["driver"],

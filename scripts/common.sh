@@ -51,7 +51,7 @@ install_build_packages() {
   install_packages ca-certificates g++ cmake:cmake ninja-build:ninja ccache:ccache zlib1g-dev libfmt-dev:fmt \
     libsimdjson-dev:simdjson libcli11-dev:cli11 libprotozero-dev:protozero libhwy-dev:highway libspng-dev:libspng \
     libjpeg-dev:jpeg-turbo libexif-dev:libexif libdeflate-dev:libdeflate nlohmann-json3-dev:nlohmann-json \
-    libutfcpp-dev:utf8cpp libmimalloc-dev
+    libutfcpp-dev:utf8cpp libssl-dev:openssl@3 libmimalloc-dev
 }
 
 # From 22 on, clang-tidy does not walk through system headers. Another version would bring other checks.
@@ -115,14 +115,14 @@ bundle_libraries() {
   # shellcheck disable=SC2016
   mirror="$(apt-get indextargets --format '$(REPO_URI)' "Label: Debian" | head -1)"
   [[ -n $mirror ]] || return 0
-  install_packages dpkg-dev debian-archive-keyring
+  install_packages make dpkg-dev debian-archive-keyring
   mkdir -p "$folder/lists/partial"
   echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$folder/sources.list"
   local apt=(apt-get -qq -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=/dev/null
              -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/lists" -o APT::Sandbox::User="$(id -un)")
   "${apt[@]}" update
   for entry in ZLIB:zlib FMT:fmtlib SIMDJSON:simdjson HWY:highway LIBSPNG:libspng LIBEXIF:libexif \
-    LIBJPEG-TURBO:libjpeg-turbo LIBDEFLATE:libdeflate; do
+    LIBJPEG-TURBO:libjpeg-turbo LIBDEFLATE:libdeflate LIBCRYPTO:openssl; do
     name="${entry#*:}"
     [[ -d $folder/$name ]] || (cd "$folder" && "${apt[@]}" source "$name" >/dev/null && mv "$name"-*/ "$name")
     bundled+=("FETCHCONTENT_SOURCE_DIR_${entry%:*}=$folder/$name")

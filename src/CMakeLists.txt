@@ -1,6 +1,6 @@
 transom_layer(support support fmt::fmt utf8cpp Threads::Threads)
 transom_layer(tensor tensor transom_support)
-transom_layer(io io transom_tensor protozero simdjson::simdjson json libdeflate ZLIB::ZLIB)
+transom_layer(io io transom_tensor protozero simdjson::simdjson json libdeflate libcrypto ZLIB::ZLIB)
 transom_layer(pictures pictures transom_io libspng libjpeg-turbo libexif)
 transom_layer(weights weights transom_tensor)
 transom_layer(shape shape transom_tensor)

@@ -15,6 +15,8 @@ struct BenchOptions {
   /// By default as many as fit in a second, and at least three.
   std::optional<int> runs;
   bool profile = false;
+  /// Of a model with several. If empty, its default.
+  std::string function;
 };
 
 /// What `transom bench` shows. Times are in seconds.

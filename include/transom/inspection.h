@@ -18,6 +18,8 @@ struct InspectOptions {
   std::vector<SizeSpec> sizes;
   /// Whether to print the graph.
   bool with_graph = false;
+  /// Of a model with several. If empty, its default.
+  std::string function;
 };
 
 /// An input or an output. A size that varies is an expression, such as "2*H".
@@ -38,6 +40,8 @@ struct Inspection {
   };
 
   std::string format;
+  /// The default first. All that follows is about one of them.
+  std::vector<std::string> functions;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<SizeSpec> sizes;

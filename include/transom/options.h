@@ -70,7 +70,7 @@ struct Classes {
   std::optional<size_t> scores_output;
 };
 
-/// A buffer of a PyTorch model that Core ML keeps between predictions, such as a key-value cache.
+/// A buffer of a PyTorch model that Core ML or Core AI keeps between predictions, such as a key-value cache.
 struct StateSpec {
   /// As in `named_buffers`.
   std::string buffer;
@@ -90,7 +90,7 @@ struct ConvertOptions {
   std::vector<std::map<std::string, int64_t>> enumerated_sizes;
   std::optional<ClassifierSpec> classifier;
   std::vector<StateSpec> states;
-  /// If empty, fp16 for Core ML and the model's own types for ONNX.
+  /// If empty, fp16 for Apple's formats and the model's own types for ONNX.
   std::optional<Precision> precision;
   /// In fp16, an op for which this is false stays in fp32. It gets the op's type in ML Program, and its name.
   std::function<bool(std::string_view type, std::string_view name)> may_use_fp16;
@@ -115,6 +115,17 @@ struct ConvertOptions {
   std::vector<std::string> keep_fp32;
   /// The passes after which to print the graph to standard error, or "all". One that does not run is an error.
   std::vector<std::string> print_after;
+  /// Of a source with several functions, the one to convert. If empty, all of them, unless the format has no functions
+  /// or the options describe one interface; then the default one.
+  std::string function;
+};
+
+/// A function of a model that is to become one of several in a file.
+struct FunctionSpec {
+  std::string name;
+  std::filesystem::path model;
+  /// If empty, the model's default.
+  std::string source_function;
 };
 
 /// These mean what they do in `ConvertOptions`.
@@ -122,6 +133,8 @@ struct VerifyOptions {
   std::vector<NamedTensors> more_samples;
   std::optional<double> tolerance;
   std::function<void(std::string_view)> progress;
+  /// The function of either model that has several.
+  std::string function;
 };
 
 }  // namespace transom

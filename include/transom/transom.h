@@ -24,11 +24,17 @@ class Model {
   const std::vector<std::string>& input_names() const;
   /// Empty for a scripted model, whose outputs are only known once it has inputs.
   const std::vector<std::string>& output_names() const;
+  /// The default first. Empty for a format that has no functions. This object stands for one of them.
+  const std::vector<std::string>& function_names() const;
+  /// The entries that the model's author added to the file.
+  const std::map<std::string, std::string>& metadata() const;
   /// The inputs and the outputs that are images, by position.
   const std::map<size_t, ColorLayout>& input_images() const;
   const std::map<size_t, ColorLayout>& output_images() const;
   const std::optional<Classes>& classes() const;
-  /// Zeros for each of the model's states. Those are its last inputs, and their next values are its last outputs.
+  /// The states are the model's last inputs, and their next values are its last outputs.
+  size_t state_count() const;
+  /// Zeros for each of them.
   NamedTensors make_state() const;
 
   /// Copies the model's file, or converts it with the default options if `path` has another format's extension.
@@ -36,7 +42,7 @@ class Model {
   void save(const std::filesystem::path& path) const;
 
  private:
-  friend Model load_source(const struct ModelSource& source);
+  friend Model load_source(const struct ModelSource& source, const std::string& function);
   friend class Session;
   struct State;
   explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
@@ -60,13 +66,18 @@ class Session {
   std::shared_ptr<const State> state_;
 };
 
-/// Reads a `.pt2`, TorchScript, ONNX or Core ML model. The format is told from the content.
-Model load(const std::filesystem::path& path);
+/// Reads a `.pt2`, TorchScript, ONNX, Core ML or Core AI model. The format is told from the content. Of several
+/// functions, it is the one that is named, or else the default.
+Model load(const std::filesystem::path& path, const std::string& function = {});
 
 /// Writes `destination`, in the format that its extension names, then reads it back and compares it with the source.
 /// After an error, which for a mismatch is a `VerificationError`, nothing at `destination` has changed.
 Report convert(const std::filesystem::path& source, const std::filesystem::path& destination,
                const ConvertOptions& options = {});
+
+/// Writes models as the functions of one ML Program or Core AI model, in which equal weights are stored once. The first
+/// is the default. Each keeps its precision, and is verified as by `convert`.
+Report combine(const std::vector<FunctionSpec>& functions, const std::filesystem::path& destination);
 
 /// Fails unless the extension of `destination` names a format that is written.
 void expect_known_extension(const std::filesystem::path& destination);

@@ -29,7 +29,7 @@ from transom._source import Source
 from transom._training import TrainingSession
 from transom.transform import FP16ComputePrecision
 
-_SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "onnx": ".onnx"}
+_SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "coreai": ".aimodel", "onnx": ".onnx"}
 Convertible = _core.ModelSource | _core.BuiltProgram | _core.TrainingSession
 
 
@@ -57,6 +57,7 @@ def convert(
     tolerance: float | None = None,
     keep_fp32: str | Sequence[str] = (),
     print_after: str | Sequence[str] = (),
+    function_name: str | None = None,
 ) -> Model:
     """Converts a model, reads the result back, and checks it against the source by running both.
 
@@ -69,14 +70,15 @@ def convert(
         outputs: Renames and retypes its outputs, by position, or makes them images.
         classifier_config: Makes a Core ML model return a label and a dictionary of scores.
         minimum_deployment_target: For Core ML. By default, the oldest that can hold the model.
-        convert_to: "mlprogram", "neuralnetwork" or "onnx". By default the first, unless the target is before iOS 15.
-        compute_precision: By default float16 for Core ML, and the model's own types for ONNX.
+        convert_to: "mlprogram", "neuralnetwork", "coreai" or "onnx". By default the first, unless the target is before
+            iOS 15.
+        compute_precision: By default float16 for Apple's formats, and the model's own types for ONNX.
         skip_model_load: Makes no difference: the model is never loaded into Core ML, and can always predict.
         compute_units: Kept as the model's `compute_unit`. It is not part of a file.
         package_dir: Where to save the result.
         debug: Makes no difference: an error always lists all unsupported ops.
         pass_pipeline: Must be None.
-        states: The buffers that Core ML is to keep between predictions.
+        states: The buffers that the model is to keep between predictions.
         example_inputs: What to capture a module with, and to verify with: a tuple by position, or a dict by name.
         verify: Whether to run the written file, and to find the ops that are unsafe in float16.
         opset: For ONNX; 18 by default.
@@ -85,6 +87,7 @@ def convert(
         tolerance: The limit on the file's relative error. By default 0.001, or 0.03 in float16.
         keep_fp32: What to leave out of float16: paths of modules, names of ops, or types of ops in ML Program.
         print_after: The passes after which to print the graph to standard error, or "all".
+        function_name: Of a file with several functions, the one to convert.
 
     Warns:
         ConversionWarning: For each note in the report.
@@ -118,6 +121,7 @@ def convert(
         "tolerance": tolerance and float(tolerance),
         "keep_fp32": _names(keep_fp32, "keep_fp32"),
         "print_after": _names(print_after, "print_after"),
+        "function": function_name or "",
     }
     selector = compute_precision.selects if isinstance(compute_precision, FP16ComputePrecision) else None
 
@@ -151,7 +155,7 @@ def convert(
                     )
         else:
             raise _combined(failures) from cause
-    if suffix == ".mlpackage" and half is None:
+    if suffix in (".mlpackage", ".aimodel") and half is None:
         # The live model and its examples may have changed by then, so only what was captured is used.
         copies = [(name, dtype, shape, data.copy()) for name, dtype, shape, data in saved.samples]
         captured = replace(saved, samples=copies, original=None, pack_sample=pack_samples)

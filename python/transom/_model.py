@@ -49,7 +49,7 @@ class State:
     def write_state(self, name: str, value: Any) -> None:
         if np.shape(value) != self.read_state(name).shape:
             raise Error(f"the state {name!r} has the shape {self._arrays[name].shape}, not {np.shape(value)}")
-        self._arrays[name] = np.array(value, np.float16)
+        self._arrays[name] = np.array(value, self._arrays[name].dtype)
 
 
 class _FeatureTexts:
@@ -101,7 +101,9 @@ class Model:
         skip_model_load: bool = False,
         compute_units: ComputeUnit = ComputeUnit.ALL,
         weights_dir: str | os.PathLike[str] | None = None,
+        function_name: str | None = None,
     ) -> None:
+        self.function_name = function_name
         try:
             self.compute_unit = ComputeUnit(getattr(compute_units, "value", compute_units))
         except ValueError:
@@ -122,11 +124,11 @@ class Model:
         self._in_full_precision: Callable[[], Model] | None = None
         """Converts the source again, if this model is only in float16 because that is its format's default."""
         if not skip_model_load or not self._source.has_spec:
-            self._core = _core.load(self._source)
+            self._core = _core.load(self._source, function_name or "")
 
     @_Lazy
     def _core(self) -> _core.Model:
-        return _core.load(self._source)
+        return _core.load(self._source, self.function_name or "")
 
     @_Lazy
     def _session(self) -> Any:
@@ -139,6 +141,11 @@ class Model:
     @property
     def output_names(self) -> list[str]:
         return self._core.output_names
+
+    @property
+    def function_names(self) -> list[str]:
+        """The default first. Empty if the file lists none."""
+        return self._core.function_names
 
     def predict(self, data: Any, state: State | None = None, useCPUOnly: bool = False) -> Any:  # noqa: N803
         """Runs the model on the CPU, and returns a dict in the outputs' order. A list of dicts gives a list.
@@ -171,19 +178,18 @@ class Model:
 
     @property
     def _state_names(self) -> list[str]:
-        return self.input_names[len(self.input_names) - len(self._traits["state_shapes"]) :]
+        return self.input_names[len(self.input_names) - self._traits["state_count"] :]
 
     def make_state(self) -> State:
         if not self._state_names:
             raise Error("this model has no state")
-        shapes = zip(self._state_names, self._traits["state_shapes"], strict=True)
-        return State({name: np.zeros(shape, np.float16) for name, shape in shapes})
+        return State({name: unpack(*zeros) for name, *zeros in self._core.make_state()})
 
     def save(self, save_path: str | os.PathLike[str]) -> None:
         """Writes the model. With another format's extension, it is converted with the default options."""
         path = Path(save_path)
-        if not path.suffix and self._path.suffix == ".mlpackage":
-            path = path.with_name(path.name + ".mlpackage")
+        if not path.suffix and self._path.suffix in (".mlpackage", ".aimodel"):
+            path = path.with_name(path.name + self._path.suffix)
         if self._in_full_precision is not None and path.suffix in (".onnx", ".mlmodel"):
             self._in_full_precision().save(path)
         elif self._is_edited and path.suffix == (".mlpackage" if self._spec.HasField("mlProgram") else ".mlmodel"):
@@ -284,6 +290,6 @@ def _classified(outputs: dict[str, Any], labels: list[Any], label: int, scores: 
     return found
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Reads a .pt2, TorchScript, ONNX or Core ML model."""
-    return Model(Path(path))
+def load(path: str | os.PathLike[str], function_name: str | None = None) -> Model:
+    """Reads a .pt2, TorchScript, ONNX, Core ML or Core AI model. Of several functions, by default the first."""
+    return Model(Path(path), function_name=function_name)

@@ -1,5 +1,5 @@
 """coremltools' short path to `models.utils`."""
 
-from transom.models.utils import load_spec, rename_feature, save_spec
+from transom.models.utils import MultiFunctionDescriptor, load_spec, rename_feature, save_multifunction, save_spec
 
-__all__ = ["load_spec", "rename_feature", "save_spec"]
+__all__ = ["MultiFunctionDescriptor", "load_spec", "rename_feature", "save_multifunction", "save_spec"]

@@ -47,6 +47,8 @@ struct Runner {
 
 struct Model::State {
   ModelSource source;
+  /// As it was asked for.
+  std::string function;
   /// Of a scripted model, which cannot be read without shapes, it holds only the names of the inputs.
   ModelFile file;
 
@@ -71,17 +73,18 @@ struct Session::State {
   LastUsed<InputTypes, Runner> script_runner;
 };
 
-Model load(const fs::path& path) { return load_source(open_source(path)); }
+Model load(const fs::path& path, const std::string& function) { return load_source(open_source(path), function); }
 
-Model load_source(const ModelSource& source) {
-  Model::State state{source};
+Model load_source(const ModelSource& source, const std::string& function) {
+  Model::State state{source, function};
   using_source(source.given_path, source, [&] {
     const Format& format = *source.format;
     if (const auto names =
             format.takes_shapes_from_samples() ? format.inputs_without_shapes(source.stored.file) : std::nullopt) {
+      function_position({}, function);
       state.file.program.signature.inputs = *names;
     } else {
-      state.file = read_model(state.source);
+      state.file = read_model(state.source, {.function = function});
     }
   });
   if (state.file.read_for_shapes) state.fallback = std::make_unique<Fallback>(state.file.read_for_shapes);
@@ -92,6 +95,10 @@ const std::vector<std::string>& Model::input_names() const { return state_->file
 
 const std::vector<std::string>& Model::output_names() const { return state_->file.program.signature.outputs; }
 
+const std::vector<std::string>& Model::function_names() const { return state_->file.functions; }
+
+const std::map<std::string, std::string>& Model::metadata() const { return state_->file.metadata; }
+
 const std::map<size_t, ColorLayout>& Model::input_images() const { return state_->file.program.signature.input_images; }
 
 const std::map<size_t, ColorLayout>& Model::output_images() const {
@@ -100,11 +107,15 @@ const std::map<size_t, ColorLayout>& Model::output_images() const {
 
 const std::optional<Classes>& Model::classes() const { return state_->file.program.signature.classes; }
 
+size_t Model::state_count() const { return state_->file.program.signature.state_count; }
+
 NamedTensors Model::make_state() const {
   const Program& program = state_->file.program;
   const Values& inputs = program.graph.inputs();
   NamedTensors state;
   for (size_t i = inputs.size() - program.signature.state_count; i < inputs.size(); ++i) {
+    check(inputs[i].shape().is_constant(), "the state \"{}\" has no fixed size; pass it as an input",
+          program.signature.inputs[i]);
     Tensor zeros(inputs[i].dtype(), inputs[i].shape().values());
     std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
     state.emplace_back(program.signature.inputs[i], std::move(zeros));
@@ -123,7 +134,7 @@ void Model::save(const fs::path& path) const {
       if (is_copied) commit_model(output, source);
     });
   }
-  if (!is_copied) convert_source(source, path);
+  if (!is_copied) convert_source(source, path, {.function = state_->function});
 }
 
 Session::Session(const Model& model) {

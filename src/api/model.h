@@ -6,6 +6,6 @@
 namespace transom {
 
 /// `load` for a model that is open already.
-Model load_source(const ModelSource& source);
+Model load_source(const ModelSource& source, const std::string& function);
 
 }  // namespace transom

@@ -85,16 +85,20 @@ Report verify(const std::filesystem::path& source, const std::filesystem::path& 
   std::vector<NamedTensors> all_samples = options.more_samples;
   if (!samples.empty()) all_samples.insert(all_samples.begin(), samples);
   const ModelSource other = open_source(converted);
+  const auto function_of = [&](const ModelSource& model) {
+    const Writer* writer = model.format->writer;
+    return writer != nullptr && writer->interface.has_functions ? options.function : "";
+  };
   ModelFile second;
-  using_source(converted, other, [&] { second = read_model(other); });
+  using_source(converted, other, [&] { second = read_model(other, {.function = function_of(other)}); });
   const ModelSource found = open_source(source);
   const bool takes_any_shape = found.format->takes_shapes_from_samples() && all_samples.empty();
   Report report{.device_rules_checked = other.format->has_device_rules};
   for (const Violation& violation : second.violations) report.warnings.push_back(violation.str() + ".");
   using_source(source, found, [&] {
-    const Program first = read_model(found, takes_any_shape ? requests_like(second.program) : InputRequests(),
-                                     all_samples.empty() ? samples : all_samples[0])
-                              .program;
+    InputRequests requests = takes_any_shape ? requests_like(second.program) : InputRequests();
+    requests.function = function_of(other).empty() ? options.function : function_of(found);
+    const Program first = read_model(found, requests, all_samples.empty() ? samples : all_samples[0]).program;
     expect_comparable(first.graph, second.program.graph);
     match_color_order(first.signature, second.program);
     Verifier verifier(first,

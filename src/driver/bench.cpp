@@ -73,7 +73,10 @@ std::string profile_text(std::vector<Kernel> kernels) {
 
 Benchmark bench(const std::filesystem::path& path, const BenchOptions& options) {
   Clock::time_point start = Clock::now();
-  const Program program = open_model(path, {options.inputs, options.sizes}, options.samples).program;
+  const Program program =
+      open_model(path, {.inputs = options.inputs, .sizes = options.sizes, .function = options.function},
+                 options.samples)
+          .program;
   Benchmark found{.threads = thread_count()};
   in_file(path, [&] {
     const Tensors inputs = inputs_for(program, options.samples);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "formats/coreml/common/sizes.h"
 #include "formats/torch/custom.h"
+#include "import/computed_sizes.h"
 
 namespace transom {
 namespace {
@@ -72,6 +72,6 @@ void define_torch_op(const std::string& name, Translation translation) {
   torch::define_custom_op(name, std::bind_front(translate, std::move(translation)));
 }
 
-std::optional<Shape> symbolic_contents(Value value) { return coreml::known_sizes(value); }
+std::optional<Shape> symbolic_contents(Value value) { return known_sizes(value); }
 
 }  // namespace transom

@@ -31,7 +31,7 @@ void expect_no_further_violations(const ModelFile& before, const ModelFile& afte
     };
     if (count(after) > count(before))
       throw VerificationError(
-          fmt::format("the result would break Core ML's rules, so nothing was written: {}", violation));
+          fmt::format("the result would break the device rules, so nothing was written: {}", violation));
   }
 }
 

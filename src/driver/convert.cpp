@@ -1,31 +1,21 @@
 #include "driver/convert.h"
 
 #include <algorithm>
+#include <deque>
 
-#include "driver/half_precision.h"
-#include "driver/interface.h"
-#include "driver/report/page.h"
+#include "driver/function_job.h"
 #include "formats/model_file.h"
 #include "import/size_record.h"
 #include "io/foreign_files.h"
 #include "io/output.h"
 #include "io/staged_output.h"
-#include "ir/print.h"
-#include "shape/condition_words.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "transom/transom.h"
-#include "verify/sizes.h"
-#include "verify/verifier.h"
 
 namespace transom {
 namespace {
 
 namespace fs = std::filesystem;
-
-void append(std::vector<std::string>& to, const std::vector<std::string>& more) {
-  to.insert(to.end(), more.begin(), more.end());
-}
 
 void check_options(const ConvertOptions& options, const Writer& writer) {
   writer.check_options(options);
@@ -46,93 +36,7 @@ void check_options(const ConvertOptions& options, const Writer& writer) {
   }
 }
 
-/// A written file has to name default sizes at which it runs.
-void settle_default_sizes(Program& program, Report& report) {
-  const Shape symbols = input_symbols(program.graph);
-  const std::optional<Bindings> usable = choose_sizes(program, SizeChoice::usual);
-  if (!usable)
-    fail("no input sizes near the defaults meet the model's conditions: {}", join(program.graph.body().guards));
-  const auto moved = [&](const Dim& symbol) {
-    return program.signature.default_sizes.find(symbol).value_or(usable->evaluate(symbol)) != usable->evaluate(symbol);
-  };
-  if (std::ranges::any_of(symbols, moved)) {
-    report.warnings.push_back(
-        fmt::format("The model does not run at the default sizes, so they become {}.", usable->describe(symbols)));
-  }
-  program.signature.default_sizes = *usable;
-}
-
-void note_interface(const Graph& graph, Report& report) {
-  for (const Condition& guard : input_guards(graph)) report.conditions.push_back(in_words(guard));
-  if (std::ranges::any_of(graph.inputs(), is_complex, &Value::dtype) ||
-      std::ranges::any_of(graph.outputs(), is_complex, &Value::dtype)) {
-    report.warnings.emplace_back(
-        "Complex inputs and outputs are real, with a last axis of 2, as from torch.view_as_real.");
-  }
-}
-
-/// Prints the graphs that `ConvertOptions::print_after` asks for.
-class GraphPrinter {
- public:
-  explicit GraphPrinter(const std::vector<std::string>& wanted) : wanted_(wanted) {}
-
-  void operator()(std::string_view pass, const Graph& graph) {
-    if (std::ranges::count(seen_, pass) == 0) seen_.emplace_back(pass);
-    if (std::ranges::count(wanted_, pass) + std::ranges::count(wanted_, kAll) > 0)
-      fmt::print(stderr, "After {}:\n{}\n", pass, printable_lines(print(graph)));
-  }
-
-  void expect_all_printed() const {
-    for (const std::string& pass : wanted_) {
-      check(pass == kAll || std::ranges::count(seen_, pass) > 0, "this conversion has no pass \"{}\"; it has {}", pass,
-            join(seen_));
-    }
-  }
-
- private:
-  static constexpr std::string_view kAll = "all";
-
-  const std::vector<std::string>& wanted_;
-  std::vector<std::string> seen_;
-};
-
-void write(const Program& program, const fs::path& path, const Writer& writer, const ConvertOptions& options,
-           SafeNarrowing& narrowing, Report& report) {
-  GraphPrinter printer(options.print_after);
-  printer("read", program.graph);
-  const Written written = writer.write(program, path, options, {std::ref(narrowing), std::ref(printer)});
-  printer.expect_all_printed();
-  report.target = written.target;
-  report.chose_oldest_target = written.chose_oldest_target;
-  append(report.warnings, written.warnings);
-  narrowing.describe(report);
-}
-
-ModelFile read_back(const fs::path& path) {
-  try {
-    return with_context([] { return "the written file cannot be read back"; }, [&] { return read_model(path); });
-  } catch (const Error& error) {
-    throw VerificationError(error.what());
-  }
-}
-
-void expect_device_rules(const ModelFile& written, Report& report) {
-  std::vector<Violation> broken;
-  for (const Violation& violation : written.violations) {
-    if (violation.advisory) {
-      report.warnings.push_back(violation.str() + ".");
-    } else {
-      broken.push_back(violation);
-    }
-  }
-  if (!broken.empty())
-    throw VerificationError(fmt::format("the converted model would break Core ML's rules, so nothing was written:{}",
-                                        TextBlock::of(broken)));
-  report.device_rules_checked = true;
-}
-
-void expect_verified(const fs::path& source, const Report& report) {
-  if (report.verified()) return;
+[[noreturn]] void fail_verification(const fs::path& source, const Report& report) {
   std::string_view advice;
   if (std::ranges::count(report.checks, Check::Outcome::failed, &Check::outcome) == 0) {
     advice = "Give a sample on which the model gives real results, with --sample or example_inputs.";
@@ -159,103 +63,194 @@ void expect_own_path(const fs::path& page, const fs::path& source, const fs::pat
         "{} is not a web page, so the report does not replace it; choose a name that ends in .html", page.string());
 }
 
-VerifierOptions verifier_options(const Adapted& model, bool follows_samples, const Format& target,
-                                 const ConvertOptions& options) {
-  return {.trials = {.samples = model.samples, .progress = options.progress},
-          .original = model.original,
-          .tolerance = options.tolerance,
-          .may_have_frozen_sizes = follows_samples,
-          .warn_of_empty_tensors = target.has_device_rules,
-          .is_translation = true};
+void check_names(const ModuleSource& module, const Writer& writer) {
+  std::set<std::string> names;
+  const auto add = [&](const std::string& name) {
+    check(writer.interface.has_functions || name == kMainFunction,
+          "{} has no named functions; write an .mlpackage or an .aimodel", writer.title);
+    check(name == to_identifier(name), "\"{}\" cannot name a function; use letters, digits and underscores", name);
+    check(names.insert(name).second, "two functions are named \"{}\"", name);
+  };
+  for (const FunctionSource& function : module.functions) {
+    add(function.name);
+    for (const auto& fixed : function.fixed_functions) add(fixed.first);
+  }
 }
 
-/// Writes the model, and with a verifier again for as long as calibration improves it. Returns the file as it is read
-/// back, if anything needs that.
-std::optional<ModelFile> write_and_check(const Program& program, const StagedOutput& output, const Format& format,
-                                         const ConvertOptions& options, Verifier* verifier, Report& report) {
-  const fs::path path = output.path();
-  SafeNarrowing narrowing(verifier, options);
-  const Report before = report;
+ModelFile read_source(const FunctionSource& function) {
+  const ConvertOptions& options = function.options;
+  // A file without shapes takes them from the first sample.
+  const NamedTensors& sample =
+      options.samples.empty() && !options.more_samples.empty() ? options.more_samples[0] : options.samples;
+  if (!function.reader) return read_model(function.source, input_requests(options), sample);
+  function_position({}, options.function);
+  return {function.reader(input_requests(options), sample)};
+}
+
+bool describes_interface(const ConvertOptions& options) {
+  return !options.inputs.empty() || !options.outputs.empty() || !options.sizes.empty() ||
+         !options.enumerated_sizes.empty() || options.classifier || !options.samples.empty() ||
+         !options.more_samples.empty() || !options.keep_fp32.empty();
+}
+
+/// The sizes are recorded anew, and other tools' entries may be about the file that they wrote.
+Metadata carried_over(Metadata metadata) {
+  std::erase_if(metadata, [](const auto& entry) {
+    return !entry.first.starts_with("transom.") || entry.first.starts_with(SizeRecord::kKey);
+  });
+  return metadata;
+}
+
+/// Makes a function of `module` for each that `file` has, if nothing speaks for only one of them.
+void take_all_functions(ModuleSource& module, ModelFile& file, const Writer& writer) {
+  const FunctionSource first = module.functions[0];
+  if (module.functions.size() > 1 || !first.options.function.empty() || module.keeps_precision) return;
+  const bool is_whole =
+      !describes_interface(first.options) && (writer.interface.has_functions || file.functions.size() <= 1);
+  if (is_whole) module.metadata.merge(carried_over(file.metadata));
+  if (file.functions.size() <= 1) return;
+  if (!is_whole) {
+    file.program.warnings.push_back(fmt::format("Only the default function \"{}\" is read, and not: {}.",
+                                                file.functions[0], join(std::span(file.functions).subspan(1))));
+    return;
+  }
+  module.functions.assign(file.functions.size(), first);
+  for (size_t i = 0; i < file.functions.size(); ++i)
+    module.functions[i].name = module.functions[i].options.function = file.functions[i];
+}
+
+/// Runs `work`, whose errors name the function if there are several.
+void in_function(const ModuleSource& module, const FunctionSource& function, FunctionRef<void()> work) {
+  if (module.functions.size() == 1) return work();
+  try {
+    work();
+  } catch (const VerificationError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("the function \"{}\": {}", function.name, error.what());
+  }
+}
+
+Report joined_report(const std::deque<FunctionJob>& jobs, const Written& written) {
+  Report all{.target = written.target, .chose_oldest_target = written.chose_oldest_target};
+  const auto add_once = [](std::vector<std::string>& to, const std::vector<std::string>& lines) {
+    for (const std::string& line : lines) {
+      if (std::ranges::count(to, line) == 0) to.push_back(line);
+    }
+  };
+  for (const FunctionJob& job : jobs) {
+    const Report& own = job.report();
+    add_once(all.warnings, own.warnings);
+    add_once(all.conditions, own.conditions);
+    all.device_rules_checked = own.device_rules_checked;
+    all.kept_in_fp32.insert(all.kept_in_fp32.end(), own.kept_in_fp32.begin(), own.kept_in_fp32.end());
+    if (own.float16 && (!all.float16 || own.float16->weights < all.float16->weights)) all.float16 = own.float16;
+    for (Check check : own.checks) {
+      if (jobs.size() > 1) check.kind = fmt::format("{} of {}", check.kind, job.source().name);
+      all.checks.push_back(std::move(check));
+    }
+  }
+  add_once(all.warnings, written.warnings);
+  return all;
+}
+
+/// Writes the module, and with verification again for as long as calibration improves it.
+Report write_and_check(const ModuleSource& module, std::deque<FunctionJob>& jobs, const StagedOutput& output,
+                       const Format& format) {
+  const ConvertOptions& options = module.functions[0].options;
+  const std::optional<Precision> usual = module.keeps_precision ? std::nullopt : format.writer->usual_precision;
+  const bool reads_back = options.verify || format.has_device_rules || !options.report_page.empty();
   while (true) {
     if (options.progress) options.progress("Writing");
-    write(program, path, *format.writer, options, narrowing, report);
-    if (verifier == nullptr && !format.has_device_rules && options.report_page.empty()) return std::nullopt;
-    std::optional<ModelFile> written = read_back(path);
-    if (format.has_device_rules) expect_device_rules(*written, report);
-    if (verifier == nullptr) return written;
-
-    Findings findings = verifier->check(written->program);
-    if (!narrowing.mend(findings)) {
-      report.checks = std::move(findings.checks);
-      append(report.warnings, findings.warnings);
-      return written;
+    ModuleToWrite contents{
+        {}, module.metadata, options.precision ? options.precision : usual, options.ios, options.opset};
+    for (FunctionJob& job : jobs) contents.functions.push_back(job.start_writing());
+    const Written written = format.writer->write(contents, output.path());
+    for (FunctionJob& job : jobs) job.finish_writing();
+    bool is_improved = false;
+    if (reads_back) {
+      const ModelSource file = find_written_model(output.path());
+      for (FunctionJob& job : jobs) in_function(module, job.source(), [&] { is_improved |= job.check(file); });
     }
-    written.reset();
-    report = before;
+    if (!is_improved) return joined_report(jobs, written);
     output.start_over();
   }
 }
 
-/// `source` names the model in messages. With `reader`, that gives the model.
-Report convert_found(const fs::path& source, const ModelSource& model_source, const fs::path& destination,
-                     const ConvertOptions& options, const Original& original, const ProgramReader& reader) {
-  const Format& format = format_to_write(destination);
-  check_options(options, *format.writer);
-  StagedOutput output(destination);
-  std::optional<StagedOutput> page;
-  if (!options.report_page.empty()) {
-    expect_own_path(options.report_page, source, destination);
-    page.emplace(options.report_page);
-  }
-  Report report;
-  using_source(source, model_source, [&] {
-    if (options.progress) options.progress("Reading");
-    // A file without shapes takes them from the first sample.
-    const NamedTensors& first_sample =
-        options.samples.empty() && !options.more_samples.empty() ? options.more_samples[0] : options.samples;
-    ModelFile file = reader ? ModelFile{reader(input_requests(options), first_sample)}
-                            : read_model(model_source, input_requests(options), first_sample);
-    const bool follows_samples = !reader && model_source.format->takes_shapes_from_samples();
-    check(options.verify || options.samples.empty() || follows_samples,
-          "samples are only used by verification, which is turned off");
-    Adapted model = adapt(std::move(file.program), options, *format.writer, original);
-    Program& program = model.program;
-    report.warnings = program.warnings;
-    settle_default_sizes(program, report);
-    note_interface(program.graph, report);
-
-    std::optional<Verifier> verifier;
-    if (options.verify) verifier.emplace(program, verifier_options(model, follows_samples, format, options));
-    const std::optional<ModelFile> written =
-        write_and_check(program, output, format, options, verifier ? &*verifier : nullptr, report);
-    if (page) {
-      const std::vector<LayerError> layers =
-          verifier ? verifier->layer_errors(written->program) : std::vector<LayerError>();
-      write_file(page->path(), report_page(output.path(), format, report, *written, layers));
-      page->commit();
-    }
-    if (options.verify) expect_verified(source, report);
+/// Runs `work`, which may add functions, and fails if one of their sources is overwritten meanwhile.
+void using_sources(const std::vector<FunctionSource>& functions, FunctionRef<void()> work) {
+  const FunctionSource first = {.shown_name = functions[0].shown_name, .source = functions[0].source};
+  using_source(first.shown_name, first.source, [&] {
+    work();
+    for (const FunctionSource& function : functions) function.source.stored.expect_unchanged();
   });
-  in_file(destination, [&] { commit_model(output, model_source); });
-  return report;
 }
 
 }  // namespace
 
+Report convert_module(ModuleSource module, const fs::path& destination) {
+  const Format& format = format_to_write(destination);
+  check(!module.functions.empty(), "there is no function to write");
+  const fs::path page_path = module.functions[0].options.report_page;
+  for (const FunctionSource& function : module.functions) {
+    check_options(function.options, *format.writer);
+    if (!page_path.empty()) expect_own_path(page_path, function.shown_name, destination);
+  }
+  StagedOutput output(destination);
+  std::optional<StagedOutput> page;
+  if (!page_path.empty()) page.emplace(page_path);
+  Report report;
+  using_sources(module.functions, [&] {
+    if (const auto& progress = module.functions[0].options.progress) progress("Reading");
+    ModelFile first = read_source(module.functions[0]);
+    take_all_functions(module, first, *format.writer);
+    check_names(module, *format.writer);
+    std::deque<FunctionJob> jobs;
+    for (const FunctionSource& function : module.functions) {
+      in_function(module, function, [&] {
+        jobs.emplace_back(function, jobs.empty() ? std::move(first) : read_source(function), format);
+      });
+    }
+    report = write_and_check(module, jobs, output, format);
+    if (page) {
+      write_file(page->path(), jobs[0].page(output.path(), report));
+      page->commit();
+    }
+    // One function that passes must not cover for another of which nothing could be run.
+    for (const FunctionJob& job : jobs) {
+      if (job.source().options.verify && !job.report().verified()) fail_verification(job.source().shown_name, report);
+    }
+  });
+  in_file(destination, [&] {
+    for (const FunctionSource& function : module.functions) expect_source_spared(output, function.source);
+    commit_model(output, module.functions[0].source);
+  });
+  return report;
+}
+
 Report convert(const fs::path& source, const fs::path& destination, const ConvertOptions& options) {
   return convert_source(open_source(source), destination, options);
+}
+
+Report combine(const std::vector<FunctionSpec>& functions, const fs::path& destination) {
+  ModuleSource module{.keeps_precision = true};
+  for (const auto& [name, path, source_function] : functions)
+    module.functions.push_back(
+        {.name = name, .shown_name = path, .source = open_source(path), .options = {.function = source_function}});
+  return convert_module(std::move(module), destination);
 }
 
 void expect_known_extension(const fs::path& destination) { format_to_write(destination); }
 
 Report convert_source(const ModelSource& source, const fs::path& destination, const ConvertOptions& options,
                       const Original& original) {
-  return convert_found(source.given_path, source, destination, options, original, {});
+  return convert_module(
+      {{{.shown_name = source.given_path, .source = source, .options = options, .original = original}}}, destination);
 }
 
 Report convert_built(const std::string& name, const ProgramReader& reader, const fs::path& destination,
                      const ConvertOptions& options) {
-  return convert_found(name, {}, destination, options, {}, reader);
+  return convert_module({{{.shown_name = name, .reader = reader, .options = options}}}, destination);
 }
 
 }  // namespace transom

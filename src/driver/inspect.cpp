@@ -45,7 +45,8 @@ Inspection inspect_broken(const BrokenModel& broken) {
 
 Inspection inspect_file(const ModelFile& file, bool with_graph) {
   const Program& program = file.program;
-  Inspection found{.inputs = ports_of(program.signature.inputs, program.graph.inputs()),
+  Inspection found{.functions = file.functions,
+                   .inputs = ports_of(program.signature.inputs, program.graph.inputs()),
                    .outputs = ports_of(program.signature.outputs, program.graph.outputs()),
                    .weight_bytes = weight_bytes(program.graph),
                    .targets = targets_with([&](const Writer& writer) { return writer.blockers(program); }),
@@ -73,7 +74,9 @@ Inspection inspect(const std::filesystem::path& path, const InspectOptions& opti
   Inspection found;
   using_source(path, source, [&] {
     try {
-      found = inspect_file(read_model(source, {options.inputs, options.sizes}), options.with_graph);
+      found = inspect_file(
+          read_model(source, {.inputs = options.inputs, .sizes = options.sizes, .function = options.function}),
+          options.with_graph);
     } catch (const BrokenModel& broken) {
       found = inspect_broken(broken);
     }

@@ -90,8 +90,7 @@ void enumerate_sizes(Program& program, const ConvertOptions& options) {
     Bindings& sizes = program.signature.enumerated_sizes.emplace_back();
     for (const Dim& symbol : symbols) {
       check(values.contains(symbol.str()),
-            "the size {} is a range, which Core ML cannot mix with enumerated shapes; list its values, or fix it",
-            symbol);
+            "the size {} is a range, which cannot be mixed with enumerated shapes; list its values, or fix it", symbol);
       sizes.bind(symbol, values.at(symbol.str()));
     }
     check_guards(program.graph.body(), sizes);
@@ -185,12 +184,18 @@ Step adapt_outputs(Program& program, const ConvertOptions& options, const Interf
   const std::vector<size_t> order =
       options.classifier ? make_classifier(program, *options.classifier, traits.classifier) : std::vector<size_t>();
   const size_t scores = order.empty() ? 0 : order[*program.signature.classes->scores_output];
-  return [&options, order, scores](Builder& b, Values outputs) {
+  std::vector<size_t> in_bytes;
+  for (const auto& [position, layout] : program.signature.output_images) {
+    if (traits.images == InterfaceTraits::Images::color_bytes && !is_gray(layout)) in_bytes.push_back(position);
+  }
+  return [&options, order, scores, in_bytes](Builder& b, Values outputs) {
     for (size_t i = 0; i < options.outputs.size(); ++i) {
       const OutputSpec& spec = options.outputs[i];
       outputs.at(i) =
           b.cast(outputs.at(i), spec.image ? pixel_dtype(*spec.image) : spec.dtype.value_or(outputs.at(i).dtype()));
     }
+    for (const size_t i : in_bytes)
+      outputs.at(i) = b.unary(UnaryFn::round, b.build(Activation{ActivationFn::clamp, 0, 255}, {outputs.at(i)}));
     if (order.empty()) return outputs;
     outputs.at(scores) = b.flatten(b.cast(outputs.at(scores), DType::f32));
     outputs.push_back(b.build(ArgExtreme{0, true}, {outputs[scores]}));
@@ -244,22 +249,27 @@ void expect_distinct_names(const Signature& signature) {
 }
 
 void note_what_is_lacking(Program& program, const Writer& writer) {
-  const Signature& signature = program.signature;
+  using Images = InterfaceTraits::Images;
+  Signature& signature = program.signature;
   const auto note = [&](std::string_view lack) {
     program.warnings.push_back(fmt::format("{} has no {}", writer.title, lack));
   };
-  if (!writer.interface.has_images && (!signature.input_images.empty() || !signature.output_images.empty()))
+  if (writer.interface.images == Images::none && (!signature.input_images.empty() || !signature.output_images.empty()))
     note("images: they are arrays of pixel values, as [1, channels, height, width].");
+  const auto is_gray_image = [](const auto& image) { return is_gray(image.second); };
+  if (writer.interface.images == Images::color_bytes &&
+      std::erase_if(signature.input_images, is_gray_image) + std::erase_if(signature.output_images, is_gray_image) > 0)
+    note("gray images: they are arrays of pixel values, as [1, 1, height, width].");
   if (!writer.interface.has_enumerated_shapes && !signature.enumerated_sizes.empty())
     note("enumerated shapes, so the file takes the sizes between them too.");
-  if (!writer.interface.has_states && signature.state_count > 0)
+  if (writer.interface.states == InterfaceTraits::States::none && signature.state_count > 0)
     note("states: each is an input, and an output that is its value for the next call.");
 }
 
 }  // namespace
 
 InputRequests input_requests(const ConvertOptions& options) {
-  InputRequests requests{options.inputs, options.sizes, options.states};
+  InputRequests requests{options.inputs, options.sizes, options.states, {}, options.function};
   for (InputSpec& input : requests.inputs) {
     check(!input.image || !input.dtype, "the image \"{}\" cannot be given a dtype", input.name);
     if (input.image) input.dtype = pixel_dtype(input.image->layout);
@@ -284,7 +294,7 @@ Adapted adapt(Program source, const ConvertOptions& options, const Writer& write
   Program& program = model.program;
   check(options.states.empty() || program.signature.state_count > 0,
         "only a PyTorch model has buffers to make states of");
-  if (writer.interface.has_states) narrow_states(model);
+  if (writer.interface.states == InterfaceTraits::States::float16) narrow_states(model);
   const std::vector<InputSpec> input_specs = in_order_of(program.signature.inputs, options.inputs);
   adapt_inputs(model, input_specs);
   enumerate_sizes(program, options);
@@ -292,11 +302,11 @@ Adapted adapt(Program source, const ConvertOptions& options, const Writer& write
   const Step before = input_step(input_specs);
   const Step after = adapt_outputs(program, options, writer.interface);
   if (!options.outputs.empty() || options.classifier) expect_distinct_names(program.signature);
+  const bool has_images = !program.signature.input_images.empty() || !program.signature.output_images.empty();
   note_what_is_lacking(program, writer);
 
-  const auto retypes = [](const OutputSpec& spec) { return spec.dtype || spec.image; };
-  if (program.signature.input_images.empty() && !options.classifier && std::ranges::none_of(options.outputs, retypes))
-    return model;
+  const auto retypes = [](const OutputSpec& spec) { return spec.dtype.has_value(); };
+  if (!has_images && !options.classifier && std::ranges::none_of(options.outputs, retypes)) return model;
   Builder b;
   Values inputs = copy_inputs(b, program.graph);
   b.set_location(std::make_shared<const Location>(Location{.op = "the image's scale and bias"}));

@@ -36,7 +36,7 @@ Condition needed_by_reshape(const Shape& from, const Shape& to, SizeLimits limit
   }
   const auto is_small = [](const Dim& size) { return size.range().highest <= kLargestWrittenSize; };
   const bool stays_whole =
-      limits == SizeLimits::none || (to.rank() <= kMostCoreMlRank && std::ranges::all_of(to, is_small));
+      limits != SizeLimits::declared || (to.rank() <= kMostCoreMlRank && std::ranges::all_of(to, is_small));
   if (to.is_constant() || fixed == 0 || (computed > 1 && stays_whole)) return equal(from.product(), to.product());
   return divides(fixed, computed == 0 ? from.product() : rest);
 }
@@ -67,6 +67,7 @@ Conditions needed_by(const Node& node, SizeLimits limits) {
   if (is_elementwise(node.op)) return needed_by_broadcast(node);
   // Runtimes clamp the bounds of a slice, cut where padding is negative, and so on.
   if (!node.regions.empty() || (only_moves_data(node.op) && node.op.as<Concat>() == nullptr)) return {};
+  if (limits >= SizeLimits::lax && node.op.as<Concat>() == nullptr) return {};
   Builder scratch;
   Values operands;
   for (const Value input : node.inputs) operands.push_back(scratch.input(input.type()));
@@ -84,11 +85,16 @@ class Unchecked {
  public:
   Unchecked(const Program& program, SizeLimits limits) : signature_(program.signature), limits_(limits) {
     const Shape symbols = input_symbols(program.graph);
+    Conditions assumptions = limits == SizeLimits::declared ? Conditions() : signature_.assumptions;
     for (const Dim& symbol : symbols) {
       const Range range = symbol.range();
+      if (limits == SizeLimits::lax_with_ranges && range.is_bounded()) {
+        assumptions.push_back(less_equal(symbol, range.highest));
+        if (range.lowest > 1) assumptions.push_back(less_equal(range.lowest, symbol));
+      }
       unlimited_.emplace(symbol, Dim::symbol(symbol.str(), {std::min<int64_t>(range.lowest, 1), Range::kUnbounded}));
     }
-    visit(program.graph.body(), {}, symbols, limits == SizeLimits::none ? signature_.assumptions : Conditions());
+    visit(program.graph.body(), {}, symbols, assumptions);
   }
 
   std::map<const Region*, Conditions> by_region;

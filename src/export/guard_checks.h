@@ -11,6 +11,10 @@ namespace transom {
 enum class SizeLimits : uint8_t {
   none,      ///< ONNX, which only names its flexible sizes
   declared,  ///< Core ML, which has ranges and enumerated shapes
+  /// Core AI, where only reshaping, broadcasting and joining look at their operands' sizes.
+  lax,
+  /// The same, for a graph that is only right within the ranges.
+  lax_with_ranges,
 };
 
 /// The graph with ops that fail where a guard does not hold. Nothing if the limits, or ops that would fail anyway,

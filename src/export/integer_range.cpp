@@ -12,6 +12,7 @@
 #include <map>
 
 #include "compose/integers.h"
+#include "tensor/cast.h"
 #include "transforms/bounds.h"
 #include "transforms/patterns.h"
 #include "transforms/rewrite.h"
@@ -165,7 +166,8 @@ class OverflowChecks {
     if (!may_overflow(old)) return std::nullopt;
     if (overflows_on_ids(old)) {
       fail(
-          "its result can reach {:.2g} for inputs as small as token ids, and Core ML's integers have 32 bits; take a "
+          "its result can reach {:.2g} for inputs as small as token ids, and this format's integers have 32 bits; take "
+          "a "
           "remainder by at most 2^29 after the product, compute it in floats, or convert to ONNX",
           for_ids_[old.result()].magnitude());
     }
@@ -211,6 +213,14 @@ class OverflowChecks {
 };
 
 }  // namespace
+
+bool fits_int32(const Tensor& tensor) {
+  const DType dtype = tensor.dtype();
+  if (dtype != DType::i64 && dtype != DType::u32 && dtype != DType::u64) return true;
+  const IntegerLimits limits{is_unsigned(dtype) ? 0 : integer_limits(DType::i32).lowest,
+                             integer_limits(DType::i32).highest};
+  return std::ranges::all_of(to_ints(tensor), [&](int64_t x) { return limits.contains(x); });
+}
 
 std::optional<Graph> keep_integers_in_range(const Graph& graph, int64_t largest) {
   if (!any_node(graph, [](const Node& node) { return can_grow(node.op) && node.types[0].dtype == DType::i64; }))

@@ -9,4 +9,7 @@ namespace transom {
 /// Nothing if the graph has no such arithmetic.
 std::optional<Graph> keep_integers_in_range(const Graph& graph, int64_t largest);
 
+/// Whether all its integers do. Any other tensor counts as fitting.
+bool fits_int32(const Tensor& tensor);
+
 }  // namespace transom

@@ -4,6 +4,7 @@
 #include "export/interface.h"
 #include "transforms/fuse.h"
 #include "transforms/precision.h"
+#include "transforms/specialize.h"
 
 namespace transom {
 
@@ -47,6 +48,10 @@ Graph Pipeline::apply(const Pass& pass, Graph graph) const {
 
 void Pipeline::show(std::string_view pass, const Graph& graph) const {
   if (hooks_.after_pass) hooks_.after_pass(pass, graph);
+}
+
+Program with_sizes_fixed(const Program& legal, const Bindings& sizes, const Target& target) {
+  return {legalize(specialize(legal.graph, sizes), target), legal.signature};
 }
 
 }  // namespace transom

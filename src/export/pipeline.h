@@ -61,4 +61,7 @@ class Pipeline {
   half::Prepared prepared_;
 };
 
+/// A legal program for these values of some of its sizes. It has the same weights, in the same precision.
+Program with_sizes_fixed(const Program& legal, const Bindings& sizes, const Target& target);
+
 }  // namespace transom

@@ -2,44 +2,54 @@
 
 #include "shape/bindings.h"
 #include "support/error.h"
-#include "support/text.h"
 #include "tensor/cast.h"
 
 namespace transom {
+namespace {
 
-void SizeArithmetic::learn_from(const Name& tensor, const Shape& shape) {
+template <class Map, class Make>
+auto remembered(Map& known, const typename Map::key_type& key, const Make& make) {
+  const auto found = known.find(key);
+  return found != known.end() ? found->second : known.emplace(key, make()).first->second;
+}
+
+}  // namespace
+
+template <class Name>
+void BasicSizeArithmetic<Name>::learn_from(const Name& tensor, const Shape& shape) {
   for (int64_t axis = 0; axis < shape.rank(); ++axis) {
     if (const auto form = as_affine(shape[axis])) known_.sources.try_emplace(form->symbol, Source{tensor, shape, axis});
   }
 }
 
-SizeArithmetic::Name SizeArithmetic::literal(const Tensor& value) {
-  Name& name = literals_[Type::of(value).str().append(bytes_of(value))];
-  if (name.empty()) name = emit_literal(value);
-  return name;
+template <class Name>
+Name BasicSizeArithmetic<Name>::literal(const Tensor& value) {
+  return remembered(literals_, Type::of(value).str().append(bytes_of(value)), [&] { return emit_literal(value); });
 }
 
-SizeArithmetic::Name SizeArithmetic::emit_constant(const Ints& values) {
+template <class Name>
+Name BasicSizeArithmetic<Name>::emit_constant(const Ints& values) {
   return literal(integer_tensor(DType::i64, {std::ssize(values)}, values));
 }
 
-SizeArithmetic::Name SizeArithmetic::size(const Dim& size) {
+template <class Name>
+Name BasicSizeArithmetic<Name>::size(const Dim& size) {
   if (const auto found = known_.computed.find(size); found != known_.computed.end()) return found->second;
   const Name name = size.is_constant() ? emit_constant({size.value()}) : compute(size);
   return known_.computed[size] = name;
 }
 
-SizeArithmetic::Name SizeArithmetic::vector(const Shape& sizes) {
+template <class Name>
+Name BasicSizeArithmetic<Name>::vector(const Shape& sizes) {
   if (sizes.rank() == 1) return size(sizes[0]);
   if (sizes.is_constant()) return emit_constant(sizes.values());
   std::vector<Name> parts;
   for (const Dim& element : sizes) parts.push_back(size(element));
-  Name& name = known_.vectors[join(parts)];
-  if (name.empty()) name = emit_concat(parts, sizes.rank());
-  return name;
+  return remembered(known_.vectors, parts, [&] { return emit_concat(parts, sizes.rank()); });
 }
 
-SizeArithmetic::Name SizeArithmetic::compute(const Dim& size) {
+template <class Name>
+Name BasicSizeArithmetic<Name>::compute(const Dim& size) {
   const auto combine = [&](BinaryFn fn, const Dim& x, const Dim& y) {
     const Name left = this->size(x);
     return emit_binary(fn, left, this->size(y), false);
@@ -57,7 +67,8 @@ SizeArithmetic::Name SizeArithmetic::compute(const Dim& size) {
                  Dim::from_terms({{1, {last.factors.back()}}}));
 }
 
-SizeArithmetic::Name SizeArithmetic::compute(const Atom& atom, const Dim& as_size) {
+template <class Name>
+Name BasicSizeArithmetic<Name>::compute(const Atom& atom, const Dim& as_size) {
   if (atom.kind != Atom::Kind::symbol) {
     const BinaryFn fn = atom.kind == Atom::Kind::floor_div ? BinaryFn::floor_div
                         : atom.kind == Atom::Kind::min     ? BinaryFn::min
@@ -75,10 +86,14 @@ SizeArithmetic::Name SizeArithmetic::compute(const Atom& atom, const Dim& as_siz
   return scale == 1 ? name : emit_binary(BinaryFn::floor_div, name, size(scale), scale > 0 && atom.range.lowest >= 0);
 }
 
-SizeArithmetic::Name SizeArithmetic::read_axis(const Source& source) {
-  Name& shape = known_.shapes[source.tensor];
-  if (shape.empty()) shape = emit_shape(source.tensor, source.shape.rank());
+template <class Name>
+Name BasicSizeArithmetic<Name>::read_axis(const Source& source) {
+  const Name shape =
+      remembered(known_.shapes, source.tensor, [&] { return emit_shape(source.tensor, source.shape.rank()); });
   return source.shape.rank() == 1 ? shape : emit_element(shape, source.axis);
 }
+
+template class BasicSizeArithmetic<std::string>;
+template class BasicSizeArithmetic<uint32_t>;
 
 }  // namespace transom

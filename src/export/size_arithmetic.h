@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -12,13 +13,14 @@ namespace transom {
 
 /// Turns symbolic sizes back into integer arithmetic on the shapes of tensors, for writers.
 ///
-/// A size is a one-element vector in the file, known here by its name. Each is computed once, and only when it is
-/// first needed. A writer supplies the few operations.
-class SizeArithmetic {
+/// A size is a one-element vector in the file, known here by its name or number. Each is computed once, and only when
+/// it is first needed. A writer supplies the few operations.
+template <class NameType>
+class BasicSizeArithmetic {
  public:
-  using Name = std::string;
+  using Name = NameType;
 
-  virtual ~SizeArithmetic() = default;
+  virtual ~BasicSizeArithmetic() = default;
 
   /// Offers the axes of an input, or of a node's results, as sources for symbols that have none yet.
   void learn_from(const Name& tensor, const Shape& shape);
@@ -59,7 +61,7 @@ class SizeArithmetic {
     std::unordered_map<Dim, Source, MemberHash> sources;
     std::unordered_map<Dim, Name, MemberHash> computed;
     std::unordered_map<Name, Name> shapes;
-    std::unordered_map<std::string, Name> vectors;
+    std::map<std::vector<Name>, Name> vectors;
   };
 
   Name compute(const Dim& size);
@@ -69,5 +71,9 @@ class SizeArithmetic {
   Known known_;
   std::unordered_map<std::string, Name> literals_;
 };
+
+extern template class BasicSizeArithmetic<std::string>;
+extern template class BasicSizeArithmetic<uint32_t>;
+using SizeArithmetic = BasicSizeArithmetic<std::string>;
 
 }  // namespace transom

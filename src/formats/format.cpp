@@ -1,5 +1,6 @@
 #include "formats/format.h"
 
+#include "formats/coreai/format.h"
 #include "formats/coreml/formats.h"
 #include "formats/onnx/format.h"
 #include "formats/torch/formats.h"
@@ -8,9 +9,23 @@ namespace transom {
 
 std::span<const Format* const> all_formats() {
   static constexpr const Format* kFormats[] = {
-      &torch::kTorchScript, &torch::kExportedProgram, &coreml::kMlProgram, &coreml::kNeuralNetwork, &onnx::kFormat,
+      &torch::kTorchScript,    &torch::kExportedProgram, &coreml::kMlProgram,
+      &coreml::kNeuralNetwork, &coreai::kFormat,         &onnx::kFormat,
   };
   return kFormats;
+}
+
+ShapeReader at_fixed_shapes(std::function<Program(const InputRequests&)> read) {
+  return [read = std::move(read)](const std::vector<Ints>& shapes) -> std::optional<Program> {
+    InputRequests requests;
+    for (const Ints& shape : shapes)
+      requests.inputs.push_back({.shape = std::vector<AxisSpec>(shape.begin(), shape.end())});
+    try {
+      return read(requests);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  };
 }
 
 const Format& format_to_write(const std::filesystem::path& path) {

@@ -7,7 +7,7 @@
 #include <set>
 #include <span>
 
-#include "export/pipeline.h"
+#include "export/module.h"
 #include "formats/violation.h"
 #include "io/folder.h"
 #include "io/staged_output.h"
@@ -31,15 +31,23 @@ struct ModelSource {
   std::filesystem::path given_path;
 };
 
-/// A model that was read.
+using ShapeReader = std::function<std::optional<Program>(const std::vector<Ints>& shapes)>;
+
+/// One function of a model that was read.
 struct ModelFile {
   Program program;
   /// The device rules that it breaks.
   std::vector<Violation> violations;
   /// For formats in which a size may turn out to be 1 and broadcast: see `Fallback`. It gives the same model for
   /// inputs of exactly these shapes, or nothing if the file rules them out.
-  std::function<std::optional<Program>(const std::vector<Ints>& shapes)> read_for_shapes;
+  ShapeReader read_for_shapes;
+  /// The names of all its functions, the default first. Empty for a format that has none.
+  std::vector<std::string> functions;
+  Metadata metadata;
 };
+
+/// Reads with a request for the shapes.
+ShapeReader at_fixed_shapes(std::function<Program(const InputRequests&)> read);
 
 /// How a written file came out.
 struct Written {
@@ -73,12 +81,15 @@ struct InterfaceTraits {
     label_last,
   };
 
-  bool has_images = false;
+  enum class Images : uint8_t { none, color_bytes, any };
+  enum class States : uint8_t { none, float16, any_type };
+
+  Images images = Images::none;
   bool has_ranges = false;
   bool has_enumerated_shapes = false;
-  /// They are float16.
-  bool has_states = false;
+  States states = States::none;
   Classifier classifier = Classifier::none;
+  bool has_functions = false;
 };
 
 struct Writer {
@@ -91,7 +102,7 @@ struct Writer {
 
   /// Fails for an option that does not apply to the format.
   void (*check_options)(const ConvertOptions&);
-  Written (*write)(const Program&, const std::filesystem::path&, const ConvertOptions&, const PipelineHooks&);
+  Written (*write)(const ModuleToWrite&, const std::filesystem::path&);
   /// What keeps a model out of the format, one line each.
   std::vector<std::string> (*blockers)(const Program&);
   /// Writes a model of this format again as it is. False, with nothing written, if it has to be converted.
@@ -121,6 +132,8 @@ struct Format {
   /// For a format that is a folder: the file that marks it, and the way from there to the model.
   std::string_view manifest = {};
   StoredModel (*open_package)(const Folder&) = nullptr;
+  /// For a format with a checksum: fails if that is wrong.
+  void (*expect_intact)(const StoredModel&) = nullptr;
 
   /// For a format that holds code and no shapes, and is read anew for each set of shapes: the names of the inputs of a
   /// file that has no example either.

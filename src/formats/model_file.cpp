@@ -12,6 +12,7 @@ ModelFile read_model(const fs::path& path, const InputRequests& requests, const 
 
 ModelFile read_model(const ModelSource& source, const InputRequests& requests, const NamedTensors& samples) {
   ModelFile file = source.format->read(source.stored, requests, samples);
+  if (file.functions.empty()) function_position({}, requests.function);
   // Neither Python nor a written file can hold a name that is not text.
   for (auto* names : {&file.program.signature.inputs, &file.program.signature.outputs}) {
     for (std::string& name : *names) name = is_text(name) ? name : printable(name);
@@ -61,7 +62,7 @@ ModelSource open_source(const fs::path& path) {
   return *source;
 }
 
-void commit_model(StagedOutput& output, const ModelSource& source) {
+void expect_source_spared(const StagedOutput& output, const ModelSource& source) {
   source.stored.expect_unchanged();
   const fs::path& destination = output.destination();
   const Writer& writer = *format_to_write(destination).writer;
@@ -75,6 +76,11 @@ void commit_model(StagedOutput& output, const ModelSource& source) {
             source.path.filename().string());
     }
   }
+}
+
+void commit_model(StagedOutput& output, const ModelSource& source) {
+  expect_source_spared(output, source);
+  const Writer& writer = *format_to_write(output.destination()).writer;
   writer.repoint != nullptr ? output.commit_with_companion(writer.repoint) : output.commit();
 }
 

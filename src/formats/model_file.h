@@ -24,7 +24,10 @@ ModelFile open_model(const std::filesystem::path& path, const InputRequests& req
 /// `find_model`, in `in_file`.
 ModelSource open_source(const std::filesystem::path& path);
 
-/// Puts a written model in its place, unless that would replace a file that `source` goes on needing.
+/// Fails if a written model would replace a file that `source` goes on needing.
+void expect_source_spared(const StagedOutput& output, const ModelSource& source);
+
+/// Puts a written model in its place, after that check.
 void commit_model(StagedOutput& output, const ModelSource& source);
 
 }  // namespace transom

@@ -49,7 +49,7 @@ ModelSource in_plain_file(const StoredModel& stored) {
   }
   fail(
       "this is not a model that Transom reads: a .pt2 from torch.export.save, TorchScript from torch.jit.save, an ONNX "
-      "file, an .mlpackage or an .mlmodel");
+      "file, an .mlpackage, an .mlmodel or an .aimodel");
 }
 
 std::vector<const Format*> package_formats() {
@@ -84,7 +84,12 @@ ModelSource in_folder(const fs::path& path) {
     return name.ends_with(".safetensors") || name.ends_with(".bin");
   };
   check(std::ranges::none_of(names, is_weights), "this folder holds weights but no graph; {}", kHowToExport);
-  fail("this folder is not an .mlpackage: its Manifest.json is missing; copy or download the whole package");
+  const std::vector<const Format*> packages = package_formats();
+  const auto named =
+      std::ranges::find(packages, path.extension(), [](const Format* format) { return format->extensions[0]; });
+  const Format& meant = named != packages.end() ? **named : *packages[0];
+  fail("this folder is not an {}: its {} is missing; copy or download the whole package", meant.extensions[0],
+       meant.manifest);
 }
 
 /// A zip archive is PyTorch's own, or else is wrapped around one package or one model file.
@@ -126,10 +131,16 @@ ModelSource find_at(const fs::path& path) {
 
 }  // namespace
 
-ModelSource find_model(const fs::path& path) {
+ModelSource find_written_model(const fs::path& path) {
   ModelSource source = find_at(without_trailing_slash(path));
   source.path = fs::absolute(without_trailing_slash(path));
   source.given_path = path;
+  return source;
+}
+
+ModelSource find_model(const fs::path& path) {
+  ModelSource source = find_written_model(path);
+  if (source.format->expect_intact != nullptr) source.format->expect_intact(source.stored);
   return source;
 }
 

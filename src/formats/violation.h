@@ -9,11 +9,19 @@ namespace transom {
 
 /// A way in which a model may load on Linux and fail on a device. The manual lists each format's rules by number.
 struct Violation {
+  enum class Severity : uint8_t {
+    /// No writer of ours has to do this, so a file that does is not written.
+    fatal,
+    /// Seen to fail on some devices only, and not something that a writer can avoid.
+    advisory,
+    /// No device runs such a model, which is the first thing that its report says.
+    keeps_off_devices,
+  };
+
   /// 0 for the structure of the file itself.
   int rule;
   std::string message;
-  /// Seen to fail on some devices only, and not something that a writer can avoid.
-  bool advisory = false;
+  Severity severity = Severity::fatal;
 
   std::string str() const { return printable(rule == 0 ? message : fmt::format("device rule {}: {}", rule, message)); }
 };

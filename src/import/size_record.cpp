@@ -23,6 +23,10 @@ std::vector<Condition> input_guards(const Graph& graph) {
   return guards;
 }
 
+std::string SizeRecord::key_of(std::string_view function) {
+  return function == kMainFunction ? std::string(kKey) : fmt::format("{}.{}", kKey, function);
+}
+
 SizeRecord SizeRecord::of(const Program& program, const Graph& source) {
   SizeRecord record{{}, program.signature.default_sizes, input_guards(source)};
   for (const Value input : program.graph.inputs()) record.inputs.push_back(input.shape());

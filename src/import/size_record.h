@@ -20,6 +20,8 @@ std::vector<Condition> input_guards(const Graph& graph);
 ///     version 1; size H: 32..1024 = 256; input [1, 3, H, H]; require H % 8 == 0;
 struct SizeRecord {
   static constexpr std::string_view kKey = "transom.sizes";
+  /// Each function but `main` has its name added.
+  static std::string key_of(std::string_view function);
 
   /// The inputs are those of the program as written. The guards are the source's, since lowering only adds ones
   /// that follow from them.

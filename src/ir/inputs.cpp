@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ir/program.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -177,6 +178,14 @@ std::vector<InputSpec> in_order_of(const std::vector<std::string>& names, const 
   for (const InputSpec* spec : placed)
     ordered.push_back(spec != nullptr ? *spec : next != others.end() ? **next++ : InputSpec());
   return ordered;
+}
+
+size_t function_position(const std::vector<std::string>& functions, const std::string& name) {
+  if (name.empty() || (functions.empty() && name == kMainFunction)) return 0;
+  const auto found = std::ranges::find(functions, name);
+  check(found != functions.end(), "the model has no function \"{}\"; it has {}", name,
+        functions.empty() ? std::string(kMainFunction) : join(functions));
+  return found - functions.begin();
 }
 
 ResolvedInputs resolve_inputs(const DeclaredInputs& declared, const InputRequests& requests) {

@@ -38,6 +38,8 @@ struct InputRequests {
   /// Only PyTorch models have buffers to make states of.
   std::vector<StateSpec> states;
   std::optional<TrainingRequest> training;
+  /// Of a model with several. Empty for its default.
+  std::string function;
 };
 
 /// The inputs that the graph is built for. Readers resolve them first, so that all they build knows the final ranges.
@@ -55,6 +57,9 @@ struct ResolvedInputs : DeclaredInputs {
 /// One description for each of the named inputs. A description that has an input's name goes to that input, and the
 /// others go to the remaining inputs in order. Any that are left over come last.
 std::vector<InputSpec> in_order_of(const std::vector<std::string>& names, const std::vector<InputSpec>& described);
+
+/// Where the function of this name is in a list that has the default first. An empty list stands for `main` alone.
+size_t function_position(const std::vector<std::string>& functions, const std::string& name);
 
 /// A request may rename, narrow or fix what the file declares. Widening it is an error.
 ResolvedInputs resolve_inputs(const DeclaredInputs& declared, const InputRequests& requests);

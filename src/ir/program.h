@@ -10,6 +10,11 @@
 
 namespace transom {
 
+constexpr std::string_view kMainFunction = "main";
+
+/// A state is an input, and this output is its value for the next call.
+inline std::string updated_state_name(const std::string& state) { return state + "_updated"; }
+
 /// How a graph is called. It stays the same while passes replace the graph.
 struct Signature {
   std::vector<std::string> inputs;
@@ -22,6 +27,8 @@ struct Signature {
   std::map<size_t, ColorLayout> output_images;
   /// If there are any, the only sizes that the model takes.
   std::vector<Bindings> enumerated_sizes;
+  /// Further functions to write, by name: the same graph with some of its sizes fixed.
+  std::map<std::string, Bindings> fixed_functions;
   /// What the source assumed of its input sizes. Where their ranges imply one of these, it is no guard of the graph,
   /// and a format without ranges still has to check it.
   std::vector<Condition> assumptions;

@@ -76,4 +76,14 @@ std::optional<AttentionParts> as_attention(const Node& last, const std::vector<i
   return parts;
 }
 
+std::optional<AttentionParts> AttentionFinder::ending_in(const Node& old, const Values& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) copies_[old.inputs[i].id()] = inputs[i];
+  std::optional<AttentionParts> parts = as_attention(old, uses_);
+  if (!parts) return std::nullopt;
+  for (Value* part : {&parts->query, &parts->key, &parts->value, &parts->row_factor, &parts->bias}) {
+    if (*part) *part = copies_[part->id()];
+  }
+  return parts;
+}
+
 }  // namespace transom::patterns

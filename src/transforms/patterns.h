@@ -45,4 +45,18 @@ struct AttentionParts {
 /// The attention that ends in `last`, if nothing else uses what lies inside it. `uses` is from `count_uses`.
 std::optional<AttentionParts> as_attention(const Node& last, const std::vector<int>& uses);
 
+/// Finds the attentions of a graph while that is copied.
+class AttentionFinder {
+ public:
+  explicit AttentionFinder(const Graph& graph) : uses_(count_uses(graph)), copies_(graph.value_count()) {}
+
+  /// It has to see every node in order, with the copies of its operands. The parts that it gives are copies.
+  std::optional<AttentionParts> ending_in(const Node& old, const Values& inputs);
+
+ private:
+  std::vector<int> uses_;
+  /// By the ids of the old values that have been operands so far.
+  Values copies_;
+};
+
 }  // namespace transom::patterns

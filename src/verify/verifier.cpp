@@ -204,7 +204,7 @@ bool Verifier::has_failed_translation() const {
   return std::ranges::any_of(translations_, [](const auto& entry) { return entry.second.outcome == Outcome::failed; });
 }
 
-Findings Verifier::check(const Program& converted) {
+Findings Verifier::check_trials(const Program& converted, FunctionRef<bool(const Trial&)> is_wanted) {
   const Graph& graph = converted.graph;
   expect_comparable(source_.graph, graph);
   const Standard standard = standard_for(converted);
@@ -216,6 +216,7 @@ Findings Verifier::check(const Program& converted) {
 
   for (size_t index = 0; index < trials().size(); ++index) {
     const Trial& trial = trials()[index];
+    if (!is_wanted(trial)) continue;
     const auto translation = translations_.find(index);
     const bool is_settled = translation != translations_.end() && translation->second.outcome != Outcome::passed;
     Check& check = found.checks.emplace_back(is_settled ? translation->second : trial.check);
@@ -254,10 +255,28 @@ Findings Verifier::check(const Program& converted) {
         std::tie(check.outcome, check.detail) = std::pair(Outcome::not_run, plan_->emptiness);
     }
   }
+  return found;
+}
+
+Findings Verifier::check(const Program& converted) {
+  Findings found = check_trials(converted, [](const Trial&) { return true; });
   if (std::optional<Check> frozen = check_guards_are_the_originals()) {
-    frozen->tolerance = standard.tolerance;
+    frozen->tolerance = standard_for(converted).tolerance;
     found.checks.push_back(std::move(*frozen));
   }
+  return found;
+}
+
+Findings Verifier::check_at(const Program& converted, const Bindings& fixed) {
+  const Shape symbols = input_symbols(source_.graph);
+  Findings found = check_trials(converted, [&](const Trial& trial) {
+    const auto agrees = [&](const Dim& symbol) {
+      return !fixed.find(symbol) || fixed.find(symbol) == trial.sizes.find(symbol);
+    };
+    return std::ranges::all_of(symbols, agrees);
+  });
+  transom::check(!found.checks.empty(),
+                 "a function that fixes sizes needs a sample of those sizes to be verified with");
   return found;
 }
 

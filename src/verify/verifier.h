@@ -52,10 +52,13 @@ class Verifier {
   bool has_failed_translation() const;
 
   Findings check(const Program& converted);
+  /// For the source with some of its sizes fixed: checks it on the trials that have those.
+  Findings check_at(const Program& converted, const Bindings& fixed);
   /// The error of each layer, in the first trial that ran.
   std::vector<LayerError> layer_errors(const Program& converted);
 
  private:
+  Findings check_trials(const Program& converted, FunctionRef<bool(const Trial&)> is_wanted);
   const Executor& source_executor();
   Reference reference(const Call& translation);
   Standard standard_for(const Program& converted) const;

@@ -10,6 +10,9 @@ namespace transom::compression {
 /// A tensor whose elements are decoded when they are needed. Its dtype is that of the encoding's floats.
 Tensor encoded_tensor(Encoding encoding);
 
+/// `table` is [blocks..., entries, vector]. An entry's vector is laid out along `axis`. It stays encoded if it can.
+Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis);
+
 bool is_encoded(const Tensor& x);
 
 /// An encoding of `x` in its own shape, with floats of float16 if `x` is that, and otherwise of float32. Nothing if

@@ -6,8 +6,8 @@ target_compile_definitions(transom_tests PRIVATE TRANSOM_EXAMPLE="${PROJECT_SOUR
 target_compile_options(transom_tests PRIVATE $<$<CONFIG:Release>:-O0>)
 if(TRANSOM_SANITIZE)
   target_compile_definitions(transom_tests PRIVATE TRANSOM_SANITIZED)
-  target_precompile_headers(transom_tests PRIVATE testing.h ${PROJECT_SOURCE_DIR}/src/ir/builder.h)
 endif()
+target_precompile_headers(transom_tests PRIVATE testing.h ${PROJECT_SOURCE_DIR}/src/ir/builder.h)
 
 # The part that depends on the processor, for building for another one.
 add_executable(transom_kernel_tests EXCLUDE_FROM_ALL reference/kernels_test.cpp runtime/runtime_test.cpp random_graph.cpp

@@ -6,6 +6,7 @@
 
 #include <gtest/gtest.h>
 
+#include "export/module.h"
 #include "ir/program.h"
 #include "support/function_ref.h"
 
@@ -54,6 +55,12 @@ void expect_same_results(const Graph& before, const Graph& after, double toleran
 
 /// The graph with inputs named x0, x1, ... and outputs named y0, y1, ...
 Program program_of(Graph graph);
+
+/// The program as the one function of a file. It has to outlive the result.
+inline ModuleToWrite module_of(const Program& program, Precision precision = Precision::fp16,
+                               std::optional<int> ios = {}) {
+  return {.functions = {{"main", program}}, .precision = precision, .ios = ios};
+}
 
 /// The message of the `Error` that `work` fails with, or "" if it does not.
 std::string error_of(FunctionRef<void()> work);

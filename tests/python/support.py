@@ -1,5 +1,6 @@
 """Converts small PyTorch models and has outside judges check the files: PyTorch, ONNX Runtime and coremltools."""
 
+import os
 import re
 import subprocess
 import sys
@@ -118,13 +119,22 @@ def mil_ops(path):
     return [op for op in function.operations if op.op_type != "const"]
 
 
+def coreai_runners(source, inputs):
+    from coreai_support import interpret
+
+    path = source.with_suffix(".aimodel")
+    transom.convert(source, inputs=inputs, convert_to="coreai", compute_precision=transom.precision.FLOAT32).save(path)
+    return [transom_runner(path), lambda arrays: interpret(path, [*map(in_pairs, arrays)])[0]]
+
+
 def runners_for(source, inputs=None, ios=None):
     """Converts a file to each target beside it, and gives a way to run each of the three."""
     package, file = source.with_suffix(".mlpackage"), source.with_suffix(".onnx")
     options = {"compute_precision": transom.precision.FLOAT32, "minimum_deployment_target": ios}
     transom.convert(source, inputs=inputs, **options).save(package)
     transom.convert(source, inputs=inputs, convert_to="onnx").save(file)
-    return [transom_runner(source), onnxruntime_runner(file), *coreml_runners(package)]
+    runners = [transom_runner(source), onnxruntime_runner(file), *coreml_runners(package)]
+    return runners + (coreai_runners(source, inputs) if os.environ.get("TRANSOM_TEST_COREAI") else [])
 
 
 def origins_of(program):

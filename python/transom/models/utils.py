@@ -1,4 +1,4 @@
-"""Reads, edits and writes a Core ML model's spec."""
+"""Reads, edits and writes a Core ML model's spec, and joins models."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from collections.abc import Callable, MutableSequence
 from typing import Any
 
 from transom._core import Error, open_source
+from transom._functions import MultiFunctionDescriptor, save_multifunction
 from transom._spec import save_spec, spec_of
 
-__all__ = ["load_spec", "rename_feature", "save_spec"]
+__all__ = ["MultiFunctionDescriptor", "load_spec", "rename_feature", "save_multifunction", "save_spec"]
 
 Rename = Callable[[str], str]
 

@@ -29,9 +29,10 @@ Lines lines_of(const std::vector<SizeSpec>& sizes) {
 std::string Inspection::str() const {
   Lines op_lines;
   for (const auto& [name, count] : op_counts) op_lines.push_back(fmt::format("{:>5}  {}", count, name));
-  std::string text = fmt::format("Format: {}\n", format) + section("Inputs", lines_of(inputs)) +
-                     section("Outputs", lines_of(outputs)) + section("Sizes", lines_of(sizes)) +
-                     section("Guards", guards) + section("Ops", op_lines) +
+  std::string text = fmt::format("Format: {}\n", format) +
+                     section("Functions", functions.size() > 1 ? functions : Lines()) +
+                     section("Inputs", lines_of(inputs)) + section("Outputs", lines_of(outputs)) +
+                     section("Sizes", lines_of(sizes)) + section("Guards", guards) + section("Ops", op_lines) +
                      fmt::format("Weights: {:.2f} MB\n", static_cast<double>(weight_bytes) / 1e6);
   for (const Target& target : targets) {
     text += target.blockers.empty() ? fmt::format("{}: nothing blocks it\n", target.name)

@@ -85,15 +85,11 @@ std::string Report::json() const {
 std::string Inspection::json() const {
   JsonOutput blockers = JsonOutput::object();
   for (const Target& target : targets) blockers[target.key] = target.blockers;
-  JsonOutput all{{"format", format},
-                 {"inputs", json_of(inputs)},
-                 {"outputs", json_of(outputs)},
-                 {"sizes", json_of(sizes)},
-                 {"guards", guards},
-                 {"ops", op_counts},
-                 {"weight_bytes", weight_bytes},
-                 {"blockers", blockers},
-                 {"broken_rules", broken_rules},
+  JsonOutput all{{"format", format},          {"functions", functions},
+                 {"inputs", json_of(inputs)}, {"outputs", json_of(outputs)},
+                 {"sizes", json_of(sizes)},   {"guards", guards},
+                 {"ops", op_counts},          {"weight_bytes", weight_bytes},
+                 {"blockers", blockers},      {"broken_rules", broken_rules},
                  {"warnings", warnings}};
   if (!graph.empty()) all["graph"] = graph;
   return json_text(all);

@@ -242,7 +242,7 @@ std::string neural_engine_table(const ModelFile& written, const StoredForm& stor
     rows.push_back({std::string(reason), std::to_string(found.first), found.second->describe()});
   const bool has_ranges =
       !input_symbols(written.program.graph).empty() && written.program.signature.enumerated_sizes.empty();
-  return paragraph("An estimate from the file: Core ML decides on the device, and nothing ran on one.") +
+  return paragraph("An estimate from the file: the system decides on the device, and nothing ran on one.") +
          (has_ranges ? paragraph("With ranges, only the default shape is likely to run on the Neural Engine. "
                                  "Enumerated shapes all can.")
                      : "") +

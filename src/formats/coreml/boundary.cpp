@@ -93,8 +93,8 @@ Signature adapted_signature(const Program& source, std::vector<std::string>& war
   return signature;
 }
 
-Description describe(const Program& program, const Graph& source, int version) {
-  Description described{.version = version};
+Description describe(const Program& program, const Graph& source, int version, std::string_view function) {
+  Description described{.version = version, .function = std::string(function)};
   const std::vector<std::string>& inputs = program.signature.inputs;
   const std::vector<std::string>& outputs = program.signature.outputs;
   const Bindings& defaults = program.signature.default_sizes;
@@ -105,7 +105,7 @@ Description describe(const Program& program, const Graph& source, int version) {
     described.outputs.push_back({outputs[i], type.dtype, type.shape.is_constant() ? type.shape.values() : Ints()});
   }
   if (!input_symbols(program.graph).empty())
-    described.metadata.emplace(SizeRecord::kKey, SizeRecord::of(program, source).str());
+    described.metadata.emplace(SizeRecord::key_of(function), SizeRecord::of(program, source).str());
   describe_traits(program, described);
   return described;
 }

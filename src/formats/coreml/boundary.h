@@ -16,6 +16,7 @@ std::vector<std::string> interface_blockers(const Graph& graph, const Signature&
 Signature adapted_signature(const Program& source, std::vector<std::string>& warnings);
 
 /// Of `program` as it is written, which was lowered from `source`.
-Description describe(const Program& program, const Graph& source, int version);
+Description describe(const Program& program, const Graph& source, int version,
+                     std::string_view function = kMainFunction);
 
 }  // namespace transom::coreml

@@ -142,6 +142,23 @@ ProtoWriter named(const std::string& name, const ProtoWriter& type) {
   return ProtoWriter().bytes(feature::kName, name).message(feature::kType, type);
 }
 
+ProtoWriter encode_state(const Feature& state) {
+  const ProtoWriter wrapped = ProtoWriter().message(feature::kArrayType, encode_array(state));
+  return named(state.name, ProtoWriter().message(feature::kStateType, wrapped));
+}
+
+/// The `Model` message around a description.
+ProtoWriter with_metadata(ProtoWriter interface, const std::vector<const Description*>& functions) {
+  ProtoWriter metadata;
+  for (const Description* described : functions) {
+    for (const auto& [key, text] : described->metadata) metadata.map_entry(description::kUserDefined, key, text);
+  }
+  interface.message(description::kMetadata, metadata);
+  return ProtoWriter()
+      .integer(model::kSpecificationVersion, functions[0]->version)
+      .message(model::kDescription, interface);
+}
+
 std::string note_on(const Feature& feature, bool is_input) {
   if (feature.is_image()) {
     const std::string_view colors = feature.kind == FeatureKind::gray_image  ? "gray"
@@ -157,7 +174,7 @@ std::string note_on(const Feature& feature, bool is_input) {
 
 }  // namespace
 
-Description decode_description(const ProtoReader& encoded) {
+Description decode_description(const ProtoReader& encoded, const std::string& function_name) {
   using namespace description;
   const int64_t version = encoded.integer(model::kSpecificationVersion);
   check(version >= 1 && version <= kIos26, "specification version {} is not supported", version);
@@ -165,13 +182,14 @@ Description decode_description(const ProtoReader& encoded) {
   Description decoded{static_cast<int>(version), decode_features(interface, kInput),
                       decode_features(interface, kOutput), decode_features(interface, kState)};
   for (const auto& [key, text] : interface.message(kMetadata).map(kUserDefined)) decoded.metadata.emplace(key, text);
-  for (const ProtoReader& entry : interface.messages(kFunctions)) {
-    const std::string_view name = entry.bytes(signature::kName);
-    if (name != interface.bytes(kDefaultFunctionName)) {
-      decoded.other_functions.emplace_back(name);
-      continue;
-    }
-    decoded.function = name;
+  const std::vector<ProtoReader> entries = interface.messages(kFunctions);
+  for (const ProtoReader& entry : entries) decoded.functions.emplace_back(entry.bytes(signature::kName));
+  std::ranges::stable_partition(decoded.functions,
+                                [&](const std::string& name) { return name == interface.bytes(kDefaultFunctionName); });
+  const size_t position = function_position(decoded.functions, function_name);
+  for (const ProtoReader& entry : entries) {
+    if (entry.bytes(signature::kName) != decoded.functions[position]) continue;
+    decoded.function = decoded.functions[position];
     decoded.inputs = decode_features(entry, signature::kInput);
     decoded.outputs = decode_features(entry, signature::kOutput);
     decoded.states = decode_features(entry, signature::kState);
@@ -188,14 +206,22 @@ ProtoWriter encode_description(const Description& described) {
     if (output.kind == FeatureKind::label) interface.bytes(kPredictedFeatureName, output.name);
     if (output.kind == FeatureKind::probabilities) interface.bytes(kPredictedProbabilitiesName, output.name);
   }
-  for (const Feature& state : described.states) {
-    const ProtoWriter wrapped = ProtoWriter().message(feature::kArrayType, encode_array(state));
-    interface.message(kState, named(state.name, ProtoWriter().message(feature::kStateType, wrapped)));
+  for (const Feature& state : described.states) interface.message(kState, encode_state(state));
+  return with_metadata(interface, {&described});
+}
+
+ProtoWriter encode_description(const std::vector<const Description*>& functions) {
+  using namespace signature;
+  ProtoWriter interface;
+  for (const Description* described : functions) {
+    ProtoWriter entry;
+    entry.bytes(kName, described->function);
+    for (const Feature& input : described->inputs) entry.message(kInput, named(input.name, encode_type(input)));
+    for (const Feature& output : described->outputs) entry.message(kOutput, named(output.name, encode_type(output)));
+    for (const Feature& state : described->states) entry.message(kState, encode_state(state));
+    interface.message(description::kFunctions, entry);
   }
-  ProtoWriter metadata;
-  for (const auto& [key, text] : described.metadata) metadata.map_entry(kUserDefined, key, text);
-  interface.message(kMetadata, metadata);
-  return ProtoWriter().integer(model::kSpecificationVersion, described.version).message(model::kDescription, interface);
+  return with_metadata(interface.bytes(description::kDefaultFunctionName, functions[0]->function), functions);
 }
 
 void declare_input(DeclaredInputs& declared, const Feature& feature, DType dtype) {
@@ -221,7 +247,9 @@ std::vector<Condition> apply_recorded_sizes(const Description& description, Decl
     const Range range = recorded.range();
     return size.range() == Range{std::max<int64_t>(range.lowest, 1), range.highest};
   };
-  return apply_size_record({description.metadata.begin(), description.metadata.end()}, declared, same);
+  const auto record = description.metadata.find(SizeRecord::key_of(description.function));
+  if (record == description.metadata.end()) return {};
+  return apply_size_record({{SizeRecord::kKey, record->second}}, declared, same);
 }
 
 std::vector<std::string> interface_notes(const Description& description) {
@@ -235,10 +263,6 @@ std::vector<std::string> interface_notes(const Description& description) {
   for (const Feature& state : description.states) {
     notes.push_back(fmt::format("The state \"{}\" is an input here: pass zeros at first, and then the output \"{}\".",
                                 state.name, updated_state_name(state.name)));
-  }
-  if (!description.other_functions.empty()) {
-    notes.push_back(fmt::format("Only the default function \"{}\" is read, and not: {}.", description.function,
-                                join(description.other_functions)));
   }
   return notes;
 }

@@ -6,6 +6,7 @@
 
 #include "io/proto.h"
 #include "ir/inputs.h"
+#include "ir/program.h"
 #include "shape/condition.h"
 
 // What a model says about its inputs and outputs. ML Programs and NeuralNetworks say it alike.
@@ -47,14 +48,17 @@ struct Description {
   std::vector<Feature> outputs;
   std::vector<Feature> states;
   std::map<std::string, std::string> metadata;
-  /// The one that the features belong to, and those that the model has besides.
-  std::string function = "main";
-  std::vector<std::string> other_functions;
+  /// The one that the features belong to.
+  std::string function = std::string(kMainFunction);
+  /// All of them, the default first. Empty if the model does not list any.
+  std::vector<std::string> functions;
 };
 
 /// Both take and give a whole `Model` message, without its network.
-Description decode_description(const ProtoReader& model);
+Description decode_description(const ProtoReader& model, const std::string& function = {});
 ProtoWriter encode_description(const Description& description);
+/// For several functions, of which the first is the default.
+ProtoWriter encode_description(const std::vector<const Description*>& functions);
 
 /// Adds an input of this dtype, with a symbol for each axis that varies.
 void declare_input(DeclaredInputs& declared, const Feature& feature, DType dtype);
@@ -64,8 +68,5 @@ std::vector<Condition> apply_recorded_sizes(const Description& description, Decl
 
 /// What the user should know about features that are not plain arrays.
 std::vector<std::string> interface_notes(const Description& description);
-
-/// A state is an input, and this output is its value for the next call.
-inline std::string updated_state_name(const std::string& state) { return state + "_updated"; }
 
 }  // namespace transom::coreml

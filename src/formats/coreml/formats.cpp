@@ -17,12 +17,13 @@ using Classifier = InterfaceTraits::Classifier;
 constexpr std::string_view kProgramExtensions[] = {".mlpackage"};
 constexpr std::string_view kNetworkExtensions[] = {".mlmodel"};
 
-constexpr InterfaceTraits interface_with(Classifier classifier) {
-  return {.has_images = true,
+constexpr InterfaceTraits interface_with(Classifier classifier, bool has_functions) {
+  return {.images = InterfaceTraits::Images::any,
           .has_ranges = true,
           .has_enumerated_shapes = true,
-          .has_states = true,
-          .classifier = classifier};
+          .states = InterfaceTraits::States::float16,
+          .classifier = classifier,
+          .has_functions = has_functions};
 }
 
 bool is_model(const StoredModel& model) { return is_message(model.file.view()) && looks_like_model(model.file); }
@@ -39,22 +40,20 @@ void check_network_options(const ConvertOptions& options) {
         "a NeuralNetwork has no choice of precision; for fp16, use ML Program: write an .mlpackage");
 }
 
-Written write_program(const Program& program, const fs::path& path, const ConvertOptions& options,
-                      const PipelineHooks& hooks) {
-  const Precision precision = options.precision.value_or(Precision::fp16);
-  const Translation translation = translate(program, {options.ios, precision, hooks});
-  write_package(translation.model, path);
-  return {
-      .target = fmt::format("Core ML for iOS {}, {}", ios_of_version(translation.model.version), name_of(precision)),
-      .chose_oldest_target = !options.ios,
-      .warnings = translation.warnings};
+Written write_program(const ModuleToWrite& module, const fs::path& path) {
+  const Translation translation = translate(module);
+  write_package(translation.functions, path);
+  const int ios = ios_of_version(translation.functions[0].version);
+  return {.target = fmt::format("Core ML for iOS {}{}", ios, precision_suffix(module.precision)),
+          .chose_oldest_target = !module.ios,
+          .warnings = translation.warnings};
 }
 
-Written write_network(const Program& program, const fs::path& path, const ConvertOptions& options,
-                      const PipelineHooks& hooks) {
-  const auto [ios, warnings] = nn::write(program, path, options.ios, hooks);
+Written write_network(const ModuleToWrite& module, const fs::path& path) {
+  const FunctionToWrite& main = module.functions[0];
+  const auto [ios, warnings] = nn::write(main.program, path, module.ios, main.hooks, module.metadata);
   return {.target = fmt::format("Core ML NeuralNetwork for iOS {}", ios),
-          .chose_oldest_target = !options.ios && ios == 13,
+          .chose_oldest_target = !module.ios && ios == 13,
           .warnings = warnings};
 }
 
@@ -83,7 +82,7 @@ CompressionReport compress_program(const ModelSource& source, const fs::path& pa
 const Writer kProgramWriter{
     .title = "Core ML",
     .key = "coreml",
-    .interface = interface_with(Classifier::label_first),
+    .interface = interface_with(Classifier::label_first, true),
     .usual_precision = Precision::fp16,
     .check_options = check_program_options,
     .write = write_program,
@@ -95,7 +94,7 @@ const Writer kProgramWriter{
 const Writer kNetworkWriter{
     .title = "NeuralNetwork",
     .key = "neuralnetwork",
-    .interface = interface_with(Classifier::label_last),
+    .interface = interface_with(Classifier::label_last, false),
     .usual_precision = Precision::fp32,
     .check_options = check_network_options,
     .write = write_network,

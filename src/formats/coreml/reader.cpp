@@ -11,30 +11,14 @@
 
 namespace transom::coreml {
 
-namespace {
-
-template <class Read>
-auto at_fixed_shapes(Read read) {
-  return [read](const std::vector<Ints>& shapes) -> std::optional<Program> {
-    InputRequests requests;
-    for (const Ints& shape : shapes)
-      requests.inputs.push_back({.shape = std::vector<AxisSpec>(shape.begin(), shape.end())});
-    try {
-      return read(requests);
-    } catch (const Error&) {
-      return std::nullopt;
-    }
-  };
-}
-
-}  // namespace
-
 ModelFile read(const StoredModel& stored, const InputRequests& requests) {
   const Container container = open_container(stored);
   ModelFile contents;
   try {
     if (container.is_program()) {
-      const auto model = std::make_shared<const MilModel>(decode_program(container));
+      const auto model = std::make_shared<const MilModel>(decode_program(container, requests.function));
+      contents.functions = model->functions;
+      contents.metadata = model->metadata;
       contents.violations = check_rules(*model);
       contents.program = mil::read(*model, requests);
       contents.read_for_shapes =

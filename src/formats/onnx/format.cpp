@@ -16,22 +16,21 @@ bool detect(const StoredModel& model) { return is_message(model.file.view()) && 
 
 ModelFile read_file(const StoredModel& model, const InputRequests& requests, const NamedTensors& /*samples*/) {
   return {.program = read(model.file, model.folder, requests),
-          .read_for_shapes = [model](const std::vector<Ints>& shapes) {
-            return read_for_shapes(model.file, model.folder, shapes);
-          }};
+          .read_for_shapes =
+              [model](const std::vector<Ints>& shapes) { return read_for_shapes(model.file, model.folder, shapes); },
+          .metadata = metadata_of(model.file)};
 }
 
 void check_options(const ConvertOptions& options) {
   check(!options.ios, "a deployment target only applies to Core ML");
 }
 
-Written write_file(const Program& program, const fs::path& path, const ConvertOptions& options,
-                   const PipelineHooks& hooks) {
-  WriteOptions settings{.precision = options.precision, .hooks = hooks};
-  settings.opset = options.opset.value_or(settings.opset);
-  const std::string precision = options.precision ? fmt::format(", {}", name_of(*options.precision)) : "";
-  return {.target = fmt::format("ONNX opset {}{}", settings.opset, precision),
-          .warnings = write(program, path, settings)};
+Written write_file(const ModuleToWrite& module, const fs::path& path) {
+  const FunctionToWrite& main = module.functions[0];
+  WriteOptions settings{.precision = module.precision, .hooks = main.hooks, .metadata = module.metadata};
+  settings.opset = module.opset.value_or(settings.opset);
+  return {.target = fmt::format("ONNX opset {}{}", settings.opset, precision_suffix(module.precision)),
+          .warnings = write(main.program, path, settings)};
 }
 
 bool copy_file(const ModelSource& source, const fs::path& path) {

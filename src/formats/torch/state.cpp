@@ -38,10 +38,10 @@ void States::add_inputs(Builder& b, FunctionRef<Tensor(const std::string&)> save
     check(shape == tensor.shape(), "the state \"{}\" is given the shape [{}], but its buffer has [{}]", state.name,
           join(shape), join(tensor.shape()));
     if (!is_all_zeros(tensor)) {
-      program.warnings.push_back(fmt::format(
-          "The buffer \"{}\" is not all zeros, but Core ML's states start at zero: write its values to the state "
-          "before the first prediction.",
-          printable(state.buffer)));
+      program.warnings.push_back(
+          fmt::format("The buffer \"{}\" is not all zeros, but states start at zero: write its values to the state "
+                      "before the first prediction.",
+                      printable(state.buffer)));
     }
     initial_[state.buffer] = b.input({tensor.dtype(), Shape::of(shape)});
     names.push_back(state.name);

@@ -39,4 +39,7 @@ Values step_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values&
 /// The results of `Recurrent`, from a loop. With `lengths`, the states of a sequence stop changing where it ends.
 Values loop_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values& state, Value lengths = {});
 
+/// The same without a loop, for a fixed number of steps.
+Values unroll_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values& state, Value lengths = {});
+
 }  // namespace transom

@@ -72,6 +72,13 @@ class Step {
   Dim width_;
 };
 
+/// The states of a sequence stop changing where it ends.
+Values unless_ended(Builder& b, Values after, const Values& before, Value time, Value lengths) {
+  for (size_t i = 0; lengths && i < after.size(); ++i)
+    after[i] = b.select(b.less(time, b.unsqueeze(lengths, 1)), after[i], before[i]);
+  return after;
+}
+
 Values preceded_by(Values first, const Values& rest) {
   first.insert(first.end(), rest.begin(), rest.end());
   return first;
@@ -94,25 +101,27 @@ Values step_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values&
   return Step(b, layer)(affine(b, x, layer.input_weight, layer.input_bias), state);
 }
 
+Values unroll_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values& state, Value lengths) {
+  const Value from_inputs = affine(b, x, layer.input_weight, layer.input_bias);
+  Values current = state;
+  Values outputs;
+  for (int64_t time = 0; time < x.dim(0).value(); ++time) {
+    const Values next = Step(b, layer)(b.pick(from_inputs, 0, time), current);
+    current = unless_ended(b, next, current, b.sizes({time}), lengths);
+    outputs.push_back(current[0]);
+  }
+  return preceded_by({b.stack(outputs, 0)}, current);
+}
+
 Values loop_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values& state, Value lengths) {
+  const Dim steps = x.dim(0);
+  if (steps.is_constant() && steps != 0 && steps.value() <= kMostUnrolledSteps)
+    return unroll_cell(b, layer, x, state, lengths);
   const Value from_inputs = affine(b, x, layer.input_weight, layer.input_bias);
   const auto advance = [&](Value time, const Values& before) {
-    Values after = Step(b, layer)(b.squeeze(b.gather(from_inputs, time, 0), {0}), before);
-    for (size_t i = 0; lengths && i < after.size(); ++i)
-      after[i] = b.select(b.less(time, b.unsqueeze(lengths, 1)), after[i], before[i]);
-    return after;
+    return unless_ended(b, Step(b, layer)(b.squeeze(b.gather(from_inputs, time, 0), {0}), before), before, time,
+                        lengths);
   };
-  const Dim steps = x.dim(0);
-  if (steps.is_constant() && steps != 0 && steps.value() <= kMostUnrolledSteps) {
-    Values current = state;
-    Values outputs;
-    for (int64_t time = 0; time < steps.value(); ++time) {
-      current = advance(b.sizes({time}), current);
-      outputs.push_back(current[0]);
-    }
-    return preceded_by({b.stack(outputs, 0)}, current);
-  }
-
   const Shape one_step = state[0].shape().padded_to(3);
   const Values results = b.while_loop(
       preceded_by({b.sizes({0}), b.full(x.dtype(), one_step.with(0, steps), 0)}, state),

@@ -30,7 +30,7 @@ TEST(PublicInterface, KeepsAStateBetweenRuns) {
   Program program = program_of(parse_graph("(x: f16[2], s: f16[2]) { t = add(s, x); y = neg(t); return y, t }"));
   program.signature.state_count = 1;
   const TemporaryFolder folder;
-  coreml::write_package(coreml::translate(program, {}).model, folder / "m.mlpackage");
+  coreml::write_package(coreml::translate(module_of(program)).functions, folder / "m.mlpackage");
 
   const Model model = load(folder / "m.mlpackage");
   const Session session(model);

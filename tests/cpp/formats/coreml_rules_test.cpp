@@ -15,7 +15,7 @@ using namespace coreml;
 class Subject {
  public:
   explicit Subject(std::string_view text)
-      : model(translate(program_of(parse_graph(text)), {17, Precision::fp32}).model) {
+      : model(translate(testing::module_of(program_of(parse_graph(text)), Precision::fp32, 17)).functions[0]) {
     EXPECT_EQ(broken(), std::set<int>());
   }
 

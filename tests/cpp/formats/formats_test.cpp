@@ -1,3 +1,5 @@
+#include "formats/coreai/read/reader.h"
+#include "formats/coreai/write/writer.h"
 #include "formats/coreml/network/writer.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/program/write/writer.h"
@@ -20,35 +22,54 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void expect_file_matches(const Program& source, const fs::path& path, double tolerance) {
-  const ModelFile file = read_model(path);
-  EXPECT_EQ(join(file.violations), "");
+void expect_matches(const Program& source, const Program& written, const fs::path& path, double tolerance) {
   const Executor expected(source.graph);
-  const Executor actual(file.program.graph);
+  const Executor actual(written.graph);
   for (const int64_t size : {1, 4, 7}) {
     Tensors inputs = inputs_for(source.graph, size, size);
     const Tensors wanted = expected.run(inputs);
-    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = conform(inputs[i], file.program.graph.inputs()[i].type());
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = conform(inputs[i], written.graph.inputs()[i].type());
     const Tensors got = actual.run(inputs);
     for (size_t i = 0; i < wanted.size(); ++i) {
       // A file has no complex numbers, and Core ML no scalars.
       Tensor at_boundary = is_complex(wanted[i].dtype()) ? as_real_pairs(wanted[i]) : wanted[i];
-      if (at_boundary.rank() == 0 && path.extension() != ".onnx") at_boundary = at_boundary.reshaped({1});
+      if (at_boundary.rank() == 0 && path.extension().string().starts_with(".ml"))
+        at_boundary = at_boundary.reshaped({1});
       EXPECT_TRUE(are_close(got[i], at_boundary, tolerance)) << path.filename() << " at size " << size;
     }
   }
+}
+
+void expect_file_matches(const Program& source, const fs::path& path, double tolerance) {
+  ModelFile file = read_model(path);
+  // Some loops have no bound.
+  std::erase_if(file.violations,
+                [](const Violation& found) { return found.severity == Violation::Severity::keeps_off_devices; });
+  EXPECT_EQ(join(file.violations), "");
+  expect_matches(source, file.program, path, tolerance);
+}
+
+/// Apple's interpreter never runs the region of a high-level op, so only this shows that it is right.
+Program with_decompositions(const fs::path& path) {
+  const coreai::Package package = coreai::read_package(find_model(path).stored);
+  return coreai::read(package, coreai::entry_points(package)[0], {}, coreai::Meaning::decomposition);
 }
 
 void expect_round_trips(Graph graph, int ios, int opset, double tolerance, bool as_network) {
   const Program program = program_of(std::move(graph));
   const TemporaryFolder folder;
   EXPECT_EQ(error_of([&] {
-              coreml::write_package(coreml::translate(program, {ios, Precision::fp32}).model, folder / "m.mlpackage");
+              coreml::write_package(coreml::translate(module_of(program, Precision::fp32, ios)).functions,
+                                    folder / "m.mlpackage");
               expect_file_matches(program, folder / "m.mlpackage", tolerance);
               if (as_network) {
                 coreml::nn::write(program, folder / "m.mlmodel");
                 expect_file_matches(program, folder / "m.mlmodel", tolerance);
               }
+              coreai::write_package(coreai::translate(module_of(program).functions, Precision::fp32).package,
+                                    folder / "m.aimodel");
+              expect_file_matches(program, folder / "m.aimodel", tolerance);
+              expect_matches(program, with_decompositions(folder / "m.aimodel"), "its decompositions", tolerance);
               onnx::write(program, folder / "m.onnx", {.opset = opset});
               expect_file_matches(program, folder / "m.onnx", tolerance);
             }),
@@ -76,7 +97,7 @@ TEST(RoundTrip, RandomGraphs) {
 
 TEST(CoreMl, ChoosesTheOldestVersionThatHoldsTheModel) {
   const auto ios_for = [](std::string_view text) {
-    return coreml::ios_of_version(coreml::translate(program_of(parse_graph(text)), {}).model.version);
+    return coreml::ios_of_version(coreml::translate(module_of(program_of(parse_graph(text)))).functions[0].version);
   };
   EXPECT_EQ(ios_for("(x: f32[2]) { y = exp(x); return y }"), 15);
   EXPECT_EQ(ios_for("(x: f16[2]) { y = exp(x); return y }"), 16);
@@ -110,10 +131,11 @@ TEST(SizeRecord, TheFirstVersionStaysReadable) {
 
 TEST(SizeRecord, YieldsToADescriptionThatWasEdited) {
   coreml::MilModel model =
-      coreml::translate(program_of(parse_graph("sizes n: 2..8 (x: f32[n]) { y = exp(x); return y }")), {}).model;
+      coreml::translate(module_of(program_of(parse_graph("sizes n: 2..8 (x: f32[n]) { y = exp(x); return y }"))))
+          .functions[0];
   model.inputs[0].ranges[0].highest = 64;
   const TemporaryFolder folder;
-  coreml::write_package(model, folder / "m.mlpackage");
+  coreml::write_package({&model, 1}, folder / "m.mlpackage");
   EXPECT_EQ(read_model(folder / "m.mlpackage").program.graph.inputs()[0].dim(0).range().str(), "2..64");
 }
 
@@ -145,7 +167,7 @@ TEST(DamagedFiles, AreErrors) {
   expect_survives_damage(folder / "m.onnx", folder / "m.onnx");
   coreml::nn::write(program, folder / "m.mlmodel");
   expect_survives_damage(folder / "m.mlmodel", folder / "m.mlmodel");
-  coreml::write_package(coreml::translate(program, {}).model, folder / "m.mlpackage");
+  coreml::write_package(coreml::translate(module_of(program)).functions, folder / "m.mlpackage");
   expect_survives_damage(folder / "m.mlpackage", folder / "m.mlpackage/Data/com.apple.CoreML/model.mlmodel");
 }
 

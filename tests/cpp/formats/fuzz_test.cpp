@@ -1,3 +1,4 @@
+#include "formats/coreai/write/writer.h"
 #include "formats/coreml/network/writer.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/program/write/writer.h"
@@ -37,11 +38,13 @@ TEST(Fuzz, TargetsReachTheRuntime) {
   const TemporaryFolder package;
   onnx::write(program, files / "model.onnx", {});
   coreml::nn::write(program, files / "model.mlmodel");
-  coreml::write_package(coreml::translate(program, {}).model, package / "m");
+  coreml::write_package(coreml::translate(module_of(program)).functions, package / "m");
+  coreai::write_package(coreai::translate(module_of(program).functions, {}).package, package / "a");
   for (const auto& [target, input] : {std::pair{"text", std::string(kText)},
                                       {"onnx", bundle_of(files / ".")},
                                       {"neuralnetwork", bundle_of(files / ".")},
-                                      {"mlprogram", bundle_of(package / "m")}})
+                                      {"mlprogram", bundle_of(package / "m")},
+                                      {"coreai", bundle_of(package / "a")}})
     EXPECT_NE(refusal_of(target, input).find("index 5"), std::string::npos) << refusal_of(target, input);
 }
 

@@ -1,22 +1,13 @@
 #pragma once
 
-#include "ir/builder.h"
+#include "compose/subscript.h"
 
 // The array operations that ML Programs and NeuralNetworks both have, with Core ML's conventions.
 namespace transom::coreml {
 
-/// A NumPy subscript, with an entry for each axis in every list. An empty list of strides or masks has the defaults.
-struct Subscript {
-  Shape begin;
-  Shape end;
-  Ints strides;
-  Ints from_start;
-  Ints to_end;
-  /// Where this is set, the axis is indexed at `begin` and dropped.
-  Ints squeezed;
-};
-Value sliced(Builder& b, Value x, Subscript subscript);
-Value with_slice_replaced(Builder& b, Value x, Subscript subscript, Value update);
+using compose::sliced;
+using compose::Subscript;
+using compose::with_slice_replaced;
 
 /// `size` elements from `begin`, which may count from the end. A size of -1 takes all the rest.
 Value sliced_by_size(Builder& b, Value x, int64_t axis, const Dim& begin, const Dim& size);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "formats/coreml/common/reader_table.h"
 #include "formats/coreml/common/sizes.h"
 #include "formats/coreml/network/message.h"
+#include "import/reader_table.h"
 
 namespace transom::coreml::nn {
 
@@ -51,8 +51,8 @@ class Layer : public Message {
 Ints border_amounts(const Message& borders);
 
 // The readers of the layers, a file for each family. A result may be of any real type, and may have no axes.
-using LayerReader = Reader<const Layer>;
-using LayerFamily = Family<const Layer>;
+using LayerReader = NamedReader<const Layer>;
+using LayerFamily = ReaderFamily<const Layer>;
 
 LayerFamily elementwise_layers();
 LayerFamily image_layers();

@@ -60,7 +60,7 @@ bool computes_integers(const Graph& graph) {
 }  // namespace
 
 Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios,
-              const PipelineHooks& hooks) {
+              const PipelineHooks& hooks, const Metadata& metadata) {
   check(ios.value_or(14) == 14 || ios == 13,
         "a NeuralNetwork is for iOS 13 or 14; for iOS {}, use ML Program: write an .mlpackage", ios.value_or(0));
   const int newest = ios == 13 ? kIos13 : kIos14;
@@ -83,7 +83,9 @@ Written write(const Program& source, const std::filesystem::path& path, std::opt
     network.text("labelProbabilityLayerName", program.signature.outputs[*classes->scores_output])
         .message(labels_of(*classes));
   const int version = ios ? newest : emitter.version();
-  ProtoWriter encoded = encode_description(describe(program, source.graph, version));
+  Description described = describe(program, source.graph, version);
+  described.metadata.insert(metadata.begin(), metadata.end());
+  ProtoWriter encoded = encode_description(described);
   encoded.message(classes ? model::kNeuralNetworkClassifier : model::kNeuralNetwork, network.fields());
   if (encoded.size() > kLargestMessage) refuse_unless_empty({"the file would take 2 GB or more"});
   OutputFile file(path);

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "export/pipeline.h"
+#include "export/module.h"
 
 namespace transom::coreml::nn {
 
@@ -15,7 +15,7 @@ struct Written {
 
 /// Writes an .mlmodel, in float32. `ios` is 13 or 14, which is the default.
 Written write(const Program& source, const std::filesystem::path& path, std::optional<int> ios = {},
-              const PipelineHooks& hooks = {});
+              const PipelineHooks& hooks = {}, const Metadata& metadata = {});
 
 /// What keeps the model out of a NeuralNetwork, one line each.
 std::vector<std::string> blockers(const Program& source);

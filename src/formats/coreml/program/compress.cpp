@@ -114,10 +114,10 @@ void drop_constants(Block& block, const std::set<std::string>& names) {
 void rewrite(const StoredModel& from, const fs::path& to, FunctionRef<void(MilModel&)> change) {
   const Container container = open_container(from);
   MilModel mil = decode_program(container);
-  check(mil.other_functions.empty(), "the weights of a model with several functions cannot be changed");
+  check(mil.functions.size() <= 1, "the weights of a model with several functions cannot be changed");
   change(mil);
   const std::string described = container.model.without(model::kMlProgram);
-  write_package(mil,
+  write_package({&mil, 1},
                 ProtoWriter()
                     .integer(model::kSpecificationVersion, mil.version)
                     .append(ProtoReader(described).without(model::kSpecificationVersion)),

@@ -186,8 +186,8 @@ int opset_version(const MilModel& model) {
   return model.version;
 }
 
-MilModel decode_program(const Container& container) {
-  MilModel mil{decode_description(container.model)};
+MilModel decode_program(const Container& container, const std::string& function_name) {
+  MilModel mil{decode_description(container.model, function_name)};
   check(mil.version >= kIos15, "an ML Program cannot have specification version {}", mil.version);
   const std::optional<ProtoReader> main = find_entry(container.network(), program::kFunctions, mil.function);
   if (!main) fail("the program has no function \"{}\"", mil.function);

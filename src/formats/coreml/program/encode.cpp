@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "export/weight_table.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/schema.h"
 #include "io/bulk_write.h"
@@ -60,10 +61,11 @@ Tensor stored_form(const Tensor& value, MilDType dtype) {
 /// Lays out the weight file as tensors are added, and writes it at the end.
 class Blobs {
  public:
-  /// Returns the offset of the tensor's metadata.
+  /// Returns the offset of the tensor's metadata, which equal tensors share.
   uint64_t add(const Tensor& tensor, const BlobType& type) {
-    const uint64_t offset = end_;
     const Tensor stored = stored_form(tensor, type.dtype);
+    const uint64_t offset = offsets_.try_emplace({weights_.add(stored), type.code, tensor.size()}, end_).first->second;
+    if (offset != end_) return offset;
     blobs_.push_back({stored, type.code, 8 * stored.byte_size() - tensor.size() * bit_width(type.dtype)});
     end_ += blob::kRecordSize + (stored.byte_size() + blob::kRecordSize - 1) / blob::kRecordSize * blob::kRecordSize;
     return offset;
@@ -96,6 +98,9 @@ class Blobs {
   };
 
   std::vector<Blob> blobs_;
+  WeightTable weights_;
+  /// By position among the weights, type and length.
+  std::map<std::tuple<size_t, uint32_t, int64_t>, uint64_t> offsets_;
   uint64_t end_ = blob::kRecordSize;
 };
 
@@ -181,16 +186,15 @@ bool is_written_inline(const Operation& op, std::string_view parameter, const st
          (op.type == "reshape_like" && parameter != "x" && parameter != "ref_tensors");
 }
 
-class ProgramEncoder {
+class FunctionEncoder {
  public:
-  ProgramEncoder(const MilModel& model, Blobs& blobs) : model_(model), blobs_(blobs) { note_uses(model.main); }
+  FunctionEncoder(const MilModel& model, Blobs& blobs) : model_(model), blobs_(blobs) { note_uses(model.main); }
 
   ProtoWriter run() && {
     ProtoWriter main;
     for (const Variable& input : model_.main.inputs) main.message(function::kInputs, encode(input));
-    main.bytes(function::kOpset, model_.opset)
+    return main.bytes(function::kOpset, model_.opset)
         .map_entry(function::kBlockSpecializations, model_.opset, encode_block(model_.main));
-    return ProtoWriter().integer(program::kVersion, 1).map_entry(program::kFunctions, model_.function, main);
   }
 
  private:
@@ -286,8 +290,11 @@ class ProgramEncoder {
 
 }  // namespace
 
-void write_package(const MilModel& model, const fs::path& path) {
-  write_package(model, encode_description(model), path);
+void write_package(std::span<const MilModel> functions, const fs::path& path) {
+  std::vector<const Description*> described;
+  for (const MilModel& function : functions) described.push_back(&function);
+  const bool is_plain = functions.size() == 1 && functions[0].function == kMainFunction;
+  write_package(functions, is_plain ? encode_description(functions[0]) : encode_description(described), path);
 }
 
 fs::path start_package(const fs::path& path) {
@@ -299,11 +306,15 @@ fs::path start_package(const fs::path& path) {
   return folder / "model.mlmodel";
 }
 
-void write_package(const MilModel& model, ProtoWriter described, const fs::path& path) {
+void write_package(std::span<const MilModel> functions, ProtoWriter described, const fs::path& path) {
   const fs::path model_path = start_package(path);
   Blobs blobs;
   OutputFile file(model_path);
-  described.message(model::kMlProgram, ProgramEncoder(model, blobs).run()).write_to(file);
+  ProtoWriter encoded;
+  encoded.integer(program::kVersion, 1);
+  for (const MilModel& function : functions)
+    encoded.map_entry(program::kFunctions, function.function, FunctionEncoder(function, blobs).run());
+  described.message(model::kMlProgram, encoded).write_to(file);
   file.close();
   blobs.write(model_path.parent_path() / kWeightFile);
 }

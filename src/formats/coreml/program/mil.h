@@ -77,9 +77,9 @@ struct Operation {
   std::string name;
 };
 
+/// One function of a model.
 struct MilModel : Description {
   std::string opset;
-  /// The default function.
   Block main;
 };
 

@@ -14,14 +14,15 @@ constexpr std::string_view kInlinePrefix = "inline@";
 std::filesystem::path start_package(const std::filesystem::path& path);
 
 /// Writes the folder `path`, which must not exist. The same model gives the same bytes.
-void write_package(const MilModel& model, const std::filesystem::path& path);
+/// The functions have one version, and the first is the default.
+void write_package(std::span<const MilModel> functions, const std::filesystem::path& path);
 /// `described` is the `Model` message without its network, which is written in place of the model's own description.
-void write_package(const MilModel& model, ProtoWriter described, const std::filesystem::path& path);
+void write_package(std::span<const MilModel> functions, ProtoWriter described, const std::filesystem::path& path);
 
 /// An op means what it does in the function's opset, which may be older than the file's version.
 int opset_version(const MilModel& model);
 
 /// Weights stay mapped, unless their type has to be widened.
-MilModel decode_program(const Container& container);
+MilModel decode_program(const Container& container, const std::string& function = {});
 
 }  // namespace transom::coreml

@@ -157,8 +157,9 @@ class OperationChecker {
            "unequal padding differs between backends");
     const auto too_large = [](int64_t size) { return size > kLargestTexture; };
     if (op_.starts_with("conv") && (has_any(shape("x"), too_large) || has_any(shape("weight"), too_large))) {
-      found_.push_back(
-          {rule::kTextureSize, "an operand has a size above 16384, which has failed to load on some devices", true});
+      found_.push_back({rule::kTextureSize,
+                        "an operand has a size above 16384, which has failed to load on some devices",
+                        Violation::Severity::advisory});
     }
   }
 
@@ -197,8 +198,8 @@ class OperationChecker {
     forbid(holds("attn_mask", MilDType::boolean) && std::ranges::count(shape("attn_mask"), kUnknown) > 0,
            rule::kAttentionMask, "a bool mask of varying shape has failed to load");
     if (op_ == "resample" && text("padding_mode") == "constant" && text("sampling_mode") == "bilinear")
-      found_.push_back(
-          {rule::kResamplePadding, "devices may differ on what constant padding gives near the edge", true});
+      found_.push_back({rule::kResamplePadding, "devices may differ on what constant padding gives near the edge",
+                        Violation::Severity::advisory});
   }
 
   void check_pad() {

@@ -141,7 +141,8 @@ class Checker {
       const auto is_write = [](const Operation& between) { return between.type == "write_state"; };
       if (producer->type == "slice_update" && producer < &op && !std::all_of(producer + 1, &op, is_write))
         found_.push_back({rule::kStateUpdatedInPlace,
-                          fmt::format("\"{}\" is not written to its state at once, so that is copied", name), true});
+                          fmt::format("\"{}\" is not written to its state at once, so that is copied", name),
+                          Violation::Severity::advisory});
     }
   }
 

@@ -137,6 +137,12 @@ class Source {
 
 }  // namespace
 
+std::map<std::string, std::string> metadata_of(const Bytes& file) {
+  std::map<std::string, std::string> metadata;
+  for (const auto& [key, text] : ProtoReader(file.view()).map(model::kMetadataProps)) metadata.emplace(key, text);
+  return metadata;
+}
+
 bool looks_like_onnx(const Bytes& file) {
   const ProtoReader proto(file.view());
   // The order of fields is free, but writers put the IR version, field 1, first.

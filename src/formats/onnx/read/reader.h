@@ -16,6 +16,8 @@ Program read(const Bytes& file, const Folder& folder, const InputRequests& reque
 /// size may be 0, or 1 and broadcast, or choose between ranks. Nothing if the file itself rules the shapes out.
 std::optional<Program> read_for_shapes(const Bytes& file, const Folder& folder, const std::vector<Ints>& shapes);
 
+std::map<std::string, std::string> metadata_of(const Bytes& file);
+
 /// The initializers of the model's training information.
 NamedTensors read_training_state(const Bytes& file, const Folder& folder);
 

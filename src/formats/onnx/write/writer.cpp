@@ -89,6 +89,7 @@ void write(const Translation& translation, const fs::path& path, const WriteOpti
       .message(model::kOpsetImport, ProtoWriter().bytes(opset::kDomain, "").integer(opset::kVersion, options.opset));
   if (!translation.size_record.empty())
     encoded.map_entry(model::kMetadataProps, SizeRecord::kKey, translation.size_record);
+  for (const auto& [key, text] : options.metadata) encoded.map_entry(model::kMetadataProps, key, text);
   if (!options.training_state.empty()) {
     ProtoWriter state;
     state.bytes(graph::kName, "state");

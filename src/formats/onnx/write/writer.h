@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "export/pipeline.h"
+#include "export/module.h"
 #include "io/folder.h"
 #include "ir/program.h"
 #include "transom/options.h"
@@ -17,6 +17,7 @@ struct WriteOptions {
   uint64_t most_embedded_bytes = (uint64_t{1} << 31) - (uint64_t{1} << 26);
   /// Kept in the model's training information, which runtimes pass over.
   NamedTensors training_state;
+  Metadata metadata;
 };
 
 /// What keeps the model out of the default opset, one line each.

@@ -24,30 +24,6 @@ Tensor shifted_and_scaled(const Tensor& data, const Tensor& scale, const std::op
   return encoded_tensor(Quantized{8, data, scale, offset.value_or(zeros)});
 }
 
-/// `table` is [blocks..., entries, vector]. An entry's vector is laid out along `axis`.
-Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis) {
-  check(table.rank() == indices.rank() + 2 && indices.dtype() == DType::u8, "the table {} does not fit the indices {}",
-        Type::of(table), Type::of(indices));
-  const int64_t entries = table.shape()[indices.rank()];
-  const int64_t length = table.shape().back();
-  const int bits = std::countr_zero(static_cast<uint64_t>(entries));
-  if (length == 1 && is_float(table.dtype()) && std::ranges::count(kIndexWidths, bits) > 0 && entries == 1 << bits)
-    return encoded_tensor(Palettized{bits, indices, table.reshaped({table.shape().begin(), table.shape().end() - 1})});
-  const int64_t inner = AxisSplit(indices.shape(), axis).inner;
-  Ints shape = indices.shape();
-  shape[axis] *= length;
-  const Tensor values = cast(table, DType::f32);
-  Tensor result(DType::f32, shape);
-  for_each_block(indices.shape(), {table.shape().begin(), table.shape().end() - 2}, [&](int64_t i, int64_t block) {
-    const int64_t index = indices.data<uint8_t>()[i];
-    check(index < entries, "the index {} is outside a table of {}", index, entries);
-    const float* entry = values.data<float>() + (block * entries + index) * length;
-    for (int64_t k = 0; k < length; ++k)
-      result.mutable_data<float>()[(i / inner * length + k) * inner + i % inner] = entry[k];
-  });
-  return cast(result, table.dtype());
-}
-
 Tensor scattered(const Tensor& nonzero, const Tensor& mask) {
   return encoded_tensor(Pruned{cast(cast(mask, DType::boolean), DType::u8), nonzero.reshaped({nonzero.size()})});
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "formats/coreml/common/reader_table.h"
 #include "formats/coreml/program/read/call.h"
+#include "import/reader_table.h"
 
 // The readers of MIL's ops, a file for each family.
 namespace transom::coreml::mil {
 
-using OpReader = Reader<MilCall>;
-using OpFamily = Family<MilCall>;
+using OpReader = NamedReader<MilCall>;
+using OpFamily = ReaderFamily<MilCall>;
 
 OpFamily compression_ops();
 OpFamily control_ops();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "export/integer_range.h"
 #include "formats/coreml/names.h"
 #include "formats/coreml/program/write/write_ops.h"
 #include "ir/ops/ops.h"

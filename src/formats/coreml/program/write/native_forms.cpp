@@ -9,7 +9,6 @@
 
 #include "formats/coreml/description.h"
 #include "formats/coreml/program/write/native_ops.h"
-#include "formats/coreml/program/write/state_updates.h"
 #include "transforms/patterns.h"
 #include "transforms/rewrite.h"
 
@@ -86,48 +85,22 @@ Value at_rank_1(Builder& b, const Op& op, Values operands) {
   return b.reshape(b.build(op, operands), {});
 }
 
-class NativeForms {
- public:
-  NativeForms(const Graph& graph, int version)
-      : version_(version), uses_(count_uses(graph)), splits_(find_splits(graph)), copies_(graph.value_count()) {}
-
-  std::optional<Values> operator()(Builder& b, const Node& old, const Values& inputs) {
-    for (size_t i = 0; i < inputs.size(); ++i) copies_[old.inputs[i].id()] = inputs[i];
-    const Value form = native_form(b, old, inputs);
-    return form ? std::optional(Values{form}) : std::nullopt;
-  }
-
- private:
-  Value native_form(Builder& b, const Node& old, const Values& inputs) const {
-    if (const auto part = splits_.find(&old); part != splits_.end())
-      return b.build_node(part->second.split, inputs)[part->second.index];
-    if (is_elementwise(old.op) && old.types[0].rank() == 0) return at_rank_1(b, old.op, inputs);
-    if (version_ < kIos18) return {};
-    std::optional<AttentionParts> parts = as_attention(old, uses_);
-    if (!parts) return {};
-    for (Value* part : {&parts->query, &parts->key, &parts->value, &parts->row_factor, &parts->bias}) {
-      if (*part) *part = copies_[part->id()];
-    }
-    return build_attention(b, *parts);
-  }
-
-  int version_;
-  std::vector<int> uses_;
-  std::map<const Node*, SplitPart> splits_;
-  /// By the ids of the old values that have been operands so far.
-  Values copies_;
-};
-
 }  // namespace
 
 Graph to_native_forms(const Graph& graph, const Signature& signature, int version) {
-  NativeForms forms(graph, version);
-  Builder b;
-  const Values inputs = copy_inputs(b, graph);
-  const Values states(inputs.end() - static_cast<ptrdiff_t>(signature.state_count), inputs.end());
-  b.intercept([&](Builder& builder, const Node& node) { return update_state_in_place(builder, node, states); });
-  Values outputs = inline_graph(b, graph, inputs, std::ref(forms));
-  return std::move(b).finish(std::move(outputs));
+  const std::map<const Node*, SplitPart> splits = find_splits(graph);
+  AttentionFinder attentions(graph);
+  const auto native_form = [&](Builder& b, const Node& old, const Values& inputs) -> Value {
+    const std::optional<AttentionParts> parts = attentions.ending_in(old, inputs);
+    if (parts && version >= kIos18) return build_attention(b, *parts);
+    if (const auto part = splits.find(&old); part != splits.end())
+      return b.build_node(part->second.split, inputs)[part->second.index];
+    return is_elementwise(old.op) && old.types[0].rank() == 0 ? at_rank_1(b, old.op, inputs) : Value();
+  };
+  return rebuild_with_state_updates(graph, signature, [&](Builder& b, const Node& old, const Values& inputs) {
+    const Value form = native_form(b, old, inputs);
+    return form ? std::optional(Values{form}) : std::nullopt;
+  });
 }
 
 }  // namespace transom::coreml

@@ -5,8 +5,6 @@
 // The passes that build these have checked the operands.
 namespace transom::coreml {
 
-Types WindowUpdate::types(TypeRule& rule) const { return {rule.input(0)}; }
-
 Types Split::types(TypeRule& rule) const {
   const Type& x = rule.only_input();
   Types parts;

@@ -1,16 +1,9 @@
 // Ops that exist only between the last passes and the writer of an ML Program. Each is one op of the file.
 #pragma once
 
-#include "ir/ops/layout.h"
+#include "export/state_updates.h"
 
 namespace transom::coreml {
-
-/// (x, part): `SliceUpdate` on all axes at once.
-struct WindowUpdate {
-  Shape begin;
-  Ints step;
-  TRANSOM_OP("window_update", begin, step);
-};
 
 /// Cuts an axis into parts of these sizes.
 struct Split {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/emit_table.h"
+#include "export/integer_range.h"
 #include "formats/coreml/common/forms.h"
 #include "formats/coreml/names.h"
 #include "formats/coreml/program/write/lower_ops.h"
@@ -333,13 +334,5 @@ Support supports_op(const Node& node, int version) {
 }
 
 void emit_op(Emitter& out, const Node& node) { table_for(node).emit(out, node); }
-
-bool fits_int32(const Tensor& tensor) {
-  const DType dtype = tensor.dtype();
-  if (dtype != DType::i64 && dtype != DType::u32 && dtype != DType::u64) return true;
-  const IntegerLimits limits{is_unsigned(dtype) ? 0 : integer_limits(DType::i32).lowest,
-                             integer_limits(DType::i32).highest};
-  return std::ranges::all_of(to_ints(tensor), [&](int64_t x) { return limits.contains(x); });
-}
 
 }  // namespace transom::coreml

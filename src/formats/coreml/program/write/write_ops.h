@@ -10,7 +10,4 @@ Support supports_op(const Node& node, int version);
 
 void emit_op(Emitter& out, const Node& node);
 
-/// True for anything but an int64 tensor with an element outside int32.
-bool fits_int32(const Tensor& tensor);
-
 }  // namespace transom::coreml

@@ -13,6 +13,7 @@
 #include "ir/ops/recurrent.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "transforms/specialize.h"
 
 namespace transom::coreml {
 namespace {
@@ -26,7 +27,7 @@ Target target(int version) {
           .largest_integer = integer_limits(DType::i32).highest};
 }
 
-Backend backend(int version, Precision precision) {
+Backend backend(int version, std::optional<Precision> precision) {
   return {.target = target(version),
           .size_limits = SizeLimits::declared,
           .boundary_type = [version](const Type& type) { return boundary_type(type, version); },
@@ -40,7 +41,7 @@ std::vector<std::string> all_blockers(const Graph& graph, const Signature& signa
 
 /// The first version that has the interface and the native ops, and that keeps the weights in the precision that is
 /// asked for.
-int oldest_version(const Program& source, Precision precision) {
+int oldest_version(const Program& source, std::optional<Precision> precision) {
   if (!trait_blockers(source.graph, source.signature, kIos17).empty()) return kIos18;
   const auto is_native_recurrence = [](const Node* node) {
     return node->op.as<Recurrent>() != nullptr && node->op.as<Recurrent>()->cell != Cell::gru;
@@ -80,27 +81,42 @@ void keep_weights_compressed(Block& main, int version, std::vector<std::string>&
                   ios_of_version(needed)));
 }
 
-Translation assemble(const Pipeline& pipeline, Program program, const Graph& source, int version,
-                     std::vector<std::string> warnings) {
-  const Description description = describe(program, source, version);
+MilModel assemble(const Pipeline& pipeline, const std::string& name, Program program, const Graph& source, int version,
+                  std::vector<std::string>& warnings) {
+  const Description description = describe(program, source, version, name);
   const auto native_forms = [&](const Graph& graph) { return to_native_forms(graph, program.signature, version); };
   program.graph = pipeline.apply({"share-weights", share_weights}, std::move(program.graph));
   program.graph = pipeline.apply({"native-forms", native_forms}, std::move(program.graph));
   Block main = emit_function(program, version);
   keep_weights_compressed(main, version, warnings);
-  return {{description, opset_name(version), std::move(main)}, std::move(warnings)};
+  return {description, opset_name(version), std::move(main)};
 }
 
-}  // namespace
+/// Adds the function, and those that are the same with sizes fixed.
+void add_functions(const Pipeline& pipeline, const FunctionToWrite& function, Program legal, int version,
+                   Translation& translation) {
+  std::vector<MilModel> further;
+  for (const auto& [name, sizes] : legal.signature.fixed_functions) {
+    const Graph source = specialize(function.program.graph, sizes);
+    Program fixed = with_sizes_fixed(legal, sizes, pipeline.target());
+    const std::vector<std::string> found = all_blockers(fixed.graph, fixed.signature, version);
+    check(found.empty(), "Core ML cannot hold the function \"{}\" exactly:{}", name, TextBlock::of(found));
+    further.push_back(assemble(pipeline, name, std::move(fixed), source, version, translation.warnings));
+  }
+  translation.functions.push_back(
+      assemble(pipeline, function.name, std::move(legal), function.program.graph, version, translation.warnings));
+  std::ranges::move(further, std::back_inserter(translation.functions));
+}
 
-Translation translate(const Program& source, const WriteOptions& options) {
-  const int oldest = options.ios ? version_of_ios(*options.ios) : oldest_version(source, options.precision);
-  const int newest = options.ios ? oldest : kIos18;  // Nothing that is written needs a later one.
+void translate(const FunctionToWrite& function, std::optional<int> ios, std::optional<Precision> precision,
+               Translation& translation) {
+  const Program& source = function.program;
+  const int oldest = ios ? version_of_ios(*ios) : oldest_version(source, precision);
+  const int newest = ios ? oldest : kIos18;  // Nothing that is written needs a later one.
 
-  std::vector<std::string> warnings;
-  const Signature signature = adapted_signature(source, warnings);
+  const Signature signature = adapted_signature(source, translation.warnings);
   for (int version = oldest;; ++version) {
-    Pipeline pipeline(source, backend(version, options.precision), options.hooks);
+    Pipeline pipeline(source, backend(version, precision), function.hooks);
     Program program{pipeline.narrows() ? pipeline.preview() : pipeline.finish(), signature};
     if (version < std::min(newest, version_for_weights(program.graph))) continue;
     std::vector<std::string> found = all_blockers(program.graph, signature, version);
@@ -109,11 +125,35 @@ Translation translate(const Program& source, const WriteOptions& options) {
       program.graph = pipeline.finish();
       found = all_blockers(program.graph, signature, version);
     }
-    if (found.empty()) return assemble(pipeline, std::move(program), source.graph, version, warnings);
+    if (found.empty()) return add_functions(pipeline, function, std::move(program), version, translation);
     const bool hopeless = version == newest || !all_blockers(program.graph, signature, newest).empty();
-    check(!hopeless, "{} cannot hold this model exactly:{}", options.ios ? target(version).name : "Core ML",
+    check(!hopeless, "{} cannot hold this model exactly:{}", ios ? target(version).name : "Core ML",
           TextBlock::of(found));
   }
+}
+
+/// Whether the package has to list its functions.
+bool has_named_functions(const ModuleToWrite& module) {
+  const FunctionToWrite& first = module.functions[0];
+  return module.functions.size() > 1 || first.name != kMainFunction || !first.program.signature.fixed_functions.empty();
+}
+
+}  // namespace
+
+Translation translate(const ModuleToWrite& module) {
+  constexpr int kFirstIosWithFunctions = 18;
+  std::optional<int> ios = module.ios;
+  if (has_named_functions(module)) {
+    ios = ios.value_or(kFirstIosWithFunctions);
+    check(ios >= kFirstIosWithFunctions, "named functions need an ML Program for iOS {}", kFirstIosWithFunctions);
+    for (const FunctionToWrite& function : module.functions)
+      check(!function.program.signature.classes, "the classifier \"{}\" cannot be one of several functions",
+            function.name);
+  }
+  Translation translation;
+  for (const FunctionToWrite& function : module.functions) translate(function, ios, module.precision, translation);
+  translation.functions[0].metadata.insert(module.metadata.begin(), module.metadata.end());
+  return translation;
 }
 
 std::vector<std::string> blockers(const Program& source) {

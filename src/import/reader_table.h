@@ -7,14 +7,14 @@
 #include "ir/graph.h"
 #include "support/text.h"
 
-namespace transom::coreml {
+namespace transom {
 
 /// How the ops, or layers, with these names are read. The names are separated by spaces.
 template <class Call>
-class Reader {
+class NamedReader {
  public:
-  constexpr Reader(std::string_view names, Value (*read)(Call&)) : names_(names), read_one_(read) {}
-  constexpr Reader(std::string_view names, Values (*read)(Call&)) : names_(names), read_several_(read) {}
+  constexpr NamedReader(std::string_view names, Value (*read)(Call&)) : names_(names), read_one_(read) {}
+  constexpr NamedReader(std::string_view names, Values (*read)(Call&)) : names_(names), read_several_(read) {}
 
   std::string_view names() const { return names_; }
   Values operator()(Call& call) const { return read_one_ != nullptr ? Values{read_one_(call)} : read_several_(call); }
@@ -26,17 +26,17 @@ class Reader {
 };
 
 template <class Call>
-using Family = std::span<const Reader<Call>>;
+using ReaderFamily = std::span<const NamedReader<Call>>;
 
 template <class Call>
-std::map<std::string_view, Reader<Call>> index_by_name(std::initializer_list<Family<Call>> families) {
-  std::map<std::string_view, Reader<Call>> table;
-  for (const Family<Call> family : families) {
-    for (const Reader<Call>& reader : family) {
+std::map<std::string_view, NamedReader<Call>> index_by_name(std::initializer_list<ReaderFamily<Call>> families) {
+  std::map<std::string_view, NamedReader<Call>> table;
+  for (const ReaderFamily<Call> family : families) {
+    for (const NamedReader<Call>& reader : family) {
       for (const std::string_view name : split(reader.names(), " ")) table.emplace(name, reader);
     }
   }
   return table;
 }
 
-}  // namespace transom::coreml
+}  // namespace transom

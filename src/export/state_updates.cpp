@@ -5,13 +5,13 @@
 //     update(view(s, w), part, v)  ->  view(update(s, part, v within w), w)
 //     update(s, view(s2, w), w)    ->  s2, if s2 is s after updates that all lie inside w
 
-#include "formats/coreml/program/write/state_updates.h"
+#include "export/state_updates.h"
 
 #include <algorithm>
 
-#include "formats/coreml/program/write/native_ops.h"
+#include "ir/type_rule.h"
 
-namespace transom::coreml {
+namespace transom {
 namespace {
 
 /// A window of `whole`, with axes of size 1 added or dropped.
@@ -95,8 +95,6 @@ std::optional<Values> sink_widening(Builder& b, const Node& node, const Values& 
   return Values{b.cast(b.build(op, operands), DType::f32)};
 }
 
-}  // namespace
-
 std::optional<Values> update_state_in_place(Builder& b, const Node& node, const Values& states) {
   if (states.empty()) return std::nullopt;
   if (std::optional<Values> sunk = sink_widening(b, node, states)) return sunk;
@@ -119,4 +117,17 @@ std::optional<Values> update_state_in_place(Builder& b, const Node& node, const 
   return Values{b.reshape(b.build(target.window, {updated}), x.shape())};
 }
 
-}  // namespace transom::coreml
+}  // namespace
+
+Types WindowUpdate::types(TypeRule& rule) const { return {rule.input(0)}; }
+
+Graph rebuild_with_state_updates(const Graph& graph, const Signature& signature, const NodeRewrite& rewrite) {
+  Builder b;
+  const Values inputs = copy_inputs(b, graph);
+  const Values states(inputs.end() - static_cast<ptrdiff_t>(signature.state_count), inputs.end());
+  b.intercept([&](Builder& builder, const Node& node) { return update_state_in_place(builder, node, states); });
+  Values outputs = inline_graph(b, graph, inputs, rewrite);
+  return std::move(b).finish(std::move(outputs));
+}
+
+}  // namespace transom

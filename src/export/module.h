@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+
+#include "export/pipeline.h"
+
+namespace transom {
+
+using Metadata = std::map<std::string, std::string>;
+
+struct FunctionToWrite {
+  std::string name;
+  const Program& program;
+  PipelineHooks hooks;
+};
+
+/// What goes into one file. Each function takes its own way through the pipeline, and they share their weights.
+struct ModuleToWrite {
+  /// The first is the default.
+  std::vector<FunctionToWrite> functions;
+  Metadata metadata;
+  /// Nothing keeps the model's own types.
+  std::optional<Precision> precision;
+  /// As in `ConvertOptions`.
+  std::optional<int> ios;
+  std::optional<int> opset;
+};
+
+/// ", fp16"
+inline std::string precision_suffix(std::optional<Precision> precision) {
+  return precision ? ", " + std::string(name_of(*precision)) : "";
+}
+
+}  // namespace transom

@@ -1,0 +1,14 @@
+// Exact rewrites around what has failed on devices. They take a legal graph and give one.
+#pragma once
+
+#include "ir/program.h"
+
+namespace transom::coreai {
+
+/// Compares in floats wherever a comparison of integers becomes a float mask. Nothing if there is none.
+std::optional<Graph> compare_masks_in_floats(const Graph& graph);
+
+/// Writes to a state through a mask wherever the position is computed from data. Nothing if there is no such write.
+std::optional<Graph> blend_state_writes(const Graph& graph, const Signature& signature);
+
+}  // namespace transom::coreai
