@@ -75,11 +75,14 @@ def parse_report(encoded: str, text: str, capture: Literal["export", "trace"] | 
     fields = json.loads(encoded)
     fields["checks"] = tuple(Check(**check) for check in fields["checks"])
     fields["kept_in_fp32"] = tuple(KeptOp(**op) for op in fields["kept_in_fp32"])
-    fields["warnings"] = (*notes, *fields["warnings"])
+    # The core puts its gravest note first, and gives each a line at the start of the text.
+    lines = text.splitlines(keepends=True)
+    lines.insert(len(fields["warnings"]), "".join(f"Note: {note}\n" for note in notes))
+    fields["warnings"] = (*fields["warnings"], *notes)
     fields["conditions"] = tuple(fields["conditions"])
     fields["float16"] = fields["float16"] and HalfShare(**fields["float16"])
     ending = {None: "", "export": "Captured with torch.export\n", "trace": "Captured with torch.jit.trace\n"}[capture]
-    return Report(**fields, capture=capture, _text="".join(f"Note: {note}\n" for note in notes) + text + ending)
+    return Report(**fields, capture=capture, _text="".join(lines) + ending)
 
 
 def warn_of_notes(report: Report) -> None:

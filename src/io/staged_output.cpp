@@ -1,5 +1,6 @@
 #include "io/staged_output.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
@@ -105,14 +106,22 @@ int claim(const fs::path& folder) {
   return file;
 }
 
+/// Only a folder that is named like a package, and holds what marks one or nothing, may be deleted whole.
+bool is_package(const fs::path& folder) {
+  constexpr std::pair<std::string_view, std::string_view> kMarks[] = {{".mlpackage", "Manifest.json"},
+                                                                      {".aimodel", "main.mlirb"}};
+  return std::ranges::any_of(kMarks, [&](const auto& mark) {
+    return folder.extension() == mark.first && (fs::is_empty(folder) || fs::exists(folder / mark.second));
+  });
+}
+
 void expect_replaceable(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   check(fs::status_known(status), "cannot write {}: {}", path.string(), error.message());
   if (!fs::exists(status) || fs::is_regular_file(status)) return;
-  const bool is_package = fs::is_directory(status) && path.extension() == ".mlpackage" &&
-                          (fs::is_empty(path) || fs::exists(path / "Manifest.json"));
-  check(is_package, "{} is a {} and not a model, so it is not replaced; choose another name", path.string(),
+  check(fs::is_directory(status) && is_package(path),
+        "{} is a {} and not a model, so it is not replaced; choose another name", path.string(),
         fs::is_directory(status) ? "folder" : "device or a pipe");
 }
 

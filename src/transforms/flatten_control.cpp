@@ -66,6 +66,13 @@ std::optional<Values> as_selection(Builder& b, const Node& branch) {
   return results;
 }
 
+/// A guard's check is a 1 that is reshaped in a way that fails unless the guard holds, and then made a scalar again.
+bool is_passed_check(Value x) {
+  const auto keeps_a_lone_element = [](const Op& op) { return op.as<Reshape>() || op.as<Reduce>() || op.as<Cast>(); };
+  while (keeps_a_lone_element(x.node().op)) x = x.node().inputs[0];
+  return x.shape().product() == 1 && scalar_of(x) == 1;
+}
+
 using Known = std::vector<std::optional<Tensor>>;
 
 /// The values of a region that follow from some of its arguments.
@@ -73,6 +80,9 @@ class PartialEvaluation {
  public:
   PartialEvaluation(const Region& region, const Known& arguments) {
     for (size_t i = 0; i < arguments.size(); ++i) known_[region.parameters[i].id()] = arguments[i];
+    for (const Node* node : region.nodes) {
+      if (node->op.as<Item>() != nullptr) items_.push_back(node);
+    }
   }
 
   std::optional<Tensor> operator()(Value x) {
@@ -83,10 +93,22 @@ class PartialEvaluation {
  private:
   static bool is_small(const Type& type) { return type.shape.product() == 1 && !is_inexact(type.dtype); }
 
+  /// The symbol's value, if an `item` gives it one that is known.
+  Dim resolved(const Dim& symbol) {
+    const auto item = std::ranges::find(items_, symbol, [](const Node* node) { return node->op.as<Item>()->size; });
+    const std::optional<Tensor> value = item == items_.end() ? std::nullopt : (*this)((*item)->inputs[0]);
+    return value ? Dim(to_ints(*value)[0]) : symbol;
+  }
+
+  std::optional<Range> range_as_size(Value x) {
+    const std::optional<Shape> sizes = sizes_of(x);
+    if (!sizes || sizes->size() != 1) return std::nullopt;
+    return substitute(sizes->front(), [&](const Dim& symbol) { return resolved(symbol); }).range();
+  }
+
   std::optional<Range> range_of(Value x) {
     if (const std::optional<Tensor> value = (*this)(x)) return Range{to_ints(*value)[0], to_ints(*value)[0]};
-    const std::optional<Shape> sizes = sizes_of(x);
-    return sizes && sizes->size() == 1 ? std::optional(sizes->front().range()) : std::nullopt;
+    return range_as_size(x);
   }
 
   /// For an op whose result may be known although an operand is not.
@@ -103,8 +125,11 @@ class PartialEvaluation {
 
   std::optional<Tensor> compute(Value x) {
     const Node& node = x.node();
+    if (is_small(x.type()) && is_passed_check(x)) return integer_tensor(x.dtype(), x.shape().values(), {1});
     if (!is_small(x.type())) return std::nullopt;
     if (const Tensor* constant = constant_of(x)) return *constant;
+    if (const std::optional<Range> range = range_as_size(x); range && range->lowest == range->highest)
+      return integer_tensor(x.dtype(), x.shape().values(), {range->lowest});
     if (node.inputs.empty() || node.op.definition().defines_sizes || !has_kernel(node) ||
         !node.op.sizes().is_constant())
       return std::nullopt;
@@ -121,6 +146,7 @@ class PartialEvaluation {
   }
 
   std::unordered_map<size_t, std::optional<Tensor>> known_;
+  std::vector<const Node*> items_;
 };
 
 struct Iterations {

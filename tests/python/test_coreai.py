@@ -21,7 +21,8 @@ FLOAT32 = {"compute_precision": transom.precision.FLOAT32}
 @pytest.fixture
 def written(tmp_path):
     def write(model, *examples, **options):
-        converted = transom.convert(as_module(model).eval(), example_inputs=examples, convert_to="coreai", **options)
+        model = model if isinstance(model, torch.jit.ScriptFunction) else as_module(model).eval()
+        converted = transom.convert(model, example_inputs=examples or None, convert_to="coreai", **options)
         converted.save(path := tmp_path / "m.aimodel")
         return path, converted.report
 
@@ -215,6 +216,8 @@ INTEGERS = torch.tensor([-(2**31) + 1, -300, -129, -7, -1, 0, 1, 7, 128, 300, 2*
             lambda i, j: [f(i, j).float() for f in (torch.lt, torch.le, torch.eq, torch.ne)],
             [INTEGERS, INTEGERS.roll(1)],
         ),
+        (lambda i: (i // 4 * 2, (i % 1000 * 3) // 2, (i // 4).view(3, 4) * 4, 100 // (i % 9 // 2 + 1)), [INTEGERS]),
+        (lambda x: torch.ones(x.shape[0] // 4 * 2), [torch.rand(11)]),
         (lambda i: (i // 2).float().int(), [INTEGERS * 0 + 2**25 + 2]),
         (lambda x: (x.argmax(), x.argmin(), x.argsort(descending=True)), [torch.tensor([1, torch.inf, torch.nan, 2])]),
         (lambda x: (x[:, :1] @ x[:1], x[:, [2, 0]], x.view(1, 1, 1, 1, 3, 3).flip(-1)), [torch.rand(3, 3)]),
@@ -224,6 +227,17 @@ def test_the_forms_that_avoid_faults_are_exact(model, inputs, written):
     path, report = written(model, *inputs, **FLOAT32, verify=False)
     assert not any("device rule" in note for note in report.warnings)
     expect_same(path, model, inputs, tolerance=0)
+
+
+def test_sizes_survive_a_loader_that_merges_constants(written):
+    model = lambda x: (x[: x.shape[0] // 4 * 2], x[: x.shape[0] // 4 * 4], x[: x.shape[0] * 2 // 3])  # noqa: E731
+    path, _ = written(model, torch.rand(11), inputs=flexible((8, 40)), **FLOAT32)
+    expect_same(path, model, (torch.rand(11),), (torch.rand(38),))
+
+
+def test_a_model_is_replaced_by_the_next(written):
+    written(torch.sin, torch.rand(2))
+    assert "cos" in op_kinds(written(torch.cos, torch.rand(2))[0])
 
 
 def test_float16_multiplies_in_place_of_dividing(written):
@@ -321,7 +335,8 @@ def test_several_functions_share_their_weights(suffix, tmp_path):
         transom.convert(model, example_inputs=(x,), inputs=flexible((1, 9), 256)).save(tmp_path / f"{name}.mlpackage")
         descriptor.add_function(tmp_path / f"{name}.mlpackage", "main", name)
     descriptor.default_function_name = "squashed"
-    assert transom.utils.save_multifunction(descriptor, path := tmp_path / f"both{suffix}").verified
+    path = tmp_path / f"both{suffix}"
+    assert transom.utils.save_multifunction(descriptor, path).verified
     cli("convert", path, "-o", other := tmp_path / "other.aimodel")
     assert 'Only the default function "squashed"' in cli("convert", path, "-o", tmp_path / "one.onnx").stdout
     assert "it has squashed, plain" in cli("inspect", path, "--function", "main", status=1).stderr

@@ -1,6 +1,7 @@
 """Core AI models that Apple's tools wrote, and damaged ones."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -15,7 +16,7 @@ from support import RANDOM, as_module, assert_close, cli, export, run_torch, to_
 
 
 def mixed(x):
-    pooled = F.max_pool2d(x, 3, 2, ceil_mode=True), F.avg_pool2d(x, 2, padding=1), F.interpolate(x, scale_factor=1.5)
+    pooled = F.max_pool2d(x, 3, 2, ceil_mode=True), F.avg_pool2d(x, 2, 2, 1), F.interpolate(x, scale_factor=1.5)
     resized = F.interpolate(x, (5, 9), mode="bilinear", align_corners=True), F.pad(x, (1, 2, 0, 1), "reflect")
     return *pooled, *resized, x.log_softmax(1), x.cumsum(2), *x.topk(2), x.repeat(1, 2, 1, 1), *x.split([1, 2], 1)
 
@@ -75,12 +76,19 @@ def rarer_ops(ops, x):
         ops.pad(x, constant(ops, [1, 2, 0, 3], np.uint32), scalar(0), "symmetric"),
         ops.scan(x, scalar(1, np.uint32), True, "max"),
         ops.scan(x, scalar(0, np.uint32), False, "product"),
-        ops.slice_(x, [3, -2], [0, -7], [-1, -2]),
+        ops.slice_(x, [3, -2], [0, 1], [-1, -2]),
         ops.gelu(x, approximate="sigmoid"),
         ops.sort(x, 1, True, True),
         ops.cast(ops.cast(ops.broadcasting_mul(x, scalar(400)), np.int32), np.int8),
         ops.broadcasting_modulo(x, scalar(0.3)),
     ]
+
+
+def test_backward_slices_differ_from_pythons(tmp_path):
+    bounds = [(4, -1), (4, -3), (4, -7), (4, -6), (-1, 0), (100, -100), (-100, -100)]
+    path = author(tmp_path / "m.aimodel", ["?xf32"], lambda ops, x: [ops.slice_(x, [a], [b], [-1]) for a, b in bounds])
+    for x in (np.arange(6, dtype=np.float32), np.arange(3, dtype=np.float32)):
+        assert_close(transom_runner(path)([x]), interpret(path, [x])[0])
 
 
 def test_ops_that_neither_converter_writes(tmp_path):
@@ -142,7 +150,8 @@ class TextEncoder:
         return self.tables[table].setdefault(item, len(self.tables[table]))
 
     def entry(self, table, thing):
-        return self.index(table, str(thing))
+        # Apple's parser wants the quotes around a symbol that its printer leaves out.
+        return self.index(table, re.sub(r"symbol_ref_v1<(\w+)>", r'symbol_ref_v1<"\1">', str(thing)))
 
     def properties(self, op):
         """They are stored in the order of their names, and two ops have some that are optional."""

@@ -35,8 +35,11 @@ Value transpose(Call& c) {
 }
 
 Value concat(Call& c) {
-  const Values parts = c.values(1);
+  Values parts = c.values(1);
   check(!parts.empty(), "it has nothing to join");
+  for (Value& part : parts) {
+    if (part.rank() == 0) part = c.b.reshape(part, {1});
+  }
   return c.b.concat(parts, c.axis(0, parts[0].rank()));
 }
 
@@ -61,10 +64,17 @@ Values split(Call& c) {
 
 /// The operands after the first. An end that no axis reaches stands for the axis' own.
 compose::Subscript subscript(Call& c) {
+  const Shape shape = c.moved().shape();
   compose::Subscript bounds{.begin = c.sizes(1), .end = c.sizes(2), .strides = c.integers(3)};
   for (size_t axis = 0; axis < std::min(bounds.end.size(), bounds.strides.size()); ++axis) {
     const bool is_open = bounds.end[axis].constant() >= std::numeric_limits<int32_t>::max() && bounds.strides[axis] > 0;
     bounds.to_end.push_back(is_open ? 1 : 0);
+    if (bounds.strides[axis] >= 0 || axis >= std::min(shape.size(), bounds.begin.size())) continue;
+    // Unlike in Python, a backward slice starts at the first element at the least, and an end of -1 is before that.
+    const Dim& size = shape[axis];
+    Dim& end = bounds.end[axis];
+    bounds.begin[axis] = max(bounds.begin[axis], -size);
+    end = min(end + size * min(max(-1 - end, 0), 1), size - 1) - size;
   }
   return bounds;
 }

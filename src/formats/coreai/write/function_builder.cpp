@@ -1,6 +1,7 @@
 #include "formats/coreai/write/function_builder.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "formats/coreai/write/decompositions.h"
@@ -39,6 +40,7 @@ Block FunctionBuilder::region(const std::vector<ValueType>& arguments, Sight sig
 }
 
 ValueIds FunctionBuilder::add(Operation op, const std::vector<ValueType>& results) {
+  if (const auto operand = chains_.endangered(op, function_)) op.operands[*operand] = opaque(op.operands[*operand]);
   if (is_high_level(op.name)) {
     std::vector<ValueType> arguments;
     for (const ValueId operand : op.operands) arguments.push_back(type(operand));
@@ -47,6 +49,7 @@ ValueIds FunctionBuilder::add(Operation op, const std::vector<ValueType>& result
     }));
   }
   for (const ValueType& result : results) op.results.push_back(function_.add_value(result));
+  chains_.record(op, function_);
   return block_->operations.emplace_back(std::move(op)).results;
 }
 
@@ -66,6 +69,7 @@ ValueId FunctionBuilder::add_constant(Data data, const ValueType& type) {
   const auto append = [&] {
     const ValueId value = function_.add_value(type);
     constants_->operations.push_back({.name = "constant", .results = {value}, .data = data});
+    chains_.record(constants_->operations.back(), function_);
     return value;
   };
   if (data.elements.size() > kLargestShared) return append();
@@ -95,6 +99,13 @@ ValueId FunctionBuilder::binary(std::string_view name, ValueId x, ValueId y) {
 ValueId FunctionBuilder::where(ValueId condition, ValueId x, ValueId y) {
   const Ints shape = broadcast_shapes(type(condition).shape, broadcast_shapes(type(x).shape, type(y).shape));
   return op("broadcasting_where", {condition, x, y}, {element(x), shape});
+}
+
+ValueId FunctionBuilder::opaque(ValueId x) {
+  const DType dtype = traits_of(element(x)).dtype;
+  const double least =
+      is_float(dtype) ? -std::numeric_limits<double>::infinity() : static_cast<double>(integer_limits(dtype).lowest);
+  return with_number("maximum", x, least);
 }
 
 ValueId FunctionBuilder::reshape(ValueId x, Ints shape) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "formats/coreai/asset.h"
+#include "formats/coreai/write/constant_chains.h"
 #include "support/function_ref.h"
 
 namespace transom::coreai {
@@ -37,6 +38,8 @@ class FunctionBuilder {
   ValueId binary(std::string_view name, ValueId x, ValueId y);
   ValueId with_number(std::string_view name, ValueId x, double y) { return binary(name, x, scalar(element(x), y)); }
   ValueId where(ValueId condition, ValueId x, ValueId y);
+  /// The same numbers, behind an op that the loader does not see through.
+  ValueId opaque(ValueId x);
   ValueId cast(ValueId x, Element to) { return element(x) == to ? x : op("cast", {x}, type(x).with(to)); }
   /// At most one size is flexible.
   ValueId reshape(ValueId x, Ints shape);
@@ -56,6 +59,7 @@ class FunctionBuilder {
   ValueId add_constant(Data data, const ValueType& type);
 
   Function& function_;
+  ConstantChains chains_;
   Block* block_ = nullptr;
   Constants* constants_ = nullptr;
 };

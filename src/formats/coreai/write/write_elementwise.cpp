@@ -38,6 +38,18 @@ ValueId floor_divide(Emitter& out, ValueId x, ValueId y, bool divisor_is_positiv
   return out.binary("sub", out.binary("divide", x, y), out.cast(is_opposed, Element::s32));
 }
 
+/// `modulo` takes the sign of the dividend.
+ValueId modulo_of_positive(Emitter& out, ValueId x, ValueId y) {
+  const ValueId rest = out.binary("modulo", x, y);
+  return out.where(is_negative(out, rest), out.binary("add", rest, y), rest);
+}
+
+bool is_positive(Value x) {
+  const auto* sizes = x.produced_by<Sizes>();
+  if (sizes == nullptr) return scalar_of(x) > 0;
+  return std::ranges::all_of(sizes->values, [](const Dim& size) { return proves(less(0, size)); });
+}
+
 /// Core AI's own cast saturates.
 ValueId wrap_around(Emitter& out, ValueId x, DType dtype) {
   const auto [lowest, highest] = integer_limits(dtype);
@@ -54,9 +66,7 @@ bool is_cast_from_integer(Value x) {
 
 /// The loader deletes a cast to another type and back, unless an op lies between the two.
 ValueId float_to_int32(Emitter& out, Value x) {
-  const ValueId kept =
-      is_cast_from_integer(x) ? out.with_number("maximum", out[x], -std::numeric_limits<double>::infinity()) : out[x];
-  return out.with_number("maximum", out.cast(kept, Element::s32), std::numeric_limits<int32_t>::min());
+  return out.opaque(out.cast(is_cast_from_integer(x) ? out.opaque(out[x]) : out[x], Element::s32));
 }
 
 struct Rules {
@@ -84,12 +94,14 @@ struct Rules {
     if (op.fn == BinaryFn::div && data_dtype(node) == DType::f16 && constant_of(node.inputs[1]) != nullptr)
       return Support::no("the Neural Engine divides wrongly by a constant");
     if (is_comparison(op.fn)) return data_dtype(node) == DType::boolean ? Support::via(DType::i32) : Support::yes();
+    if (op.fn == BinaryFn::mod && is_positive(node.inputs[1])) return Support::yes();
     return Support::only_if(op.fn == BinaryFn::floor_div || !binary_name(op.fn).empty(), "there is no such op");
   }
   static void emit(Emitter& out, const Node& node, const Binary& op) {
     const ValueId x = out[node.inputs[0]];
     const ValueId y = out[node.inputs[1]];
-    if (op.fn == BinaryFn::floor_div) return out.finish(node, floor_divide(out, x, y, scalar_of(node.inputs[1]) > 0));
+    if (op.fn == BinaryFn::floor_div) return out.finish(node, floor_divide(out, x, y, is_positive(node.inputs[1])));
+    if (op.fn == BinaryFn::mod) return out.finish(node, modulo_of_positive(out, x, y));
     if (op.fn == BinaryFn::less) return out.finish(node, out.binary("greater", y, x));
     if (op.fn == BinaryFn::less_equal && is_integer(data_dtype(node)))
       return out.finish(node, out.unary("not", out.binary("greater", x, y)));

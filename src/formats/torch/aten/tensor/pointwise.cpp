@@ -47,7 +47,7 @@ Value truncated(Builder& b, Value x) { return b.select(b.less(x, 0), b.unary(Una
 Value floor_divided(Builder& b, Value x, Value y) {
   if (is_integer(x.dtype())) return b.floor_div(x, y);
   // Through the remainder, as Python does: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10.
-  const Value whole = b.floor(b.add(b.div(b.sub(x, b.mod(x, y)), y), 0.5));
+  const Value whole = b.unary(UnaryFn::round, b.div(b.sub(x, b.mod(x, y)), y));
   return b.select(b.equal(y, 0), b.div(x, y), whole);
 }
 
