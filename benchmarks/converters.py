@@ -29,6 +29,17 @@ def coremltools(source: Path, result: Path) -> Result:
     return {"seconds": time.perf_counter() - start}
 
 
+def coreai_torch(source: Path, result: Path) -> Result:
+    """It has no option for float16, so it only copies the weights that Transom narrows."""
+    from coreai_torch import TorchConverter, get_decomp_table
+
+    program = torch.export.load(source)
+    start = time.perf_counter()
+    decomposed = program.run_decompositions(get_decomp_table())
+    TorchConverter().add_exported_program(decomposed).to_coreai().save_asset(result)
+    return {"seconds": time.perf_counter() - start}
+
+
 def check_package(path: Path) -> None:
     """Only Transom can run one on Linux. The tolerance is that of verification in half precision."""
     import transom

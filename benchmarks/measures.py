@@ -17,6 +17,7 @@ Row = dict[str, Result]
 TURN_SECONDS = 0.12
 # After two rounds, a slow row gets no more once it has taken this long.
 ROW_SECONDS = 10
+TARGETS = (".onnx", ".mlpackage", ".aimodel")
 
 
 @dataclass(frozen=True)
@@ -89,26 +90,27 @@ def _copying(source: Path) -> tuple[list[str], Path]:
 
 def conversion(cache: Path, model: str, rounds: int) -> Row:
     source = Folder(cache, model).source()
-    commands = {suffix: _converting(source, suffix, "--no-verify") for suffix in (".onnx", ".mlpackage")}
+    commands = {suffix: _converting(source, suffix, "--no-verify") for suffix in TARGETS}
     return _race_commands(commands | {"cp": _copying(source)}, 2 * rounds)
 
 
 def verification(cache: Path, model: str, rounds: int) -> Row:
     source = Folder(cache, model).source()
-    return _race_commands({suffix: _converting(source, suffix) for suffix in (".onnx", ".mlpackage")}, rounds // 2 + 1)
+    return _race_commands({suffix: _converting(source, suffix) for suffix in TARGETS}, rounds // 2 + 1)
 
 
 def converters(cache: Path, model: str, _rounds: int) -> Row:
     """They take so long that once is enough. The `onnx` measure shows whether torch.onnx's file is right."""
     source = Folder(cache, model).source()
     row = {".onnx": processes.call("benchmarks.converters:torch_onnx", source, source.with_name(files.PEER_ONNX))}
-    package = source.with_name("coremltools.mlpackage")
-    try:
-        row[".mlpackage"] = processes.call("benchmarks.converters:coremltools", source, package)
-        processes.call("benchmarks.converters:check_package", package)
-    except ContestantError as error:
-        row[".mlpackage"] = {"error": str(error)}
-    files.remove(package)
+    for suffix, peer in ((".mlpackage", "coremltools"), (".aimodel", "coreai_torch")):
+        package = source.with_name(peer + suffix)
+        try:
+            row[suffix] = processes.call(f"benchmarks.converters:{peer}", source, package)
+            processes.call("benchmarks.converters:check_package", package)
+        except ContestantError as error:
+            row[suffix] = {"error": str(error)}
+        files.remove(package)
     return row
 
 
@@ -165,14 +167,13 @@ def large(cache: Path, suffix: str, _rounds: int) -> Row:
     return _race_commands({"Transom": _converting(Folder(cache, "most_weights").source(), suffix)}, 1)
 
 
-LARGE_TARGETS = (".onnx", ".mlpackage")
 ROUTES = (".pt2 to .onnx", ".pt2 to .mlpackage", ".pt2 to .mlmodel", ".onnx to .mlpackage", ".mlpackage to .onnx")
 MEASURES = {
     "converters": Measure(files.MODELS, converters),
     "conversion": Measure(files.MODELS, conversion),
     "verification": Measure(files.MODELS, verification),
     "scaling": Measure(ROUTES, scaling),
-    "large": Measure(LARGE_TARGETS, large),
+    "large": Measure(TARGETS, large),
     "inference": Measure(files.MODELS, inference),
     "onnx": Measure(files.MODELS, onnx),
     "training": Measure(files.TRAINED_MODELS, training),

@@ -11,7 +11,7 @@ from benchmarks.chart import bar_chart
 from benchmarks.processes import Result
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-PEERS = ("torch", "onnxscript", "coremltools", "onnxruntime", "openvino")
+PEERS = ("torch", "onnxscript", "coremltools", "coreai-torch", "onnxruntime", "openvino")
 
 
 def _setting(threads: int) -> str:

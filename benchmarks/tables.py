@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from benchmarks import files
-from benchmarks.measures import LARGE_TARGETS, ROUTES, Row
+from benchmarks.measures import ROUTES, TARGETS, Row
 from benchmarks.processes import Result
 
 # By measure, and then by row.
 Results = dict[str, dict[str, Row]]
-PEER_CONVERTERS = {".onnx": "torch.onnx", ".mlpackage": "coremltools"}
+PEER_CONVERTERS = {".onnx": "torch.onnx", ".mlpackage": "coremltools", ".aimodel": "coreai-torch"}
 RUNTIMES = ("Transom", "ONNX Runtime", "PyTorch", "OpenVINO")
 
 
@@ -85,7 +85,7 @@ def _scaling(results: Results) -> str:
 
 
 def _large(results: Results) -> str:
-    found = {suffix: results["large"][suffix]["Transom"] for suffix in LARGE_TARGETS}
+    found = {suffix: results["large"][suffix]["Transom"] for suffix in TARGETS}
     rows: dict[str, list[Cell]] = {
         f".pt2 to {suffix}": [duration(one), megabytes(one)] for suffix, one in found.items()
     }
@@ -128,6 +128,7 @@ def _training(results: Results) -> str:
 TABLES: dict[str, Callable[[Results], str]] = {
     "to-onnx": partial(_conversion, ".onnx"),
     "to-mlpackage": partial(_conversion, ".mlpackage"),
+    "to-aimodel": partial(_conversion, ".aimodel"),
     "scaling": _scaling,
     "large": _large,
     "inference": _inference,

@@ -72,28 +72,45 @@ ProgramReader reader_of(nb::handle model) {
   };
 }
 
-std::tuple<std::string, std::string> convert_model(nb::handle source, const Path& destination,
-                                                   const std::string& request, const std::vector<Array>& samples,
-                                                   const std::vector<std::vector<Array>>& more_samples,
-                                                   nb::handle original, nb::handle may_use_fp16, nb::handle progress) {
-  ConvertOptions options = options_in(Json::parse(request));
-  options.samples = borrow(samples);
-  for (const std::vector<Array>& sample : more_samples) options.more_samples.push_back(borrow(sample));
-  if (!may_use_fp16.is_none()) {
-    options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
-      return call_python([&] { return nb::cast<bool>(may_use_fp16(std::string(type), printable(name))); });
-    };
+/// `function` is a `transom._module.Function`, which has to outlive the result.
+FunctionSource function_source(nb::handle function) {
+  const Json request = Json::parse(nb::cast<std::string>(function.attr("request")));
+  FunctionSource source{.name = nb::cast<std::string>(function.attr("name")), .options = options_in(request)};
+  source.options.samples = borrow(nb::cast<std::vector<Array>>(function.attr("sample")));
+  for (const auto& sample : nb::cast<std::vector<std::vector<Array>>>(function.attr("more_samples")))
+    source.options.more_samples.push_back(borrow(sample));
+  source.fixed_functions = nb::cast<decltype(source.fixed_functions)>(function.attr("fixed_functions"));
+  source.has_enough_samples = nb::cast<bool>(function.attr("has_enough_samples"));
+  source.has_half_states = nb::cast<bool>(function.attr("has_half_states"));
+  if (const nb::handle original = function.attr("original"); !original.is_none())
+    source.original = [original](const Tensors& tensors) { return call_original(original, tensors); };
+  const nb::object model = function.attr("model");
+  if (nb::isinstance<ModelSource>(model)) {
+    source.source = nb::cast<ModelSource>(model);
+    source.shown_name = source.source.given_path;
+  } else {
+    source.reader = reader_of(model);
+    source.shown_name = nb::isinstance<TrainingSession>(model) ? "the trained model" : "mb.program";
   }
-  // This also lets Ctrl-C in between steps.
-  options.progress = [&](std::string_view step) { call_python([&] { progress(printable(step)); }); };
-  Original live;
-  if (!original.is_none()) live = [&](const Tensors& tensors) { return call_original(original, tensors); };
-  const ModelSource* file = nb::isinstance<ModelSource>(source) ? nb::cast<const ModelSource*>(source) : nullptr;
-  const ProgramReader reader = file == nullptr ? reader_of(source) : ProgramReader();
-  const std::string name = nb::isinstance<TrainingSession>(source) ? "the trained model" : "mb.program";
+  return source;
+}
+
+std::tuple<std::string, std::string> convert_functions(const nb::list& functions, const Metadata& metadata,
+                                                       const Path& destination, nb::handle may_use_fp16,
+                                                       nb::handle progress) {
+  ModuleSource module{.metadata = metadata};
+  for (const nb::handle function : functions) {
+    ConvertOptions& options = module.functions.emplace_back(function_source(function)).options;
+    if (!may_use_fp16.is_none()) {
+      options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
+        return call_python([&] { return nb::cast<bool>(may_use_fp16(std::string(type), printable(name))); });
+      };
+    }
+    // This also lets Ctrl-C in between steps.
+    options.progress = [&](std::string_view step) { call_python([&] { progress(printable(step)); }); };
+  }
   const nb::gil_scoped_release unlocked;
-  const Report report = file != nullptr ? convert_source(*file, destination, options, live)
-                                        : convert_built(name, reader, destination, options);
+  const Report report = convert_module(std::move(module), destination);
   return {report.json(), report.str()};
 }
 
@@ -170,9 +187,8 @@ void define(nb::module_& module) {
   nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
   module.def("open_source", open_source, Unlocked());
   module.def("load", load_source, Unlocked());
-  module.def("convert", convert_model, nb::arg("source"), nb::arg("destination"), nb::arg("request"),
-             nb::arg("samples"), nb::arg("more_samples"), nb::arg("original").none(), nb::arg("may_use_fp16").none(),
-             nb::arg("progress"));
+  module.def("convert", convert_functions, nb::arg("functions"), nb::arg("metadata"), nb::arg("destination"),
+             nb::arg("may_use_fp16").none(), nb::arg("progress"));
   module.def("combine", combine_models, Unlocked());
   module.def("to_picture", to_picture);
   module.def("read_labels", read_labels);

@@ -31,7 +31,8 @@ def section(heading: str, ops: list[str]) -> str:
 def page(command: str) -> str:
     families = (section(f"### {family['title']}", family["ops"]) for family in listing(command, "torch")["families"])
     others = (
-        section(f"## {title}", listing(command, title.replace(" ", "").lower())["ops"]) for title in ("ONNX", "Core ML")
+        section(f"## {title}", listing(command, title.replace(" ", "").lower())["ops"])
+        for title in ("ONNX", "Core ML", "Core AI")
     )
     return "".join((INTRODUCTION, *families, *others))
 

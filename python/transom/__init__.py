@@ -8,6 +8,7 @@ from transom._inputs import ClassifierConfig, EnumeratedShapes, ImageType, Range
 from transom._model import Model, load
 from transom._objectives import SGD, Adam, AdamW, Loss
 from transom._options import ComputeUnit, colorlayout, precision, target
+from transom._pretrained import from_pretrained
 from transom._report import Check, ConversionWarning, Report
 from transom._training import StepResult, TrainingSession
 
@@ -37,6 +38,7 @@ __all__ = [
     "colorlayout",
     "convert",
     "converters",
+    "from_pretrained",
     "load",
     "models",
     "onnx",

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import math
-import numbers
 import os
 import sys
 import tempfile
@@ -20,17 +17,15 @@ from transom._inputs import ClassifierConfig, InputType, StateType
 from transom._mil.program import Program
 from transom._mil.registry import TORCH_OPS
 from transom._model import Model
+from transom._module import Convertible, Function, encode_request, write_module
 from transom._options import ComputeUnit, precision, target
 from transom._progress import ProgressLine
-from transom._report import parse_report, warn_of_notes
+from transom._report import warn_of_notes
 from transom._request import Request
-from transom._scratch import ScratchFolder
+from transom._settings import Settings, checked_settings
 from transom._source import Source
 from transom._training import TrainingSession
 from transom.transform import FP16ComputePrecision
-
-_SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "coreai": ".aimodel", "onnx": ".onnx"}
-Convertible = _core.ModelSource | _core.BuiltProgram | _core.TrainingSession
 
 
 def convert(
@@ -58,6 +53,7 @@ def convert(
     keep_fp32: str | Sequence[str] = (),
     print_after: str | Sequence[str] = (),
     function_name: str | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> Model:
     """Converts a model, reads the result back, and checks it against the source by running both.
 
@@ -88,6 +84,7 @@ def convert(
         keep_fp32: What to leave out of float16: paths of modules, names of ops, or types of ops in ML Program.
         print_after: The passes after which to print the graph to standard error, or "all".
         function_name: Of a file with several functions, the one to convert.
+        metadata: Entries to store in the file.
 
     Warns:
         ConversionWarning: For each note in the report.
@@ -98,43 +95,31 @@ def convert(
     """
     if source not in ("auto", "milinternal" if isinstance(model, Program) else "pytorch"):
         raise Error(f"source must be 'auto', 'pytorch', or for an mb.program 'milinternal', not {source!r}")
-    if pass_pipeline is not None:
-        raise Error("pass_pipeline is not supported: Transom's passes are not coremltools'")
-    half, ios = _is_half(compute_precision), _ios_version(minimum_deployment_target)
-    suffix = _SUFFIXES.get(convert_to or ("neuralnetwork" if ios in (13, 14) else "mlprogram"))
-    if suffix is None:
-        raise Error(f"convert_to must be one of {list(_SUFFIXES)}, not {convert_to!r}")
-    if opset is not None and not (isinstance(opset, int) and 0 < opset < 1000):
-        raise Error(f"opset must be a version number, not {opset!r}")
-    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and math.isfinite(tolerance)):
-        raise Error(f"tolerance must be a number, not {tolerance!r}")
+    settings = checked_settings(
+        minimum_deployment_target=minimum_deployment_target,
+        convert_to=convert_to,
+        compute_precision=compute_precision,
+        compute_units=compute_units,
+        pass_pipeline=pass_pipeline,
+        verify=verify,
+        opset=opset,
+        report=report,
+        tolerance=tolerance,
+        keep_fp32=keep_fp32,
+        print_after=print_after,
+        function_name=function_name,
+    )
+    _check_metadata({} if metadata is None else metadata)
     more_samples = _listed(samples)
     if example_inputs is None and more_samples:
         example_inputs = more_samples.pop(0)
     request = Request(inputs, outputs, classifier_config, states)
-    settings = {
-        "half": half,
-        "ios": ios,
-        "opset": opset,
-        "verify": bool(verify),
-        "report_page": os.fspath(report or ""),
-        "tolerance": tolerance and float(tolerance),
-        "keep_fp32": _names(keep_fp32, "keep_fp32"),
-        "print_after": _names(print_after, "print_after"),
-        "function": function_name or "",
-    }
-    selector = compute_precision.selects if isinstance(compute_precision, FP16ComputePrecision) else None
 
-    def write(saved: Source, opened: Convertible, chosen: dict[str, Any], progress: ProgressLine, *more: Any) -> Model:
-        folder = ScratchFolder()
-        written = folder.path / f"model{suffix}"
-        options = json.dumps(request.options(saved.input_names, saved.output_names, saved.buffer_prefix) | chosen)
+    def write(saved: Source, opened: Convertible, chosen: Settings, progress: ProgressLine, *more: Any) -> Model:
         first = saved.samples if verify or saved.capture is None else []
         others = [saved.pack_sample(sample) for sample in more]
-        outcome = _core.convert(opened, written, options, first, others, saved.original, selector, progress.show)
-        result = Model(written, compute_units=compute_units)
-        result.report, result._folder = parse_report(*outcome, saved.capture, saved.notes), folder
-        return result
+        function = Function(opened, encode_request(request, saved, chosen.options), first, others, saved.original)
+        return write_module([function], [saved], chosen, progress, metadata)
 
     failures: list[Error] = []
     cause: BaseException | None = None
@@ -154,12 +139,12 @@ def convert(
                         f"{failures[-1]}\nCheck your definitions too: {', '.join(TORCH_OPS)}."
                     )
         else:
-            raise _combined(failures) from cause
-    if suffix in (".mlpackage", ".aimodel") and half is None:
+            raise combined_failures(failures) from cause
+    if settings.is_half_by_default:
         # The live model and its examples may have changed by then, so only what was captured is used.
         copies = [(name, dtype, shape, data.copy()) for name, dtype, shape, data in saved.samples]
         captured = replace(saved, samples=copies, original=None, pack_sample=pack_samples)
-        exact: dict[str, Any] = settings | {
+        exact: dict[str, Any] = settings.options | {
             "half": False,
             "keep_fp32": [],
             "print_after": [],
@@ -171,7 +156,7 @@ def convert(
             if isinstance(opened, _core.TrainingSession):
                 raise Error("this model is in float16; convert the session again, with convert_to= for that format")
             with ProgressLine() as line:
-                return write(captured, opened, exact, line)
+                return write(captured, opened, replace(settings, options=exact), line)
 
         converted._in_full_precision = in_full_precision
     if package_dir is not None:
@@ -181,11 +166,13 @@ def convert(
     return converted
 
 
-def _names(given: str | Sequence[str], argument: str) -> Sequence[str]:
-    names = [given] if isinstance(given, str) else given
-    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
-        raise Error(f"{argument} must be a list of names, not {given!r}")
-    return names
+def _check_metadata(metadata: Any) -> None:
+    if not isinstance(metadata, Mapping) or not all(
+        isinstance(text, str) for entry in metadata.items() for text in entry
+    ):
+        raise Error("metadata must be a dict of strings")
+    if any(key.startswith("transom.sizes") for key in metadata):
+        raise Error("metadata cannot set transom.sizes, which is written from the inputs' shapes")
 
 
 def _listed(samples: Any) -> list[Any]:
@@ -198,7 +185,7 @@ def _listed(samples: Any) -> list[Any]:
         raise Error(f"samples must be a list, not {type(samples).__name__}") from None
 
 
-def _combined(failures: Sequence[Error]) -> Error:
+def combined_failures(failures: Sequence[Error]) -> Error:
     """Says why each way failed, unless they all stopped at unsupported ops, which the first then lists."""
     if all("ops are not supported" in str(failure) for failure in failures):
         return failures[0]
@@ -219,19 +206,3 @@ def _sources(model: Any, request: Request, examples: Any, folder: Path, failures
     from transom._torch.sources import torch_sources
 
     return torch_sources(model, request, examples, folder, failures)
-
-
-def _is_half(value: Any) -> bool | None:
-    if isinstance(value, FP16ComputePrecision):
-        return True
-    try:
-        return None if value is None else precision(getattr(value, "value", value)) is precision.FLOAT16
-    except ValueError:
-        raise Error(f"compute_precision must be precision.FLOAT16 or FLOAT32, not {value!r}") from None
-
-
-def _ios_version(value: Any) -> int | None:
-    try:
-        return None if value is None else int(target(value).name.removeprefix("iOS"))
-    except ValueError:
-        raise Error(f"minimum_deployment_target must be target.iOS13 or later, not {value!r}") from None

@@ -3,6 +3,7 @@ from os import PathLike
 from typing import Any
 
 from transom._arrays import Packed, Unpacked
+from transom._module import Function
 
 version: str
 
@@ -44,12 +45,9 @@ def combine(
     functions: Sequence[tuple[str, str | PathLike[str], str]], destination: str | PathLike[str], /
 ) -> tuple[str, str]: ...
 def convert(
-    source: ModelSource | BuiltProgram | TrainingSession,
+    functions: list[Function],
+    metadata: dict[str, str],
     destination: str | PathLike[str],
-    request: str,
-    samples: Sequence[Packed],
-    more_samples: Sequence[Sequence[Packed]],
-    original: Callable[[list[Unpacked]], list[Packed] | str] | None,
     may_use_fp16: Callable[[str, str], bool] | None,
     progress: Callable[[str], None],
 ) -> tuple[str, str]: ...

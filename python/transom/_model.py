@@ -14,6 +14,10 @@ from numpy.typing import NDArray
 from transom import _core
 from transom._arrays import pack, unpack
 from transom._core import Error, ModelSource
+from transom._generation.generator import Generator
+from transom._generation.record import RECORD_KEY
+from transom._generation.sampling import Sampler, expect_count
+from transom._generation.text import Messages
 from transom._options import ComputeUnit, colorlayout
 from transom._report import Report
 from transom._scratch import ScratchFolder
@@ -147,6 +151,11 @@ class Model:
         """The default first. Empty if the file lists none."""
         return self._core.function_names
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The entries that the file holds, in any format."""
+        return self._core.metadata
+
     def predict(self, data: Any, state: State | None = None, useCPUOnly: bool = False) -> Any:  # noqa: N803
         """Runs the model on the CPU, and returns a dict in the outputs' order. A list of dicts gives a list.
 
@@ -185,17 +194,94 @@ class Model:
             raise Error("this model has no state")
         return State({name: unpack(*zeros) for name, *zeros in self._core.make_state()})
 
+    def generate(
+        self,
+        prompt: str | Messages | None = None,
+        *,
+        input_ids: Any = None,
+        audio: Any = None,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stream: bool = False,
+        chat: bool | None = None,
+        language: str | None = None,
+        sample_rate: int | None = None,
+    ) -> Any:
+        """Runs a model from `from_pretrained` until it stops. Returns the new text, or for `input_ids` the new ids.
+
+        Args:
+            prompt: Text, or messages with a "role" and a "content".
+            input_ids: One sequence of tokens, in place of a prompt.
+            audio: For a speech model: a file, or one row of floats from -1 to 1.
+            max_new_tokens: By default, as many as the context holds.
+            temperature: Samples, among the `top_k` likeliest tokens and those that make up `top_p`. By default the
+                likeliest token is taken.
+            seed: Makes sampling repeatable.
+            stream: Returns an iterator over the pieces of the text, or over the ids.
+            chat: Whether text is a user's message, for the chat template. By default it is, if there is a template.
+            language: The code of the spoken language, such as "de". By default the model detects it.
+            sample_rate: That of an array of audio. By default, the model's own.
+        """
+        generator = self._generator
+        if sum(given is not None for given in (prompt, input_ids, audio)) != 1:
+            raise Error("generate takes one of a prompt, input_ids and audio")
+        if (chat is not None and prompt is None) or (sample_rate is not None and audio is None):
+            raise Error("chat only applies to a prompt, and sample_rate only to audio")
+        expect_count("max_new_tokens", max_new_tokens, 0)
+        sampler, start = Sampler(temperature, top_k, top_p, seed), generator.start_for(language)
+        given: NDArray[Any]
+        if audio is not None:
+            given = generator.checked_audio(audio, sample_rate)
+        else:
+            given = generator.checked_ids(input_ids if prompt is None else generator.tokenizer.encode(prompt, chat))
+        tokens = generator.tokens(self, given, start, sampler, max_new_tokens)
+        if input_ids is not None:
+            return tokens if stream else list(tokens)
+        pieces = generator.tokenizer.pieces(tokens, [] if start else given.tolist())
+        return pieces if stream else "".join(pieces)
+
+    @_Lazy
+    def _generator(self) -> Generator:
+        return Generator(self.metadata)
+
+    @property
+    def _first_function(self) -> Model:
+        return self if self.function_name is None else self._default_function
+
+    @_Lazy
+    def _default_function(self) -> Model:
+        return self._function(None)
+
+    @_Lazy
+    def _encoder(self) -> Model:
+        return self._function("encode")
+
+    def _function(self, name: str | None) -> Model:
+        """Another function of the same files."""
+        other = Model.__new__(Model)
+        other.function_name, other._source, other._folder = name, self._source, self._folder
+        return other
+
     def save(self, save_path: str | os.PathLike[str]) -> None:
         """Writes the model. With another format's extension, it is converted with the default options."""
         path = Path(save_path)
         if not path.suffix and self._path.suffix in (".mlpackage", ".aimodel"):
             path = path.with_name(path.name + self._path.suffix)
+        if path.suffix != self._path.suffix and ".onnx" in (path.suffix, self._path.suffix) and self._generates:
+            raise Error("a model that generates has another interface in ONNX; call from_pretrained with convert_to=")
         if self._in_full_precision is not None and path.suffix in (".onnx", ".mlmodel"):
             self._in_full_precision().save(path)
         elif self._is_edited and path.suffix == (".mlpackage" if self._spec.HasField("mlProgram") else ".mlmodel"):
             save_spec(self._spec, path, weights_dir=self.weights_dir)
         else:
             self._with_edits()._core.save(path)
+
+    @property
+    def _generates(self) -> bool:
+        return RECORD_KEY in self.metadata
 
     @property
     def _is_edited(self) -> bool:

@@ -24,6 +24,10 @@ struct FunctionSource {
   Original original;
   /// Further functions, by name: this one with these sizes fixed. They are sure to share its weights.
   std::map<std::string, std::map<std::string, int64_t>> fixed_functions;
+  /// Whether the samples are known to cover the model, as in `TrialOptions`.
+  bool has_enough_samples = false;
+  /// Whether the states are to be float16 also where the format has other types.
+  bool has_half_states = false;
 };
 
 struct ModuleSource {

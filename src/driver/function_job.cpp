@@ -75,7 +75,7 @@ void expect_device_rules(const ModelFile& written, const Format& format, Report&
 FunctionJob::FunctionJob(const FunctionSource& source, ModelFile file, const Format& target)
     : source_(source),
       target_(target),
-      model_(adapt(std::move(file.program), source.options, *target.writer, source.original)) {
+      model_(adapt(std::move(file.program), source.options, *target.writer, source.original, source.has_half_states)) {
   const ConvertOptions& options = source.options;
   const bool follows_samples = !source.reader && source.source.format->takes_shapes_from_samples();
   transom::check(options.verify || options.samples.empty() || follows_samples,
@@ -86,7 +86,9 @@ FunctionJob::FunctionJob(const FunctionSource& source, ModelFile file, const For
   note_interface(program.graph, first_report_);
   fix_functions(program, source);
   if (options.verify) {
-    verifier_.emplace(program, VerifierOptions{.trials = {.samples = model_.samples, .progress = options.progress},
+    verifier_.emplace(program, VerifierOptions{.trials = {.samples = model_.samples,
+                                                          .progress = options.progress,
+                                                          .has_enough_samples = source.has_enough_samples},
                                                .original = model_.original,
                                                .tolerance = options.tolerance,
                                                .may_have_frozen_sizes = follows_samples,

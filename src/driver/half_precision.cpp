@@ -110,6 +110,7 @@ half::Evidence SafeNarrowing::survey() {
     if (!is_coarse || results.empty()) continue;
     Trial& finer = finer_trials_[&trials[i]] = trials[i];
     finer.expected = like_outputs_of(verifier_->source().graph, results);
+    finer.expected.resize(trials[i].expected.size());
     finer.is_from_graph = false;
   }
   return survey.evidence();

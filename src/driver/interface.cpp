@@ -288,13 +288,14 @@ InputRequests input_requests(const ConvertOptions& options) {
   return requests;
 }
 
-Adapted adapt(Program source, const ConvertOptions& options, const Writer& writer, const Original& original) {
+Adapted adapt(Program source, const ConvertOptions& options, const Writer& writer, const Original& original,
+              bool has_half_states) {
   Adapted model{std::move(source), options.more_samples, original};
   if (!options.samples.empty()) model.samples.insert(model.samples.begin(), options.samples);
   Program& program = model.program;
   check(options.states.empty() || program.signature.state_count > 0,
         "only a PyTorch model has buffers to make states of");
-  if (writer.interface.states == InterfaceTraits::States::float16) narrow_states(model);
+  if (writer.interface.states == InterfaceTraits::States::float16 || has_half_states) narrow_states(model);
   const std::vector<InputSpec> input_specs = in_order_of(program.signature.inputs, options.inputs);
   adapt_inputs(model, input_specs);
   enumerate_sizes(program, options);

@@ -17,6 +17,7 @@ struct Adapted {
 };
 
 /// Applies the rest. `original` and `options` must outlive the result.
-Adapted adapt(Program program, const ConvertOptions& options, const Writer& writer, const Original& original);
+Adapted adapt(Program program, const ConvertOptions& options, const Writer& writer, const Original& original,
+              bool has_half_states);
 
 }  // namespace transom

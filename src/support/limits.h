@@ -29,7 +29,8 @@ constexpr uint64_t kJsonValues = uint64_t{1} << 24;
 constexpr uint64_t kParts = uint64_t{1} << 22;
 
 /// Of a name in a Core AI program, which stores it once however often it is used.
-constexpr uint64_t kNameBytes = 1024, kOpNameBytes = 128;
+constexpr uint64_t kNameBytes = 1024;
+constexpr uint64_t kOpNameBytes = 128;
 
 /// The entries of a zip archive may inflate to so many bytes, or to so many times the archive's size if that is more.
 /// The same holds for all that strides and sparse indices make of stored weights.

@@ -174,7 +174,7 @@ void Judge::draw_noise(const Trial& trial, Excuses excuses) {
     return;  // The jitter has broken a guard, or moved an index out of range.
   }
   const Tensors& steady = steady_.at(&trial);
-  for (size_t output = 0; output < moved.size(); ++output) {
+  for (size_t output = 0; output < trial.expected.size(); ++output) {
     if (shape_in_file(moved[output]) != shape_in_file(steady[output])) noise.has_changed_shape[output] = true;
     const Tensor before = numbers_of(steady[output]);
     const Tensor after = numbers_of(moved[output]);

@@ -20,7 +20,7 @@ struct Trial {
   Bindings sizes;
   /// The inputs of each call. From the second on, the states among them are replaced by those of the call before.
   std::vector<Tensors> calls;
-  /// Of the last call.
+  /// Of the last call. They may end before the states.
   Tensors expected;
   /// Whether they come from the source's graph, and not from a live model.
   bool is_from_graph = false;

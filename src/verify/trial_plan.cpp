@@ -97,6 +97,26 @@ class Planner {
 
   TrialPlan plan() && {
     for (const NamedTensors& sample : options_.samples) add_given(arrange(source_, sample));
+    if (options_.has_enough_samples) {
+      add_boundaries();
+    } else {
+      add_invented();
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  using Given = std::vector<std::optional<Tensor>>;
+
+  void add_boundaries() {
+    const bool branches = any_node(source_.graph, [](const Node& node) { return node.op.as<If>() != nullptr; });
+    for (const PlannedSizes& planned : plan_sizes(source_, options_.further_conditions)) {
+      if (branches && planned.kind == "boundary") add_sizes(planned);
+    }
+    look_for_variety(plan_.trials.at(0).sizes);
+  }
+
+  void add_invented() {
     std::optional<Bindings> usual;
     std::map<std::string_view, Bindings> ends;
     for (const PlannedSizes& planned : plan_sizes(source_, options_.further_conditions)) {
@@ -104,7 +124,7 @@ class Planner {
       if (!usual) usual = taken;
       if (taken && (planned.kind == "smallest" || planned.kind == "largest")) ends.try_emplace(planned.kind, *taken);
     }
-    if (!usual) return std::move(plan_);
+    if (!usual) return;
     // The default sizes may be the smallest, where too little is computed for values to matter.
     const bool prefers_sample = !options_.samples.empty() && is_cheap(plan_.trials[0].sizes);
     const Bindings sizes = prefers_sample ? plan_.trials[0].sizes : *usual;
@@ -115,13 +135,12 @@ class Planner {
     }
     if (source_.signature.state_count > 0) add_steps(sizes);
     look_for_variety(sizes);
-    return std::move(plan_);
   }
 
- private:
-  using Given = std::vector<std::optional<Tensor>>;
-
   std::string describe(const Bindings& sizes) const { return sizes.describe(symbols_); }
+  size_t judged_output_count() const {
+    return source_.graph.outputs().size() - (options_.has_enough_samples ? source_.signature.state_count : 0);
+  }
   bool is_cheap(const Bindings& sizes) const { return cost_at(source_.graph, sizes).work < kCheapWork; }
 
   /// It has no results if the reference fails.
@@ -139,6 +158,7 @@ class Planner {
       if (screen_ && kind != "given" && kind != "default")
         trial.run([&](const Tensors& inputs) { return screen_->run(inputs); }, source_.signature.state_count);
       trial.expected = trial.run(saves_a_run ? reference_.translation : reference_.call, source_.signature.state_count);
+      trial.expected.resize(judged_output_count());
     } catch (const Error& error) {
       trial.check.detail = fmt::format("{} does not run on these inputs: {}", reference_.name, error.what());
     }
@@ -161,7 +181,8 @@ class Planner {
     const size_t plain = given.size() - source_.signature.state_count;
     const bool is_whole =
         std::ranges::all_of(std::span(given).first(plain), [](const auto& tensor) { return tensor.has_value(); });
-    Trial trial = run("given", *sizes, {sampler.make(*sizes, as_given)}, sampler.origin(as_given));
+    Trial trial = run("given", *sizes, {sampler.make(*sizes, as_given)},
+                      options_.has_enough_samples ? "built-in samples" : sampler.origin(as_given));
     if (is_whole && !trial.has_results()) fail("on your sample, {}", trial.check.detail);
     if (trial.has_results() && !sampler.invents_any()) done_.insert(trial.check.sizes);
     plan_.trials.push_back(std::move(trial));
@@ -305,7 +326,7 @@ class Planner {
   std::optional<size_t> find_idle_output(const std::vector<Dependence>& dependences) const {
     std::optional<size_t> idle;
     bool any_has_varied = false;
-    for (size_t i = 0; i < source_.signature.outputs.size(); ++i) {
+    for (size_t i = 0; i < judged_output_count(); ++i) {
       const Value output = source_.graph.outputs()[i];
       if (!dependences[output.id()].on_inputs || output.shape().product() == 0) continue;
       if (has_varied(i)) {

@@ -10,6 +10,9 @@ struct TrialOptions {
   /// Limits on the sizes to check at, beyond the source's own.
   std::vector<Condition> further_conditions;
   std::function<void(std::string_view)> progress;
+  /// Whether only the sides of branches are to be added to the samples. The caller then also checks the states,
+  /// by what they do to later calls, so they are not compared here.
+  bool has_enough_samples = false;
 };
 
 /// What gives the expected results.

@@ -107,7 +107,7 @@ def test_inspect(tmp_path):
     assert found["inputs"][0] == {"name": "image", "dtype": "float32", "shape": [1, 3, "image_dim2", "image_dim3"]}
     assert found["sizes"][0] == {"name": "image_dim2", "lowest": 16, "highest": 1024, "default": 48}
     assert found["ops"]["fft_from_real"] == 2
-    assert found["blockers"] == {"coreml": [], "neuralnetwork": [], "onnx": []}
+    assert found["blockers"] == {"coreml": [], "neuralnetwork": [], "coreai": [], "onnx": []}
 
     text = cli("inspect", save(tmp_path / "m.pt2", lambda n: n * 2**40, torch.arange(3)), "--graph").stdout
     assert "Core ML is blocked by:\n  aten.mul" in text

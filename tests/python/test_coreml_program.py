@@ -206,9 +206,7 @@ def test_enumerated_shapes_and_the_default_function(tmp_path):
     ct.utils.save_multifunction(functions, str(tmp_path / "m.mlpackage"))
     x = floats(3, 2)
     assert_close(predict(transom.load(tmp_path / "m.mlpackage"), x), [np.tanh(x)])
-    assert (
-        'Only the default function "second" is read, and not: first' in cli("inspect", tmp_path / "m.mlpackage").stdout
-    )
+    assert "Functions:\n  second\n  first\n" in cli("inspect", tmp_path / "m.mlpackage").stdout
 
 
 def test_random_ops_are_refused_by_name(tmp_path):

@@ -170,7 +170,9 @@ def test_pictures_on_the_command_line(tmp_path, monkeypatch):
     assert "Class: green" in cli("run", "color.mlpackage", "-i", "in.jpg").stdout
     (tmp_path / "cut.png").write_bytes((tmp_path / "in.png").read_bytes()[:50])
     assert "truncated" in cli("run", "color.mlpackage", "-i", "cut.png", status=1).stderr
-    assert "cannot mix" in cli("convert", EXAMPLE, "-o", "m.mlpackage", "--dim", "image_dim2=32,64", status=1).stderr
+    assert (
+        "cannot be mixed" in cli("convert", EXAMPLE, "-o", "m.mlpackage", "--dim", "image_dim2=32,64", status=1).stderr
+    )
 
 
 def test_the_lama_example(tmp_path, monkeypatch):

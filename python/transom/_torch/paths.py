@@ -29,6 +29,7 @@ from torch.fx.experimental import _config as symbolic_config
 from transom._core import Error
 from transom._inputs import RangeDim
 from transom._torch.capture import OtherResultsError, resized
+from transom._torch.collecting import collecting_rarely
 from transom._torch.frames import is_model_code
 from transom._torch.guards import Domain, Guard, Point
 from transom._torch.observing import Axis, Decision, Observer, TooManyPathsError, size_symbol
@@ -109,8 +110,9 @@ class Paths:
 class Exporter:
     """Exports one path at a time, and none twice."""
 
-    def __init__(self, subject: Subject, shapes: Shapes) -> None:
-        self.subject, self.shapes = subject, shapes
+    def __init__(self, subject: Subject, shapes: Shapes, *, tries_empty: bool = True) -> None:
+        """Without `tries_empty`, a size of 0 is taken to follow the others' path, which the caller must verify."""
+        self.subject, self.shapes, self._tries_empty = subject, shapes, tries_empty
         flexible = {
             (position, axis): size
             for position, shape in enumerate(shapes)
@@ -200,7 +202,8 @@ class Exporter:
         observer = Observer(numbers, forced, self._usual)
         least = 1 if self._sees_ones else 2
         for number, value in enumerate(point):
-            if value < 2 or self.sizes[number].lower_bound < least or not self._sees_ones:
+            lowest = max(self.sizes[number].lower_bound, 0 if self._tries_empty else 1)
+            if value < 2 or lowest < least or not self._sees_ones:
                 assumed = sympy.Eq(size_symbol(number), value) if value < 2 else size_symbol(number) >= least
                 observer.steps.append(Guard(assumed, "the inputs"))
 
@@ -209,6 +212,7 @@ class Exporter:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(subject.undisturbed())
                 stack.enter_context(_quietly())
+                stack.enter_context(collecting_rarely())
                 if self._sees_ones:
                     stack.enter_context(symbolic_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
                 stack.enter_context(symbolic_builtins(self._files.values()))

@@ -17,6 +17,7 @@ from torch._export.serde import serialize
 
 from transom._core import Error
 from transom._inputs import RangeDim
+from transom._torch.collecting import collecting_rarely
 from transom._torch.guards import Guard
 from transom._torch.observing import Decision
 from transom._torch.paths import Branch, Capture, Paths
@@ -49,7 +50,20 @@ def _with_rounding() -> Iterator[None]:
         saved -= added
 
 
+@contextlib.contextmanager
+def _without_self_test() -> Iterator[None]:
+    """Half of the time of saving goes into a canonical form of the program, which PyTorch then throws away."""
+    canonicalize = serialize.canonicalize
+    serialize.canonicalize = lambda ep, constants=None: ep
+    try:
+        yield
+    finally:
+        serialize.canonicalize = canonicalize
+
+
+@collecting_rarely()
 @_with_rounding()
+@_without_self_test()
 def save_program(program: torch.export.ExportedProgram, folder: Path, name: str = "model") -> Path:
     path = folder / f"{name}.pt2"
     try:

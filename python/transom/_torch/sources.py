@@ -41,7 +41,7 @@ def torch_sources(model: Any, request: Request, examples: Any, folder: Path, fai
     elif isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
         yield _script_source(model, request, examples, folder)
     elif isinstance(model, torch.nn.Module):
-        yield from _module_sources(model, request, examples, folder, failures)
+        yield from module_sources(model, request, examples, folder, failures)
     else:
         raise Error(
             f"cannot convert a {type(model).__name__}: pass an nn.Module, an ExportedProgram, TorchScript or a path"
@@ -88,8 +88,14 @@ def _sample_like(example: Arguments, sample: Arguments) -> list[Packed]:
     return [pack("", tensors[name]) for name in example.names]
 
 
-def _module_sources(
-    model: torch.nn.Module, request: Request, examples: Any, folder: Path, failures: list[Error]
+def module_sources(
+    model: torch.nn.Module,
+    request: Request,
+    examples: Any,
+    folder: Path,
+    failures: list[Error],
+    *,
+    tries_empty: bool = True,
 ) -> Iterator[Source]:
     def example_call() -> Arguments:
         return Arguments(
@@ -131,7 +137,7 @@ def _module_sources(
     )
 
     subject = Subject(flat, fitted(), lambda xs: (tuple(xs), {}), undisturbed, [f"model.{name}" for name in states])
-    exporter = Exporter(subject, capture.described_shapes(arguments.tensors, inputs))
+    exporter = Exporter(subject, capture.described_shapes(arguments.tensors, inputs), tries_empty=tries_empty)
     listed = request.options((), (), "")["enumerated_sizes"]
     is_training = any(module.training for module in model.modules())
     # The lines at which an export found other paths. A trace would have only one.

@@ -1,0 +1,1 @@
+"""Generates with a saved model, and needs neither PyTorch nor transformers."""

@@ -1,0 +1,62 @@
+"""Feeds tokens to a model and keeps its cache, by the contract of its format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transom._generation.record import Record
+
+if TYPE_CHECKING:
+    from transom._model import Model
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class Decoding:
+    """One sequence. `source` is what an encoder takes."""
+
+    def __init__(self, model: Model, record: Record, source: NDArray[Any] | None = None) -> None:
+        self._model, self._record, self.length = model, record, 0
+        self._has_states = record["cache"] == "states"
+        self._state = model._first_function.make_state() if self._has_states else None
+        self._kept: Arrays = {name: np.zeros(shape, np.float32) for name, shape in record["empty_cache"].items()}
+        encoder = record["encoder"]
+        if encoder is not None and source is not None:
+            given = {encoder["input"]: source[None]}
+            if encoder["input"] == "input_ids":
+                given["attention_mask"] = np.ones_like(source[None])
+            self._kept |= model._encoder.predict(given) if self._has_states else given
+
+    def read(self, tokens: Sequence[int]) -> NDArray[np.float32]:
+        """Returns the logits of the token after them."""
+        most = self._record["longest_call"]
+        for first in range(0, len(tokens), most):
+            logits = self._call(np.array([tokens[first : first + most]], np.int64))
+        return np.array(logits[0, -1], np.float32)
+
+    def _call(self, tokens: NDArray[np.int64]) -> NDArray[Any]:
+        start, self.length = self.length, self.length + tokens.shape[1]
+        prefix = "decoder_" if self._record["encoder"] else ""
+        offered: Arrays = {
+            f"{prefix}input_ids": tokens,
+            f"{prefix}attention_mask": np.ones((1, self.length), np.int64),
+            "position_ids": np.arange(start, self.length)[None],
+            "use_cache_branch": np.array([start > 0]),
+            **self._kept,
+        }
+        function = self._model._first_function
+        outputs = function.predict(
+            {name: offered[name] for name in function.input_names if name in offered}, self._state
+        )
+        logits: NDArray[Any] = outputs.pop("logits")
+        self._kept |= {past_name(name): array for name, array in outputs.items()}
+        return logits
+
+
+def past_name(present: str) -> str:
+    """The input that an output of an ONNX file goes to in the next call."""
+    return present.replace("present.", "past_key_values.").replace("present_", "past_")

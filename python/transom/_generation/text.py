@@ -1,0 +1,90 @@
+"""Text to tokens and back, with the tokenizer and the chat template that a file holds."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+from transom._core import Error
+from transom._generation.record import TOKENIZER_KEY, Record
+from transom._optional import optional_module
+
+Messages = Sequence[Mapping[str, Any]]
+
+
+class Tokenizer:
+    def __init__(self, metadata: Mapping[str, str], record: Record) -> None:
+        if TOKENIZER_KEY not in metadata:
+            raise Error("this model has no tokenizer; pass input_ids=, or convert it again with tokenizer=")
+        tokenizers = optional_module("tokenizers", "generating text", "generate")
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_str(metadata[TOKENIZER_KEY])
+        except Exception as error:
+            raise Error(f"this model's tokenizer cannot be read: {error}") from None
+        # A tokenizer keeps the settings of its last use.
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._record = record
+
+    def encode(self, prompt: str | Messages, chat: bool | None) -> list[int]:
+        if isinstance(prompt, str):
+            if not (self._record["chat_template"] is not None if chat is None else chat):
+                return self._ids(prompt, adds_marks=True)
+            prompt = [{"role": "user", "content": prompt}]
+        elif not isinstance(prompt, Sequence) or not all(isinstance(message, Mapping) for message in prompt):
+            raise Error("a prompt is a string or a list of messages; pass tokens as input_ids=")
+        elif chat is not None and not chat:
+            raise Error("with chat=False, the prompt has to be a string")
+        return self._ids(render_chat(self._record, prompt), adds_marks=False)
+
+    def _ids(self, text: str, *, adds_marks: bool) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeError:
+            raise Error("the prompt is not valid Unicode") from None
+        return list(self._tokenizer.encode(text, add_special_tokens=adds_marks).ids)
+
+    def pieces(self, tokens: Iterable[int], before: Sequence[int]) -> Iterator[str]:
+        """The text as it grows. A token may be part of a character, and its spaces depend on those `before` it."""
+        seen = list(before[-4:])
+        while seen and self._decode(seen).endswith("\ufffd"):
+            seen.pop()
+        shown = len(self._decode(seen))
+        for token in tokens:
+            seen.append(token)
+            text = self._decode(seen).rstrip("\ufffd")
+            if len(text) > shown:
+                yield text[shown:]
+                shown = len(text)
+        if rest := self._decode(seen)[shown:]:
+            yield rest
+
+    def _decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+
+def render_chat(record: Record, messages: Messages) -> str:
+    """The template comes from a file, so it runs in Jinja's sandbox, with the names that transformers gives it."""
+    if record["chat_template"] is None:
+        raise Error("this model has no chat template; give it plain text")
+    sandbox = optional_module("jinja2.sandbox", "a chat template", "generate")
+
+    def refuse(message: str) -> NoReturn:
+        raise ValueError(message)
+
+    environment = sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+    environment.globals.update(raise_exception=refuse, strftime_now=lambda form: datetime.datetime.now().strftime(form))
+    # These blocks only mark the assistant's words, for training.
+    template = re.sub(r"(\{%-?\s*)generation(?=\s*-?%\})", r"\1if true", record["chat_template"])
+    template = re.sub(r"(\{%-?\s*)endgeneration(?=\s*-?%\})", r"\1endif", template)
+    names = {**record["special_tokens"], "tools": None, "documents": None, "add_generation_prompt": True}
+    try:
+        return str(environment.from_string(template).render(messages=messages, **names))
+    except Exception as error:
+        raise Error(f"the model's chat template fails on these messages: {error}") from None

@@ -1,0 +1,138 @@
+"""Converts a model that generates."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from transom import _core
+from transom._arrays import pack
+from transom._convert import combined_failures
+from transom._core import Error
+from transom._inputs import StateType, TensorType
+from transom._model import Model
+from transom._module import Function, encode_request, write_module
+from transom._pretrained.checking import StepCheck
+from transom._pretrained.describing import describe
+from transom._pretrained.interface import Interface, Plan
+from transom._pretrained.loading import Pretrained
+from transom._pretrained.network import Network, Tensors
+from transom._pretrained.samples import calls
+from transom._pretrained.speech import front_end, voiced_sound
+from transom._pretrained.stateful import stateful_functions
+from transom._pretrained.stateless import empty_cache, stateless_function
+from transom._pretrained.texts import Tokens
+from transom._progress import ProgressLine
+from transom._report import warn_of_notes
+from transom._request import Request
+from transom._settings import Settings, checked_settings
+from transom._source import Source
+from transom._torch.sources import module_sources
+
+_LEAST_CONTEXT = 8
+_WITHOUT_EFFECT = ("skip_model_load", "debug")
+_ONE_AT_A_TIME = "The model has a convolutional or recurrent cache, so it reads a prompt one token at a time."
+
+
+def convert_generating(pretrained: Pretrained, context: int | None, keywords: dict[str, Any]) -> Callable[[], Model]:
+    """Returns the last step, which no longer needs the source."""
+    package_dir = keywords.get("package_dir")
+    settings = _settings(
+        {name: value for name, value in keywords.items() if name not in (*_WITHOUT_EFFECT, "package_dir")}
+    )
+    with ProgressLine() as progress, torch.no_grad():
+        progress.show("Running the model")
+        tokenizer = pretrained.tokenizer()
+        tokens = Tokens(tokenizer, pretrained.model.config.get_text_config(decoder=True).vocab_size)
+        plan, sample_rate = _plan(pretrained, pretrained.context(context), tokens)
+        converted = _write(plan, tokenizer, sample_rate, settings, progress)
+        steps = StepCheck(plan, converted._generator.record, tokens) if settings.verifies else None
+
+    def finish() -> Model:
+        if steps is not None:
+            with ProgressLine() as line:
+                line.show("Generating")
+                gc.collect()
+                steps.add_to_report(converted)
+        if package_dir is not None:
+            converted.save(package_dir)
+        assert converted.report is not None
+        warn_of_notes(converted.report)
+        return converted
+
+    return finish
+
+
+def _settings(keywords: dict[str, Any]) -> Settings:
+    if refused := sorted(keywords.keys() - (inspect.signature(checked_settings).parameters.keys() - {"function_name"})):
+        raise Error(f"from_pretrained does not take {refused[0]}= for a model that generates, whose interface is fixed")
+    settings = checked_settings(**keywords)
+    if settings.suffix == ".mlmodel" or (settings.suffix == ".mlpackage" and (settings.options["ios"] or 18) < 18):
+        raise Error("a model that generates needs states, which Core ML has in an ML Program from iOS 18 on")
+    return settings
+
+
+def _plan(pretrained: Pretrained, context: int, tokens: Tokens) -> tuple[Plan, int | None]:
+    """With the sample rate, for a speech model."""
+    if context < _LEAST_CONTEXT:
+        raise Error(f"the context must be at least {_LEAST_CONTEXT}")
+    model, front, rate = pretrained.model, None, None
+    sources: list[Tensors] = []
+    if model.main_input_name in ("input_features", "input_values") and model.config.is_encoder_decoder:
+        extractor = pretrained.preprocessor(transformers.AutoFeatureExtractor)
+        front, rate = front_end(extractor), extractor.sampling_rate
+        lengths_and_peaks = (3 * rate, 0.5), (rate // 2, 0.002), (front.length, 1.0)
+        sources = [[voiced_sound(length, rate, peak)] for length, peak in lengths_and_peaks]
+    elif model.main_input_name != "input_ids":
+        raise Error(f"the model generates from {model.main_input_name}, and only text and speech are supported")
+    elif model.config.is_encoder_decoder:
+        texts = tokens.text(min(23, context - 1)), tokens.random(1), tokens.text(min(256, context)), tokens.random(6)
+        sources = [[ids, torch.ones_like(ids)] for ids in texts]
+        sources[-1][1][:, 4:] = 0
+    network = Network(model, front, sources[0] if sources else ())
+    # Such layers take another path through the code for several tokens, often a Python loop over them.
+    longest = context if all(slot.grows for slot in network.layout.slots) else 1
+    return Plan(network, context, longest, list(calls(network, tokens, context, longest, sources))), rate
+
+
+def _write(plan: Plan, tokenizer: Any, sample_rate: int | None, settings: Settings, progress: ProgressLine) -> Model:
+    is_onnx = settings.suffix == ".onnx"
+    interfaces = [stateless_function(plan)] if is_onnx else stateful_functions(plan)
+    metadata = describe(plan, tokenizer, sample_rate, empty_cache(interfaces[0]) if is_onnx else {})
+    # A recurrent state gathers the rounding of every step.
+    has_half_states = settings.is_half and not plan.network.layout.is_recurrent
+    with tempfile.TemporaryDirectory(prefix="transom-") as scratch:
+        progress.show("Capturing the model")
+        captured = [_capture(interface, settings, Path(scratch, interface.name)) for interface in interfaces]
+        functions = [replace(function, has_half_states=has_half_states) for function, _ in captured]
+        sources = [source for _, source in captured]
+        gc.collect()  # An exported program is large, and full of cycles.
+        if plan.longest_call == 1:
+            sources[0] = replace(sources[0], notes=[*sources[0].notes, _ONE_AT_A_TIME])
+        try:
+            return write_module(functions, sources, settings, progress, metadata)
+        except Error as error:
+            raise type(error)(str(error).removeprefix(f"{sources[0].path}: ")) from None
+
+
+def _capture(interface: Interface, settings: Settings, folder: Path) -> tuple[Function, Source]:
+    folder.mkdir()
+    states = [StateType(TensorType(shape=interface.step.get_buffer(name).shape), name) for name in interface.states]
+    request = Request(interface.inputs, interface.outputs, None, states)
+    example = tuple(interface.example)
+    failures: list[Error] = []
+    source = next(module_sources(interface.step, request, example, folder, failures, tries_empty=False), None)
+    if source is None:
+        raise combined_failures(failures)
+    samples = [[pack("", tensor) for tensor in sample] for sample in interface.samples if settings.verifies]
+    encoded = encode_request(request, source, settings.options)
+    function = Function(_core.open_source(source.path), encoded, [], samples, source.original, interface.name)
+    return replace(function, fixed_functions=interface.fixed_functions, has_enough_samples=True), source
