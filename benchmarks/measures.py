@@ -167,6 +167,15 @@ def large(cache: Path, suffix: str, _rounds: int) -> Row:
     return _race_commands({"Transom": _converting(Folder(cache, "most_weights").source(), suffix)}, 1)
 
 
+def pretrained(cache: Path, suffix: str, _rounds: int) -> Row:
+    """A verified conversion of a chat model, beside the two exports that a user could write for it."""
+    written = cache / f"chat{suffix}"
+    cache.mkdir(parents=True, exist_ok=True)
+    row = {name: processes.call(f"benchmarks.pretrained:{name}", written) for name in ("transom", "plain", "cached")}
+    files.remove(written)
+    return row
+
+
 ROUTES = (".pt2 to .onnx", ".pt2 to .mlpackage", ".pt2 to .mlmodel", ".onnx to .mlpackage", ".mlpackage to .onnx")
 MEASURES = {
     "converters": Measure(files.MODELS, converters),
@@ -174,6 +183,7 @@ MEASURES = {
     "verification": Measure(files.MODELS, verification),
     "scaling": Measure(ROUTES, scaling),
     "large": Measure(TARGETS, large),
+    "pretrained": Measure(TARGETS, pretrained),
     "inference": Measure(files.MODELS, inference),
     "onnx": Measure(files.MODELS, onnx),
     "training": Measure(files.TRAINED_MODELS, training),

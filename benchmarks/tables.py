@@ -92,6 +92,16 @@ def _large(results: Results) -> str:
     return _table(["Route", "Time", "Memory"], rows, with_means=False)
 
 
+def _pretrained(results: Results) -> str:
+    rows: dict[str, list[Cell]] = {}
+    for suffix in TARGETS:
+        ours, *exports = (results["pretrained"][suffix][name] for name in ("transom", "plain", "cached"))
+        rows[suffix] = [duration(ours), megabytes(ours), *map(duration, exports)]
+        rows[suffix] += [ratio([ours], export) for export in exports]
+    headings = ["Target", "Verified", "Memory", "Export without a cache", "Export with one"]
+    return _table([*headings, "Times the first", "Times the second"], rows, with_means=False)
+
+
 def _inference(results: Results) -> str:
     rows: dict[str, list[Cell]] = {}
     for model in files.MODELS:
@@ -131,6 +141,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "to-aimodel": partial(_conversion, ".aimodel"),
     "scaling": _scaling,
     "large": _large,
+    "pretrained": _pretrained,
     "inference": _inference,
     "inference-memory": _inference_memory,
     "onnx": _onnx,

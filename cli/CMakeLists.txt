@@ -1,4 +1,4 @@
-add_executable(transom main.cpp arguments.cpp commands.cpp signals.cpp)
+add_executable(transom main.cpp arguments.cpp commands.cpp python.cpp signals.cpp)
 target_link_libraries(transom PRIVATE transom_api transom_pictures cli11)
 target_compile_options(transom PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(transom PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -12,6 +12,7 @@
 #include "io/npy.h"
 #include "io/staged_output.h"
 #include "pictures/files.h"
+#include "python.h"
 #include "support/error.h"
 #include "tensor/cast.h"
 #include "tensor/images.h"
@@ -84,6 +85,9 @@ ExitStatus convert_command(const Flags& flags) {
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
+  if (names_pretrained_model(flags.model)) return convert_pretrained_command(flags);
+  if (flags.context || flags.revision || flags.trust_remote_code)
+    throw UsageError("--context, --revision and --trust-remote-code only apply to a model named as hf:NAME");
   ConvertOptions options = convert_options(flags);
   Report report;
   {
@@ -104,6 +108,25 @@ ExitStatus compress_command(const Flags& flags) {
     report = compress(flags.model, flags.output, options);
   }
   show(flags, fmt::format("Wrote {}\n{}", flags.output, report), report.json());
+  return kDone;
+}
+
+ExitStatus split_command(const Flags& flags) {
+  SplitResult result;
+  {
+    const ProgressLine progress(flags);
+    progress.show("Splitting");
+    result =
+        split_model(flags.model, flags.output,
+                    {.most_bytes = flags.part_bytes, .function = flags.convert.function, .verify = !flags.no_verify});
+  }
+  std::string text;
+  JsonOutput json = JsonOutput::parse(result.report.json());
+  for (const std::filesystem::path& part : result.parts) {
+    text += fmt::format("Wrote {}\n", part.string());
+    json["parts"].push_back(part.string());
+  }
+  show(flags, text + result.report.str(), json_text(json));
   return kDone;
 }
 

@@ -10,10 +10,23 @@ namespace transom::cli {
 
 enum ExitStatus : int { kDone = 0, kRefused = 1, kWrongUsage = 2, kMismatch = 3 };
 
+struct GenerationFlags {
+  std::optional<std::string> prompt;
+  std::string audio;
+  std::optional<int64_t> max_new_tokens;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<int64_t> seed;
+  std::optional<std::string> language;
+  bool no_chat = false;
+};
+
 /// The flags of all commands, as they were typed.
 struct Flags {
   /// The options that need no parsing.
   ConvertOptions convert;
+  GenerationFlags generation;
   std::string model;
   std::string converted;
   std::string output;
@@ -34,6 +47,10 @@ struct Flags {
   std::optional<int> palettize;
   std::optional<double> prune;
   std::optional<int> runs;
+  std::optional<int64_t> context;
+  std::optional<std::string> revision;
+  std::optional<uint64_t> part_bytes;
+  bool trust_remote_code = false;
   bool no_verify = false;
   bool profile = false;
   bool graph = false;
@@ -43,6 +60,7 @@ struct Flags {
 
 ExitStatus convert_command(const Flags& flags);
 ExitStatus compress_command(const Flags& flags);
+ExitStatus split_command(const Flags& flags);
 ExitStatus run_command(const Flags& flags);
 ExitStatus verify_command(const Flags& flags);
 ExitStatus inspect_command(const Flags& flags);

@@ -7,6 +7,7 @@
 
 #include "arguments.h"
 #include "commands.h"
+#include "python.h"
 #include "signals.h"
 #include "transom/transom.h"
 
@@ -21,7 +22,16 @@ class CommandLine {
     app_.require_subcommand(1);
     app_.footer("Exit status: 0 done, 1 refused, 2 wrong usage, 3 verification failed.");
     add_convert();
+    add_generate();
     add_compress();
+
+    CLI::App& split = add("split", "Split a converted model into parts that run in order.",
+                          "model.mlpackage -o parts --size 1GB", split_command);
+    add_model(split);
+    split.add_option("-o,--output", flags_.output, "The folder for the parts.")->required();
+    split.add_option("--size", flags_.part_bytes, "The limit on each part; by default there are two halves.")
+        ->transform(CLI::AsSizeValue(true));
+    split.add_flag("--no-verify", flags_.no_verify, "Do not run the parts.");
 
     CLI::App& run =
         add("run", "Run a model on the CPU.", "model.mlpackage -i image=image.npy -o result.npz", run_command);
@@ -142,6 +152,29 @@ class CommandLine {
     convert.add_flag("--no-verify", flags_.no_verify, "Do not run the written file.");
     add_list(convert, "--print-after", flags_.convert.print_after, "PASS",
              "Prints the graph to standard error after a pass, or after all.");
+    convert.get_option("model")->description(
+        "A PyTorch, ONNX, Core ML or Core AI file, or hf:NAME for a model of transformers.");
+    convert.add_option("--context", flags_.context, "For hf:NAME, the most tokens; the model's own limit, up to 2048.")
+        ->check(CLI::PositiveNumber);
+    convert.add_option("--revision", flags_.revision, "For hf:NAME, the branch, tag or commit.");
+    convert.add_flag("--trust-remote-code", flags_.trust_remote_code,
+                     "For hf:NAME, lets the model's own Python code run.");
+  }
+
+  void add_generate() {
+    CLI::App& generate = add("generate", "Generate text with a model that was converted from hf:NAME.",
+                             "chat.mlpackage \"Why is the sky blue?\"", generate_command);
+    GenerationFlags& flags = flags_.generation;
+    generate.add_option("model", flags_.model, "The converted model.")->required();
+    generate.add_option("prompt", flags.prompt, "The text to answer or to continue.");
+    generate.add_option("--audio", flags.audio, "For a speech model, the sound to transcribe.")->type_name("FILE");
+    generate.add_option("--language", flags.language, "The spoken language, such as de; by default it is detected.");
+    generate.add_option("--max-new-tokens", flags.max_new_tokens, "By default, as many as the context holds.");
+    generate.add_option("--temperature", flags.temperature, "Samples; by default the likeliest token is taken.");
+    generate.add_option("--top-k", flags.top_k, "Samples only among so many of the likeliest tokens.");
+    generate.add_option("--top-p", flags.top_p, "Samples only among the likeliest tokens that make up this share.");
+    generate.add_option("--seed", flags.seed, "Makes sampling repeatable.");
+    generate.add_flag("--no-chat", flags.no_chat, "Continues the text as it is, without the chat template.");
   }
 
   void add_compress() {

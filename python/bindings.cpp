@@ -122,6 +122,11 @@ std::tuple<std::string, std::string> combine_models(
   return {report.json(), report.str()};
 }
 
+std::vector<Path> write_parts(const ModelSource& source, const Path& folder, std::optional<uint64_t> most_bytes,
+                              const std::optional<std::string>& prefix, const std::string& function, bool verify) {
+  return split_source(source, folder, {most_bytes, prefix, function, verify}).parts;
+}
+
 /// What `predict` needs to know beyond the names.
 nb::dict traits_of(const Model& model) {
   const auto images = [](const std::vector<std::string>& names, const std::map<size_t, ColorLayout>& layouts) {
@@ -190,6 +195,9 @@ void define(nb::module_& module) {
   module.def("convert", convert_functions, nb::arg("functions"), nb::arg("metadata"), nb::arg("destination"),
              nb::arg("may_use_fp16").none(), nb::arg("progress"));
   module.def("combine", combine_models, Unlocked());
+  module.def("split", write_parts, nb::arg("source"), nb::arg("folder"), nb::arg("most_bytes").none(),
+             nb::arg("prefix").none(), nb::arg("function"), nb::arg("verify"), Unlocked());
+  module.def("printable_lines", [](const std::string& text) { return printable_lines(text); });
   module.def("to_picture", to_picture);
   module.def("read_labels", read_labels);
   module.def("leaf_names", leaf_names);

@@ -79,6 +79,26 @@ Report convert(const std::filesystem::path& source, const std::filesystem::path&
 /// is the default. Each keeps its precision, and is verified as by `convert`.
 Report combine(const std::vector<FunctionSpec>& functions, const std::filesystem::path& destination);
 
+struct SplitOptions {
+  /// The limit on each part's size. If empty, there are two parts of about the same size.
+  std::optional<uint64_t> most_bytes;
+  /// What the parts' names start with, before "chunk1". If empty, the source's name and an underscore.
+  std::optional<std::string> prefix;
+  /// Of a source with several functions, the only one to keep.
+  std::string function;
+  bool verify = true;
+};
+
+struct SplitResult {
+  std::vector<std::filesystem::path> parts;
+  Report report;
+};
+
+/// Writes a converted model as parts of the same format, which run in order. Each takes inputs of the whole and outputs
+/// of earlier parts, by their names. Their chain is verified against the whole.
+SplitResult split_model(const std::filesystem::path& source, const std::filesystem::path& folder,
+                        const SplitOptions& options = {});
+
 /// Fails unless the extension of `destination` names a format that is written.
 void expect_known_extension(const std::filesystem::path& destination);
 

@@ -1,4 +1,4 @@
-"""Converts PyTorch models to Core ML and ONNX, and proves each conversion by running the written file."""
+"""Converts PyTorch models to Core ML, Core AI and ONNX, and proves each conversion by running the written file."""
 
 from transom import converters, models, onnx, optimize, proto, transform, utils
 from transom._convert import convert

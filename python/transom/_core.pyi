@@ -1,5 +1,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from transom._arrays import Packed, Unpacked
@@ -51,6 +52,15 @@ def convert(
     may_use_fp16: Callable[[str, str], bool] | None,
     progress: Callable[[str], None],
 ) -> tuple[str, str]: ...
+def split(
+    source: ModelSource,
+    folder: str | PathLike[str],
+    most_bytes: int | None,
+    prefix: str | None,
+    function: str,
+    verify: bool,
+) -> list[Path]: ...
+def printable_lines(text: str, /) -> str: ...
 def to_picture(image: Sequence[Packed], layout: int, /) -> list[Unpacked]: ...
 def leaf_names(paths: Sequence[Sequence[str]], taken: Sequence[str], /) -> list[str]: ...
 def save_spec(encoded: bytes, weights_folder: str, path: str | PathLike[str], check_shapes: bool, /) -> None: ...

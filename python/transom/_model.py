@@ -17,7 +17,7 @@ from transom._core import Error, ModelSource
 from transom._generation.generator import Generator
 from transom._generation.record import RECORD_KEY
 from transom._generation.sampling import Sampler, expect_count
-from transom._generation.text import Messages
+from transom._generation.text import Messages, TextStream
 from transom._options import ComputeUnit, colorlayout
 from transom._report import Report
 from transom._scratch import ScratchFolder
@@ -192,7 +192,7 @@ class Model:
     def make_state(self) -> State:
         if not self._state_names:
             raise Error("this model has no state")
-        return State({name: unpack(*zeros) for name, *zeros in self._core.make_state()})
+        return State({zeros[0]: unpack(*zeros[1:]) for zeros in self._core.make_state()})
 
     def generate(
         self,
@@ -240,7 +240,7 @@ class Model:
         tokens = generator.tokens(self, given, start, sampler, max_new_tokens)
         if input_ids is not None:
             return tokens if stream else list(tokens)
-        pieces = generator.tokenizer.pieces(tokens, [] if start else given.tolist())
+        pieces = TextStream(generator.tokenizer, tokens, [] if start else given.tolist())
         return pieces if stream else "".join(pieces)
 
     @_Lazy

@@ -1,5 +1,21 @@
 """coremltools' short path to `models.utils`."""
 
-from transom.models.utils import MultiFunctionDescriptor, load_spec, rename_feature, save_multifunction, save_spec
+from transom.models.utils import (
+    MultiFunctionDescriptor,
+    bisect_model,
+    load_spec,
+    rename_feature,
+    save_multifunction,
+    save_spec,
+    split_model,
+)
 
-__all__ = ["MultiFunctionDescriptor", "load_spec", "rename_feature", "save_multifunction", "save_spec"]
+__all__ = [
+    "MultiFunctionDescriptor",
+    "bisect_model",
+    "load_spec",
+    "rename_feature",
+    "save_multifunction",
+    "save_spec",
+    "split_model",
+]

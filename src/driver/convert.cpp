@@ -146,7 +146,8 @@ Report joined_report(const std::deque<FunctionJob>& jobs, const Written& written
     all.kept_in_fp32.insert(all.kept_in_fp32.end(), own.kept_in_fp32.begin(), own.kept_in_fp32.end());
     if (own.float16 && (!all.float16 || own.float16->weights < all.float16->weights)) all.float16 = own.float16;
     for (Check check : own.checks) {
-      if (jobs.size() > 1) check.kind = fmt::format("{} of {}", check.kind, job.source().name);
+      if (jobs.size() > 1 && check.kind.find(" of ") == std::string::npos)
+        check.kind = fmt::format("{} of {}", check.kind, job.source().name);
       all.checks.push_back(std::move(check));
     }
   }

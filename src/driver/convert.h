@@ -48,4 +48,7 @@ Report convert_source(const ModelSource& source, const std::filesystem::path& de
 Report convert_built(const std::string& name, const ProgramReader& reader, const std::filesystem::path& destination,
                      const ConvertOptions& options);
 
+/// `split_model` for a model that is open already.
+SplitResult split_source(const ModelSource& source, const std::filesystem::path& folder, const SplitOptions& options);
+
 }  // namespace transom

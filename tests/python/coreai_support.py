@@ -24,23 +24,27 @@ def op_kinds(path):
 
 
 def interpret(path, *calls, function="main"):
-    """The outputs of each call, for which the inputs come by position. States start at zero, and are kept."""
+    """The outputs of each call, for which the inputs come by position. States start at zero, and are kept.
+
+    `function` is a name, or a list with one for each call.
+    """
+    names = [function] * len(calls) if isinstance(function, str) else function
 
     async def run():
         async with authoring.AIModelAsset.load(path).executable() as model:
-            loaded = model.load_function(function)
-            declared = loaded.desc
+            functions = {name: model.load_function(name) for name in set(names)}
+            declared = functions[names[0]].desc
             states = {}
             for name in declared.state_names:
                 state = declared.state_descriptor(name)
                 states[name] = runtime.NDArray(np.zeros(state.shape, state.dtype))
             results = []
-            for arrays in calls:
+            for called, arrays in zip(names, calls, strict=True):
                 inputs = {
                     name: runtime.NDArray(np.array(array, declared.input_descriptor(name).dtype, order="C"))
                     for name, array in zip(declared.input_names, arrays, strict=True)
                 }
-                outputs = await loaded(inputs, states)
+                outputs = await functions[called](inputs, states)
                 results.append([outputs[name].numpy().copy() for name in declared.output_names])
             return results
 

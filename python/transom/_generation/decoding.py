@@ -26,10 +26,10 @@ class Decoding:
         self._kept: Arrays = {name: np.zeros(shape, np.float32) for name, shape in record["empty_cache"].items()}
         encoder = record["encoder"]
         if encoder is not None and source is not None:
-            given = {encoder["input"]: source[None]}
+            given: Arrays = {encoder["input"]: source[None]}
             if encoder["input"] == "input_ids":
                 given["attention_mask"] = np.ones_like(source[None])
-            self._kept |= model._encoder.predict(given) if self._has_states else given
+            self._kept |= given | (model._encoder.predict(given) if self._has_states else {})
 
     def read(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """Returns the logits of the token after them."""

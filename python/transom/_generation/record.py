@@ -47,6 +47,20 @@ def read_record(metadata: Mapping[str, str]) -> Record:
         if found["version"] != VERSION:
             raise Error(f"this model's {RECORD_KEY} has version {found['version']!r}; upgrade Transom to run it")
         record: Any = {key: found[key] for key in Record.__annotations__}
-    except (ValueError, KeyError, TypeError) as error:
+        _validate(record)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Error(f"this model's {RECORD_KEY} is damaged: {error!r}") from None
     return record  # type: ignore[no-any-return]
+
+
+def _validate(record: Record) -> None:
+    encoder = record["encoder"]
+    counts = [record["context"], record["vocabulary"], record["longest_call"]]
+    if encoder is not None:
+        counts += encoder["longest"], encoder["sample_rate"] or 1, len(record["start"][0]) if record["start"] else 0
+    lists = record["stop"], record["suppress"], record["suppress_first"], record["languages"].values(), *record["start"]
+    tokens = [record["first"] or 0, *(token for listed in lists for token in listed)]
+    if not all(type(number) is int for number in (*counts, *tokens)) or min(counts) < 1 or not all(record["start"]):
+        raise ValueError("a count or a token is not a whole number, or is too small")
+    if not all(0 <= token < record["vocabulary"] for token in tokens):
+        raise ValueError("a token is outside the vocabulary")

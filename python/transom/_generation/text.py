@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from transom._core import Error
@@ -33,10 +33,10 @@ class Tokenizer:
         if isinstance(prompt, str):
             if not (self._record["chat_template"] is not None if chat is None else chat):
                 return self._ids(prompt, adds_marks=True)
-            prompt = [{"role": "user", "content": prompt}]
-        elif not isinstance(prompt, Sequence) or not all(isinstance(message, Mapping) for message in prompt):
+            return self.encode([{"role": "user", "content": prompt}], True)
+        if not isinstance(prompt, Sequence) or not all(isinstance(message, Mapping) for message in prompt):
             raise Error("a prompt is a string or a list of messages; pass tokens as input_ids=")
-        elif chat is not None and not chat:
+        if chat is not None and not chat:
             raise Error("with chat=False, the prompt has to be a string")
         return self._ids(render_chat(self._record, prompt), adds_marks=False)
 
@@ -47,23 +47,32 @@ class Tokenizer:
             raise Error("the prompt is not valid Unicode") from None
         return list(self._tokenizer.encode(text, add_special_tokens=adds_marks).ids)
 
-    def pieces(self, tokens: Iterable[int], before: Sequence[int]) -> Iterator[str]:
-        """The text as it grows. A token may be part of a character, and its spaces depend on those `before` it."""
-        seen = list(before[-4:])
-        while seen and self._decode(seen).endswith("\ufffd"):
-            seen.pop()
-        shown = len(self._decode(seen))
-        for token in tokens:
-            seen.append(token)
-            text = self._decode(seen).rstrip("\ufffd")
-            if len(text) > shown:
-                yield text[shown:]
-                shown = len(text)
-        if rest := self._decode(seen)[shown:]:
-            yield rest
-
-    def _decode(self, tokens: list[int]) -> str:
+    def decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+
+class TextStream(Iterator[str]):
+    """The pieces of a text, as it is generated. `tokens` has the ids so far."""
+
+    def __init__(self, tokenizer: Tokenizer, tokens: Iterable[int], prompt: Sequence[int]) -> None:
+        self.tokens: list[int] = []
+        # The spaces around a token depend on those before it.
+        before = list(prompt[-4:])
+        self._pieces = self._grow(lambda: tokenizer.decode(before + self.tokens), tokens)
+
+    def __next__(self) -> str:
+        return next(self._pieces)
+
+    def _grow(self, text: Callable[[], str], tokens: Iterable[int]) -> Iterator[str]:
+        shown = len(text())
+        for token in tokens:
+            self.tokens.append(token)
+            # A token may hold only a part of a character.
+            if piece := text().rstrip("\ufffd")[shown:]:
+                shown += len(piece)
+                yield piece
+        if rest := text()[shown:]:
+            yield rest
 
 
 def render_chat(record: Record, messages: Messages) -> str:

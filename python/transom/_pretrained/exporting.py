@@ -10,7 +10,7 @@ import torch
 import transformers.exporters.exporter_dynamo  # noqa: F401 (it registers the patches)
 from transformers.exporters.utils import apply_patches, patch_attribute
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.integrations.sdpa_attention import create_position_bias_mask, sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 
@@ -25,30 +25,23 @@ def exportable() -> Iterator[None]:
 
 
 def _with_plain_attention(functions: dict[str, Any]) -> dict[str, Any]:
-    """Given a mask, transformers' own only counts the tokens for speed, and each answer costs an export."""
-    original = ALL_ATTENTION_FUNCTIONS["sdpa"]
+    """transformers' own counts the tokens where only speed depends on it, and each answer costs an export."""
+    if ALL_ATTENTION_FUNCTIONS["sdpa"] is not sdpa_attention_forward:
+        return functions
+    return {**functions, "sdpa": _attention}
 
-    def attend(
-        layer: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
-    ) -> tuple[torch.Tensor, None]:
-        if (
-            original is not sdpa_attention_forward
-            or attention_mask is None
-            or any(options.get(name) is not None for name in ("position_bias", "softcap"))
-        ):
-            return original(layer, query, key, value, attention_mask, **options)  # type: ignore[no-any-return]
-        result = torch.nn.functional.scaled_dot_product_attention(
-            query,
-            key,
-            value,
-            attention_mask,
-            options.get("dropout", 0.0),
-            scale=options.get("scaling"),
-            enable_gqa=query.shape[1] != key.shape[1],
-        )
-        return result.transpose(1, 2).contiguous(), None
 
-    return {**functions, "sdpa": attend}
+def _attention(layer: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> Any:
+    is_causal = getattr(layer, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
+    if (attention_mask is None and is_causal) or options.get("softcap") is not None:
+        return sdpa_attention_forward(layer, query, key, value, attention_mask, **options)
+    if options.get("position_bias") is not None:
+        attention_mask = create_position_bias_mask(options["position_bias"], attention_mask, False, query, key)
+    settings = {"dropout_p": options.get("dropout", 0.0), "scale": options.get("scaling")}
+    result = torch.nn.functional.scaled_dot_product_attention(
+        query, key, value, attention_mask, enable_gqa=query.shape[1] != key.shape[1], **settings
+    )
+    return result.transpose(1, 2).contiguous(), None
 
 
 def _experts(layer: Any, states: torch.Tensor, chosen: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:

@@ -89,7 +89,7 @@ def _plan(pretrained: Pretrained, context: int, tokens: Tokens) -> tuple[Plan, i
     if model.main_input_name in ("input_features", "input_values") and model.config.is_encoder_decoder:
         extractor = pretrained.preprocessor(transformers.AutoFeatureExtractor)
         front, rate = front_end(extractor), extractor.sampling_rate
-        lengths_and_peaks = (3 * rate, 0.5), (rate // 2, 0.002), (front.length, 1.0)
+        lengths_and_peaks = (front.length // 10, 0.5), (rate // 2, 0.002), (front.length, 1.0)
         sources = [[voiced_sound(length, rate, peak)] for length, peak in lengths_and_peaks]
     elif model.main_input_name != "input_ids":
         raise Error(f"the model generates from {model.main_input_name}, and only text and speech are supported")

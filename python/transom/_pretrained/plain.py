@@ -75,8 +75,8 @@ def convert_plain(pretrained: Pretrained, context: int | None, keywords: dict[st
             natural["classifier_config"] = ClassifierConfig(labels)
     is_named = labels != [f"LABEL_{number}" for number in range(len(labels))]
     metadata = {LABELS_KEY: json.dumps({"version": 1, "labels": labels})} if is_named else {}
-    metadata |= keywords.get("metadata") or {}
-    return convert(_Wrapper(model, given, to_probabilities), **natural | keywords | {"metadata": metadata})
+    natural |= keywords | {"metadata": metadata | (keywords.get("metadata") or {})}
+    return convert(_Wrapper(model, given, to_probabilities), **natural)
 
 
 def _text(pretrained: Pretrained, context: int | None) -> _Input:

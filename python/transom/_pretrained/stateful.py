@@ -27,7 +27,12 @@ def stateful_functions(plan: Plan) -> list[Interface]:
     names = [f"encoder_{slot.kind}_{slot.place}" for slot in network.cross_layout.slots]
     source_inputs, sources = plan.source_inputs(1, np.int32), [call.source for call in plan.calls]
     encoder = Interface(
-        "encode", Step(network, lambda *source: network.encode(source)), source_inputs, names, sources[0], sources
+        "encode",
+        Step(network, lambda *source: network.encode(source)),
+        source_inputs,
+        names,
+        sources[0],
+        list({id(source): source for source in sources}.values()),
     )
 
     crosses = [network.encode(source) for source in sources]

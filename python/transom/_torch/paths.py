@@ -29,7 +29,6 @@ from torch.fx.experimental import _config as symbolic_config
 from transom._core import Error
 from transom._inputs import RangeDim
 from transom._torch.capture import OtherResultsError, resized
-from transom._torch.collecting import collecting_rarely
 from transom._torch.frames import is_model_code
 from transom._torch.guards import Domain, Guard, Point
 from transom._torch.observing import Axis, Decision, Observer, TooManyPathsError, size_symbol
@@ -212,7 +211,6 @@ class Exporter:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(subject.undisturbed())
                 stack.enter_context(_quietly())
-                stack.enter_context(collecting_rarely())
                 if self._sees_ones:
                     stack.enter_context(symbolic_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
                 stack.enter_context(symbolic_builtins(self._files.values()))

@@ -17,7 +17,6 @@ from torch._export.serde import serialize
 
 from transom._core import Error
 from transom._inputs import RangeDim
-from transom._torch.collecting import collecting_rarely
 from transom._torch.guards import Guard
 from transom._torch.observing import Decision
 from transom._torch.paths import Branch, Capture, Paths
@@ -61,7 +60,6 @@ def _without_self_test() -> Iterator[None]:
         serialize.canonicalize = canonicalize
 
 
-@collecting_rarely()
 @_with_rounding()
 @_without_self_test()
 def save_program(program: torch.export.ExportedProgram, folder: Path, name: str = "model") -> Path:

@@ -1,4 +1,4 @@
-"""Reads, edits and writes a Core ML model's spec, and joins models."""
+"""Reads, edits and writes a Core ML model's spec, and joins and splits models."""
 
 from __future__ import annotations
 
@@ -10,8 +10,17 @@ from typing import Any
 from transom._core import Error, open_source
 from transom._functions import MultiFunctionDescriptor, save_multifunction
 from transom._spec import save_spec, spec_of
+from transom._splitting import bisect_model, split_model
 
-__all__ = ["MultiFunctionDescriptor", "load_spec", "rename_feature", "save_multifunction", "save_spec"]
+__all__ = [
+    "MultiFunctionDescriptor",
+    "bisect_model",
+    "load_spec",
+    "rename_feature",
+    "save_multifunction",
+    "save_spec",
+    "split_model",
+]
 
 Rename = Callable[[str], str]
 

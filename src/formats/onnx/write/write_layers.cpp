@@ -1,5 +1,7 @@
 #include "formats/onnx/write/write_layers.h"
 
+#include <algorithm>
+
 #include "tensor/cast.h"
 
 namespace transom::onnx {
@@ -12,6 +14,7 @@ using Names = Emitter::Names;
 constexpr int kOptionalRegionSince = 13;
 constexpr int kGridSampleSince = 16;
 constexpr int kVolumeSampleSince = 20;
+constexpr int kAttentionSince = 23;
 
 Support unless_double(const Node& node) {
   return Support::only_if(data_dtype(node) != DType::f64, "it has no float64 form");
@@ -28,6 +31,25 @@ Attributes linear_resizing(bool align_corners) {
 }
 
 struct Rules {
+  static Support supports(const Node& node, const Attention& op, int opset) {
+    const Shape heads = node.types[0].shape.between(0, std::min(node.types[0].rank(), 2));
+    const auto is_plain = [&](Value x) {
+      return x.rank() == 4 && x.shape().between(0, 2) == heads && proves(less(0, x.shape().product()));
+    };
+    // ONNX Runtime takes a scale of 0 for none, and the specification takes its root.
+    return Support::only_if(opset >= kAttentionSince && data_dtype(node) == DType::f32 && op.scale > 0 &&
+                                std::ranges::all_of(std::span(node.inputs).first(3), is_plain),
+                            "it needs opset 23, and float32 heads that are not empty");
+  }
+  static void emit(Emitter& out, const Node& node, const Attention& op) {
+    Names in = out.operands(node);
+    // A mask is not broadcast over positions.
+    const Shape positions{node.inputs[0].dim(2), node.inputs[1].dim(2)};
+    if (in.size() == 4 && node.inputs[3].shape().padded_to(4).from(2) != positions)
+      in[3] = out.step("Expand", {in[3], out.vector(positions)});
+    out.finish(node, "Attention", in, Attributes().real("scale", op.scale));
+  }
+
   static Support supports(const Node& node, const Upsample& /*op*/, int /*opset*/) { return unless_double(node); }
   static void emit(Emitter& out, const Node& node, const Upsample& op) {
     const Name scales = out.literal(integer_tensor(DType::f32, {4}, {1, 1, op.factors[0], op.factors[1]}));
@@ -92,7 +114,7 @@ struct Rules {
 }  // namespace
 
 const EmitTable<Emitter>& layer_rules() {
-  static const auto rows = EmitTable<Emitter>::of<Rules, Upsample, ResizeLinear, GridSample, Recurrent>();
+  static const auto rows = EmitTable<Emitter>::of<Rules, Attention, Upsample, ResizeLinear, GridSample, Recurrent>();
   return rows;
 }
 
