@@ -38,7 +38,8 @@ class Tokenizer:
             raise Error("a prompt is a string or a list of messages; pass tokens as input_ids=")
         if chat is not None and not chat:
             raise Error("with chat=False, the prompt has to be a string")
-        return self._ids(render_chat(self._record, prompt), adds_marks=False)
+        messages: Any = prompt
+        return self._ids(render_chat(self._record, messages), adds_marks=False)
 
     def _ids(self, text: str, *, adds_marks: bool) -> list[int]:
         try:
