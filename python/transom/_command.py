@@ -30,7 +30,7 @@ def main(encoded: str) -> int:
     warnings.simplefilter("ignore")
     try:
         if request["command"] == "convert":
-            _convert(request, model.removeprefix("hf:"), Path(output), report)
+            _convert(request, model, Path(output), report)
         else:
             _generate(request, model, {"audio": audio} if audio else {"prompt": prompt})
     except KeyboardInterrupt:

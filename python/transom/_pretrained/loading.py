@@ -31,7 +31,7 @@ class Pretrained:
     def _stored(self, kind: Any, *marks: str) -> Any:
         """What `kind` loads from the model's own place, if one of the files in `marks` is there."""
         name = self.model.name_or_path
-        if not name:
+        if not name or (_is_path(name) and not Path(name).is_dir()):
             return None
         where = {"revision": self.options["revision"], "_raise_exceptions_for_missing_entries": False}
         with _explained(name):
@@ -67,7 +67,8 @@ def load_pretrained(given: Any, tokenizer: Any, revision: str | None, trust_remo
     if tokenizer is not None and not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         raise Error(f"tokenizer must be a tokenizer of transformers, not a {type(tokenizer).__name__}")
     if isinstance(given, (str, os.PathLike)):
-        return Pretrained(_load(os.path.expanduser(given), options), tokenizer, options)  # noqa: PTH111
+        name = os.path.expanduser(os.fspath(given).removeprefix("hf:"))  # noqa: PTH111 (a Path would drop "./")
+        return Pretrained(_load(name, options), tokenizer, options)
     if not isinstance(given, transformers.PreTrainedModel):
         raise Error(f"from_pretrained takes a name, a folder or a model of transformers, not a {type(given).__name__}")
     if any(weight.dtype != torch.float32 or weight.device.type != "cpu" for weight in given.parameters()):
@@ -75,8 +76,12 @@ def load_pretrained(given: Any, tokenizer: Any, revision: str | None, trust_remo
     return Pretrained(given, tokenizer, options)
 
 
+def _is_path(name: str) -> bool:
+    return Path(name).exists() or name.startswith((".", "/")) or name.count("/") > 1
+
+
 def _load(name: str, options: dict[str, Any]) -> Any:
-    if not Path(name).is_dir() and (Path(name).exists() or name.startswith((".", "/")) or name.count("/") > 1):
+    if _is_path(name) and not Path(name).is_dir():
         raise Error(f"{name} is not a folder, and not a name on the hub like 'owner/model'")
     with _explained(name):
         config = transformers.AutoConfig.from_pretrained(name, **options)
