@@ -75,9 +75,33 @@ def test_the_page_on_converting():
     torch.jit.trace(Filler(), (IMAGE, IMAGE[:, :1])).save("lama.pt")
     Image.new("RGB", (256, 256), "teal").save("photo.jpg")
     Image.new("L", (256, 256)).save("mask.png")
+    for name in ("chat", "encoder", "decoder"):
+        cli("convert", "model.pt2", "-o", f"{name}.mlpackage")
     for command in commands("docs/converting.md"):
         cli(*command)
     assert Image.open("filled.png").size == (256, 256)
+
+    (functions,) = (block for block in blocks("docs/converting.md", "python") if "MultiFunction" in block)
+    exec(functions, {"ct": transom})
+    assert transom.load("both.mlpackage").function_names == ["encode", "decode"]
+
+
+def test_the_page_on_core_ai():
+    save_filter()
+    cli("convert", "model.pt2", "-o", "shipped.mlpackage")
+    cli("convert", "model.pt2", "-o", "theirs.aimodel")
+    for command in commands("docs/coreai.md"):
+        assert "passed" in cli(*command).stdout
+
+
+def test_the_page_on_generating(tmp_path):
+    """A folder of the model's name stands in for the hub."""
+    from language_models import GROUPED, byte_tokenizer, hf, seeded
+
+    for part in (seeded(hf.LlamaConfig(**GROUPED | {"num_hidden_layers": 1})), byte_tokenizer()):
+        part.save_pretrained(tmp_path / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
+    exec(*blocks("docs/generating.md", "python"), names := {"transom": transom})
+    assert names["chat"].function_names == ["prefill", "decode"]
 
 
 def test_the_page_on_pytorch():
