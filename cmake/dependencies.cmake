@@ -114,6 +114,8 @@ if(NOT TARGET libdeflate)
   set(lib ${libdeflate_SOURCE_DIR}/lib)
   transom_c_library(libdeflate ${libdeflate_SOURCE_DIR} ${lib}/crc32.c ${lib}/deflate_decompress.c ${lib}/utils.c
                     ${lib}/*/cpu_features.c)
+  # Debian's sources, which the scripts use, ask for AVX-512 in a way that Clang 22 no longer knows.
+  target_compile_definitions(libdeflate PRIVATE LIBDEFLATE_ASSEMBLER_DOES_NOT_SUPPORT_VPCLMULQDQ)
 endif()
 
 transom_find(libcrypto openssl/sha.h crypto)
