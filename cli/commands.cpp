@@ -57,7 +57,7 @@ compression::Scheme scheme_of(const Flags& flags) {
   if (flags.quantize) return {Quantize{*flags.quantize}};
   if (flags.palettize) return {Palettize{.bits = flags.palettize}};
   if (flags.prune) return {PruneSmallest{*flags.prune}};
-  throw UsageError("choose one of --quantize, --palettize and --prune");
+  throw UsageError("choose --weight-bits or --max-error, or one of --quantize, --palettize and --prune");
 }
 
 ConvertOptions convert_options(const Flags& flags) {
@@ -70,6 +70,8 @@ ConvertOptions convert_options(const Flags& flags) {
   for (const std::string& buffer : flags.states) options.states.push_back({buffer});
   if (!flags.labels.empty()) options.classifier = ClassifierSpec{read_labels(flags.labels)};
   options.report_page = flags.report;
+  if (flags.has_goal()) options.compression = flags.goal;
+  if (!flags.unit.empty()) options.optimize_for = flags.unit == "gpu" ? Unit::gpu : Unit::neural_engine;
   if (!flags.precision.empty()) options.precision = flags.precision == "fp16" ? Precision::fp16 : Precision::fp32;
   if (!flags.target.empty()) options.ios = std::stoi(flags.target.substr(3));
   options.samples = read_tensors(flags.tensors);
@@ -100,11 +102,19 @@ ExitStatus convert_command(const Flags& flags) {
 }
 
 ExitStatus compress_command(const Flags& flags) {
-  const CompressOptions options{compression::Plan{scheme_of(flags)}, !flags.no_verify, read_tensors(flags.tensors)};
+  if (flags.has_goal() && (flags.quantize || flags.palettize || flags.prune))
+    throw UsageError("--quantize, --palettize and --prune do not calibrate, and go with no flag that does");
+  CompressOptions options{.plan = flags.has_goal() ? std::nullopt : std::optional(compression::Plan{scheme_of(flags)}),
+                          .measure = !flags.no_verify,
+                          .samples = read_tensors(flags.tensors),
+                          .goal = flags.has_goal() ? std::optional(flags.goal) : std::nullopt,
+                          .more_samples = read_samples(flags.samples),
+                          .report_page = flags.report};
   CompressionReport report;
   {
     const ProgressLine progress(flags);
     progress.show("Compressing");
+    options.progress = [&](std::string_view step) { progress.show(step); };
     report = compress(flags.model, flags.output, options);
   }
   show(flags, fmt::format("Wrote {}\n{}", flags.output, report), report.json());

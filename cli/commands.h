@@ -27,6 +27,7 @@ struct Flags {
   /// The options that need no parsing.
   ConvertOptions convert;
   GenerationFlags generation;
+  compression::Goal goal;
   std::string model;
   std::string converted;
   std::string output;
@@ -40,6 +41,7 @@ struct Flags {
   std::string labels;
   std::string report;
   std::string precision;
+  std::string unit;
   std::string target;
   std::string format = "torch";
   std::optional<int> quantize;
@@ -56,6 +58,8 @@ struct Flags {
   bool graph = false;
   bool json = false;
   bool quiet = false;
+
+  bool has_goal() const { return goal.weight_bits || goal.activation_bits || goal.max_error || goal.palettes; }
 };
 
 ExitStatus convert_command(const Flags& flags);

@@ -125,6 +125,19 @@ class CommandLine {
                        "The limit on the relative error; 0.001, or 0.03 in fp16.");
   }
 
+  void add_goal(CLI::App& command) {
+    compression::Goal& goal = flags_.goal;
+    command.add_option("--weight-bits", goal.weight_bits, "Compresses the weights, with the samples for calibration.")
+        ->check(CLI::Range(2, 8));
+    command.add_option("--activation-bits", goal.activation_bits, "Rounds the activations too.")
+        ->check(CLI::IsMember({8}));
+    command
+        .add_option("--max-error", goal.max_error,
+                    "The limit on compression's error. Without bits, gives the smallest model within it.")
+        ->check(CLI::PositiveNumber);
+    command.add_flag("--palettes", goal.palettes, "Stores calibrated weights as indices into a table.");
+  }
+
   void add_convert() {
     CLI::App& convert =
         add("convert", "Convert a model, and verify the written file.",
@@ -142,6 +155,9 @@ class CommandLine {
              "Leaves a module, an op, or all ops of an ML Program type out of fp16.");
     convert.add_option("--report", flags_.report, "Also writes the report as a web page.")->type_name("FILE.html");
     add_verification(convert);
+    add_goal(convert);
+    convert.add_option("--for", flags_.unit, "Chooses the forms that suit this unit.")
+        ->check(CLI::IsMember({"neural-engine", "gpu"}));
     convert
         .add_option("--precision", flags_.precision,
                     "By default fp16 for Apple's formats, and the model's own for ONNX.")
@@ -179,11 +195,16 @@ class CommandLine {
 
   void add_compress() {
     CLI::App& compress = add("compress", "Make a model's weights smaller, and measure how its outputs change.",
-                             "model.mlpackage -o small.mlpackage --quantize 8", compress_command);
-    compress.add_option("model", flags_.model, "An ML Program, or to quantize also an ONNX model.")->required();
-    compress.add_option("-o,--output", flags_.output, "The .mlpackage or .onnx to write.")->required();
-    CLI::Option* quantize = compress.add_option("--quantize", flags_.quantize, "Store integers of so many bits.")
-                                ->check(CLI::IsMember({4, 8}));
+                             "model.mlpackage -o small.mlpackage --samples inputs --weight-bits 4", compress_command);
+    compress.add_option("model", flags_.model, "A Core ML, Core AI or ONNX model.")->required();
+    compress.add_option("-o,--output", flags_.output, "What to write, in the same format.")->required();
+    add_goal(compress);
+    compress.add_option("--samples", flags_.samples, "Real inputs to calibrate with, one file for each.")
+        ->type_name("FOLDER");
+    compress.add_option("--report", flags_.report, "Also writes the report as a web page.")->type_name("FILE.html");
+    CLI::Option* quantize =
+        compress.add_option("--quantize", flags_.quantize, "Without calibration, store integers of so many bits.")
+            ->check(CLI::IsMember({4, 8}));
     compress.add_option("--block", flags_.block, "A scale for so many input channels, and not for all.")
         ->check(CLI::PositiveNumber)
         ->needs(quantize);

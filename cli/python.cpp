@@ -78,18 +78,24 @@ ExitStatus convert_pretrained_command(const Flags& flags) {
                          !flags.images.empty() || !flags.states.empty() || !flags.tensors.empty();
   if (has_lists || !flags.labels.empty() || !flags.samples.empty() || !options.function.empty())
     throw UsageError("an hf: model has its own interface and samples, so no option may describe them");
-  hand_over(flags, {{"command", "convert"},
-                    {"precision", flags.precision},
-                    {"target", flags.target},
-                    {"keywords",
-                     {{"context", or_null(flags.context)},
-                      {"revision", or_null(flags.revision)},
-                      {"trust_remote_code", flags.trust_remote_code},
-                      {"verify", !flags.no_verify},
-                      {"opset", or_null(options.opset)},
-                      {"tolerance", or_null(options.tolerance)},
-                      {"keep_fp32", options.keep_fp32},
-                      {"print_after", options.print_after}}}});
+  hand_over(flags,
+            {{"command", "convert"},
+             {"precision", flags.precision},
+             {"target", flags.target},
+             {"keywords",
+              {{"context", or_null(flags.context)},
+               {"revision", or_null(flags.revision)},
+               {"trust_remote_code", flags.trust_remote_code},
+               {"verify", !flags.no_verify},
+               {"opset", or_null(options.opset)},
+               {"tolerance", or_null(options.tolerance)},
+               {"weight_bits", or_null(flags.goal.weight_bits)},
+               {"activation_bits", or_null(flags.goal.activation_bits)},
+               {"max_error", or_null(flags.goal.max_error)},
+               {"palettes", flags.goal.palettes},
+               {"optimize_for", flags.unit.empty() ? JsonOutput() : JsonOutput(replace_all(flags.unit, "-", "_"))},
+               {"keep_fp32", options.keep_fp32},
+               {"print_after", options.print_after}}}});
 }
 
 ExitStatus generate_command(const Flags& flags) {

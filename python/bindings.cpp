@@ -176,6 +176,7 @@ void define(nb::module_& module) {
 
   nb::class_<ModelSource>(module, "ModelSource")
       .def_prop_ro("extension", [](const ModelSource& source) { return std::string(source.format->extensions[0]); })
+      .def_prop_ro("is_writable", [](const ModelSource& source) { return source.format->writer != nullptr; })
       .def_prop_ro("has_spec", coreml::has_spec)
       .def_prop_ro("has_weights_folder",
                    [](const ModelSource& source) { return source.package && source.stored.folder.contains("weights"); })

@@ -78,6 +78,15 @@ ClassifierSpec classifier_in(const Json& json) {
 
 }  // namespace
 
+compression::Goal goal_in(const Json& json) {
+  return {.weight_bits = optional_member(json, "weight_bits", &Json::integer),
+          .activation_bits = optional_member(json, "activation_bits", &Json::integer),
+          .max_error = optional_member(json, "max_error", &Json::number),
+          .palettes = json["palettes"].boolean(),
+          .symmetric_activations = json["symmetric_activations"].boolean(),
+          .leaves_weights = json["leaves_weights"].boolean()};
+}
+
 ConvertOptions options_in(const Json& json) {
   ConvertOptions options{.inputs = list_of(json["inputs"], input_in),
                          .sizes = list_of(json["sizes"], size_in),
@@ -101,6 +110,9 @@ ConvertOptions options_in(const Json& json) {
     options.states.push_back(
         {text_in(state["buffer"]), text_in(state["name"]),
          optional_member(state, "shape", [](const Json& shape) { return list_of(shape, &Json::integer); })});
+  options.compression = optional_member(json, "compression", goal_in);
+  options.optimize_for =
+      optional_member(json, "unit", [](const Json& number) { return static_cast<Unit>(number.integer()); });
   if (const std::optional<Json> half = json.find("half"))
     options.precision = half->boolean() ? Precision::fp16 : Precision::fp32;
   return options;

@@ -21,6 +21,7 @@ GROUPS = [
     ["formats/torch", "formats/onnx", "formats/coreml", "formats/coreai"],
     ["formats", "runtime"],
     ["verify", "train"],
+    ["compress"],
     ["driver"],
     ["api"],
 ]

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "transom/options.h"
+#include "transom/placement.h"
 
 namespace transom {
 
@@ -52,6 +53,8 @@ struct Inspection {
   std::vector<Target> targets;
   std::vector<std::string> broken_rules;
   std::vector<std::string> warnings;
+  /// Of an ML Program or a Core AI model.
+  std::optional<Placement> placement;
   /// The text form.
   std::string graph;
 

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "transom/compression.h"
 #include "transom/tensor.h"
 
 namespace transom {
@@ -82,6 +83,9 @@ struct StateSpec {
 
 enum class Precision : uint8_t { fp16, fp32 };
 
+/// A processor of Apple's devices.
+enum class Unit : uint8_t { neural_engine, gpu };
+
 struct ConvertOptions {
   std::vector<InputSpec> inputs;
   std::vector<OutputSpec> outputs;
@@ -118,6 +122,10 @@ struct ConvertOptions {
   /// Of a source with several functions, the one to convert. If empty, all of them, unless the format has no functions
   /// or the options describe one interface; then the default one.
   std::string function;
+  /// The verified model is then compressed, with the samples for calibration.
+  std::optional<compression::Goal> compression;
+  /// For an ML Program or Core AI: chooses the forms that suit this unit.
+  std::optional<Unit> optimize_for;
 };
 
 /// A function of a model that is to become one of several in a file.

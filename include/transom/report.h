@@ -5,6 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "transom/compression.h"
+#include "transom/placement.h"
+
 namespace transom {
 
 /// One run of both models on the same inputs.
@@ -66,6 +69,10 @@ struct Report {
   std::vector<std::string> conditions;
   /// Empty unless the model was converted to fp16.
   std::optional<HalfShare> float16;
+  /// For an ML Program or Core AI: one for each function, the default first.
+  std::vector<Placement> placements;
+  /// If the model was compressed, which follows the checks.
+  std::optional<CompressionReport> compression;
 
   /// Whether some check passed and none failed.
   bool verified() const;

@@ -1,6 +1,7 @@
 """Converts PyTorch models to Core ML, Core AI and ONNX, and proves each conversion by running the written file."""
 
 from transom import converters, models, onnx, optimize, proto, transform, utils
+from transom._compress import compress
 from transom._convert import convert
 from transom._core import Error, InternalError, VerificationError
 from transom._core import version as __version__
@@ -36,6 +37,7 @@ __all__ = [
     "VerificationError",
     "__version__",
     "colorlayout",
+    "compress",
     "convert",
     "converters",
     "from_pretrained",

@@ -36,5 +36,15 @@ def pack_samples(examples: Any) -> list[Packed]:
     return [pack("", value) for value in values]
 
 
+def listed_samples(samples: Any) -> list[Any]:
+    # An array or a dict can be iterated too, but is one sample.
+    if samples is not None and (isinstance(samples, (str, Mapping)) or hasattr(samples, "shape")):
+        raise Error("samples must be a list, of which each entry is what example_inputs takes")
+    try:
+        return [] if samples is None else list(samples)
+    except TypeError:
+        raise Error(f"samples must be a list, not {type(samples).__name__}") from None
+
+
 def unpack(dtype: str, shape: list[int], contents: bytearray) -> NDArray[Any]:
     return np.frombuffer(contents, dtype).reshape(shape)

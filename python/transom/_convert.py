@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from transom import _core
-from transom._arrays import pack_samples
+from transom._arrays import listed_samples, pack_samples
 from transom._core import Error, VerificationError
 from transom._inputs import ClassifierConfig, InputType, StateType
 from transom._mil.program import Program
@@ -54,6 +54,11 @@ def convert(
     print_after: str | Sequence[str] = (),
     function_name: str | None = None,
     metadata: Mapping[str, str] | None = None,
+    optimize_for: str | None = None,
+    weight_bits: int | None = None,
+    activation_bits: int | None = None,
+    max_error: float | None = None,
+    palettes: bool = False,
 ) -> Model:
     """Converts a model, reads the result back, and checks it against the source by running both.
 
@@ -70,7 +75,7 @@ def convert(
             iOS 15.
         compute_precision: By default float16 for Apple's formats, and the model's own types for ONNX.
         skip_model_load: Makes no difference: the model is never loaded into Core ML, and can always predict.
-        compute_units: Kept as the model's `compute_unit`. It is not part of a file.
+        compute_units: Kept as the model's `compute_unit`. `CPU_AND_NE` implies `optimize_for="neural_engine"`.
         package_dir: Where to save the result.
         debug: Makes no difference: an error always lists all unsupported ops.
         pass_pipeline: Must be None.
@@ -85,6 +90,9 @@ def convert(
         print_after: The passes after which to print the graph to standard error, or "all".
         function_name: Of a file with several functions, the one to convert.
         metadata: Entries to store in the file.
+        optimize_for: "neural_engine" or "gpu" chooses the forms that suit that unit.
+        weight_bits, activation_bits, max_error, palettes: Compress the verified model as `compress` does, with
+            `samples` for calibration.
 
     Warns:
         ConversionWarning: For each note in the report.
@@ -108,15 +116,20 @@ def convert(
         keep_fp32=keep_fp32,
         print_after=print_after,
         function_name=function_name,
+        optimize_for=optimize_for,
+        weight_bits=weight_bits,
+        activation_bits=activation_bits,
+        max_error=max_error,
+        palettes=palettes,
     )
-    _check_metadata({} if metadata is None else metadata)
-    more_samples = _listed(samples)
+    check_metadata({} if metadata is None else metadata)
+    more_samples = listed_samples(samples)
     if example_inputs is None and more_samples:
         example_inputs = more_samples.pop(0)
     request = Request(inputs, outputs, classifier_config, states)
 
     def write(saved: Source, opened: Convertible, chosen: Settings, progress: ProgressLine, *more: Any) -> Model:
-        first = saved.samples if verify or saved.capture is None else []
+        first = saved.samples if verify or saved.capture is None or chosen.options["compression"] else []
         others = [saved.pack_sample(sample) for sample in more]
         function = Function(opened, encode_request(request, saved, chosen.options), first, others, saved.original)
         return write_module([function], [saved], chosen, progress, metadata)
@@ -140,12 +153,13 @@ def convert(
                     )
         else:
             raise combined_failures(failures) from cause
-    if settings.is_half_by_default:
+    if settings.is_half_by_default and not settings.options["compression"]:
         # The live model and its examples may have changed by then, so only what was captured is used.
         copies = [(name, dtype, shape, data.copy()) for name, dtype, shape, data in saved.samples]
         captured = replace(saved, samples=copies, original=None, pack_sample=pack_samples)
         exact: dict[str, Any] = settings.options | {
             "half": False,
+            "unit": None,
             "keep_fp32": [],
             "print_after": [],
             "tolerance": None,
@@ -166,23 +180,13 @@ def convert(
     return converted
 
 
-def _check_metadata(metadata: Any) -> None:
+def check_metadata(metadata: Any) -> None:
     if not isinstance(metadata, Mapping) or not all(
         isinstance(text, str) for entry in metadata.items() for text in entry
     ):
         raise Error("metadata must be a dict of strings")
     if any(key.startswith("transom.sizes") for key in metadata):
         raise Error("metadata cannot set transom.sizes, which is written from the inputs' shapes")
-
-
-def _listed(samples: Any) -> list[Any]:
-    # An array or a dict can be iterated too, but is one sample.
-    if samples is not None and (isinstance(samples, (str, Mapping)) or hasattr(samples, "shape")):
-        raise Error("samples must be a list, of which each entry is what example_inputs takes")
-    try:
-        return [] if samples is None else list(samples)
-    except TypeError:
-        raise Error(f"samples must be a list, not {type(samples).__name__}") from None
 
 
 def combined_failures(failures: Sequence[Error]) -> Error:

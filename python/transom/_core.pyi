@@ -16,6 +16,8 @@ class ModelSource:
     @property
     def extension(self) -> str: ...
     @property
+    def is_writable(self) -> bool: ...
+    @property
     def has_spec(self) -> bool: ...
     @property
     def has_weights_folder(self) -> bool: ...
@@ -109,7 +111,16 @@ class Scheme:
         bits: int, is_signed: bool, symmetric: bool, granularity: int, block_sizes: Sequence[int], threshold: int, /
     ) -> Scheme: ...
     @staticmethod
-    def palettize(mode: int, bits: int | None, group_size: int, axis: int | None, threshold: int, /) -> Scheme: ...
+    def palettize(
+        mode: int,
+        bits: int | None,
+        group_size: int,
+        axis: int | None,
+        vector_length: int,
+        scales_channels: bool,
+        threshold: int,
+        /,
+    ) -> Scheme: ...
     @staticmethod
     def prune_below(magnitude: float, least_sparsity: float, threshold: int, /) -> Scheme: ...
     @staticmethod
@@ -120,11 +131,22 @@ class Scheme:
 def compress(
     source: ModelSource,
     destination: str | PathLike[str],
-    plan: tuple[Scheme | None, dict[str, Scheme | None], dict[str, Scheme | None]] | None,
+    plan: tuple[Scheme | None, dict[str, Scheme | None], dict[str, Scheme | None], bool] | None,
     measure: bool,
     samples: Sequence[Packed],
     /,
-) -> tuple[str, str]: ...
+) -> str: ...
+def calibrate(
+    source: ModelSource,
+    destination: str | PathLike[str],
+    goal: str,
+    samples: Sequence[Sequence[Packed]],
+    page: str,
+    selects: Callable[[str, str], bool] | None,
+    progress: Callable[[str], None],
+    /,
+) -> str: ...
+def list_weights(source: ModelSource, threshold: int, /) -> list[tuple[Unpacked, list[tuple[str, str, str]]]]: ...
 
 _Batch = tuple[Sequence[Packed], Packed | None]
 _Result = tuple[float | None, list[Unpacked], list[Unpacked]]

@@ -138,6 +138,11 @@ class Model:
     def _session(self) -> Any:
         return _core.Session(self._core)
 
+    def _forget_sessions(self) -> None:
+        """Frees the packed weights."""
+        for name in ("_session", "_default_function", "_encoder"):
+            self.__dict__.pop(name, None)
+
     @property
     def input_names(self) -> list[str]:
         return self._core.input_names
@@ -173,7 +178,7 @@ class Model:
             raise Error("this model has state; pass state=model.make_state()")
 
         feed = {**data, **(state._arrays if state else {})}
-        packed = [pack(name, _pixels(name, value, traits["input_images"].get(name))) for name, value in feed.items()]
+        packed = [pack(name, pixels_of(name, value, traits["input_images"].get(name))) for name, value in feed.items()]
         outputs: dict[str, Any] = {name: unpack(*array) for name, *array in self._session.run(packed)}
         for name, updated in zip(reversed(state_names if state else ()), reversed(list(outputs)), strict=False):
             state._arrays[name] = outputs.pop(updated)  # type: ignore[union-attr]
@@ -329,7 +334,7 @@ class Model:
         return f"<transom.Model inputs={self.input_names} outputs={self.output_names}>"
 
 
-def _pixels(name: str, value: Any, layout: int | None) -> Any:
+def pixels_of(name: str, value: Any, layout: int | None) -> Any:
     """A PIL image as the array that the core takes for one. Anything else stays as it is."""
     if not hasattr(value, "getbands"):
         return value

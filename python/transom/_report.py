@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from transom._compression_report import CompressionReport, parse_compression
+
 
 class ConversionWarning(UserWarning):
     """A note in a conversion's report."""
@@ -63,6 +65,7 @@ class Report:
     warnings: tuple[str, ...]
     conditions: tuple[str, ...]
     float16: HalfShare | None
+    compression: CompressionReport | None
     capture: Literal["export", "trace"] | None
     """How an `nn.Module` was turned into a graph."""
     _text: str = field(repr=False)
@@ -81,14 +84,16 @@ def parse_report(encoded: str, text: str, capture: Literal["export", "trace"] | 
     fields["warnings"] = (*fields["warnings"], *notes)
     fields["conditions"] = tuple(fields["conditions"])
     fields["float16"] = fields["float16"] and HalfShare(**fields["float16"])
+    fields["compression"] = fields["compression"] and parse_compression(fields["compression"])
     ending = {None: "", "export": "Captured with torch.export\n", "trace": "Captured with torch.jit.trace\n"}[capture]
     return Report(**fields, capture=capture, _text="".join(lines) + ending)
 
 
-def warn_of_notes(report: Report) -> None:
+def warn_of_notes(report: Report | CompressionReport) -> None:
     """Each warning points at the first caller outside this package."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "transom":
         frame, level = frame.f_back, level + 1
-    for note in report.warnings:
+    compression = getattr(report, "compression", None)
+    for note in (*report.warnings, *(compression.warnings if compression else ())):
         warnings.warn(note, ConversionWarning, stacklevel=level)

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from transom._core import Error
+from transom._goal import encode_goal
 from transom._options import ComputeUnit, precision, target
 from transom.transform import FP16ComputePrecision
 
+UNITS = ("neural_engine", "gpu")
 SUFFIXES = {"mlprogram": ".mlpackage", "neuralnetwork": ".mlmodel", "coreai": ".aimodel", "onnx": ".onnx"}
 
 
@@ -51,6 +53,11 @@ def checked_settings(
     keep_fp32: str | Sequence[str] = (),
     print_after: str | Sequence[str] = (),
     function_name: str | None = None,
+    optimize_for: str | None = None,
+    weight_bits: int | None = None,
+    activation_bits: int | None = None,
+    max_error: float | None = None,
+    palettes: bool = False,
 ) -> Settings:
     if pass_pipeline is not None:
         raise Error("pass_pipeline is not supported: Transom's passes are not coremltools'")
@@ -62,6 +69,7 @@ def checked_settings(
         raise Error(f"opset must be a version number, not {opset!r}")
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and math.isfinite(tolerance)):
         raise Error(f"tolerance must be a number, not {tolerance!r}")
+    compresses = (weight_bits, activation_bits, max_error) != (None, None, None) or palettes
     options = {
         "half": half,
         "ios": ios,
@@ -72,9 +80,20 @@ def checked_settings(
         "keep_fp32": _names(keep_fp32, "keep_fp32"),
         "print_after": _names(print_after, "print_after"),
         "function": function_name or "",
+        "unit": _unit(optimize_for, compute_units, suffix in (".mlpackage", ".aimodel") and half is not False),
+        "compression": encode_goal(weight_bits, activation_bits, max_error, palettes) if compresses else None,
     }
     selector = compute_precision.selects if isinstance(compute_precision, FP16ComputePrecision) else None
     return Settings(suffix, options, selector, compute_units)
+
+
+def _unit(name: str | None, compute_units: Any, could_use_engine: bool) -> int | None:
+    if name is None:
+        is_implied = getattr(compute_units, "value", compute_units) == ComputeUnit.CPU_AND_NE.value
+        return 0 if is_implied and could_use_engine else None
+    if name not in UNITS:
+        raise Error(f"optimize_for must be one of {list(UNITS)}, not {name!r}")
+    return UNITS.index(name)
 
 
 def _names(given: str | Sequence[str], argument: str) -> Sequence[str]:

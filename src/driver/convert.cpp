@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <deque>
 
+#include "compress/calibrate.h"
+#include "driver/calibrated.h"
 #include "driver/function_job.h"
+#include "driver/report/page.h"
 #include "formats/model_file.h"
 #include "import/size_record.h"
-#include "io/foreign_files.h"
 #include "io/output.h"
 #include "io/staged_output.h"
 #include "support/error.h"
@@ -22,9 +24,12 @@ void check_options(const ConvertOptions& options, const Writer& writer) {
   const std::optional<Precision> precision = options.precision ? options.precision : writer.usual_precision;
   check((!options.may_use_fp16 && options.keep_fp32.empty()) || precision == Precision::fp16,
         "ops can only be selected for fp16 precision");
-  check(options.verify || (!options.tolerance && options.more_samples.empty()),
+  check(options.verify || (!options.tolerance && (options.more_samples.empty() || options.compression)),
         "a tolerance and samples are only used by verification, which is turned off");
   expect_valid_tolerance(options.tolerance);
+  if (options.compression) validate(*options.compression);
+  check(!options.compression || writer.keeps_compressed_weights, "a {} cannot be calibrated; write an .mlpackage",
+        writer.title);
 
   for (const InputSpec& input : options.inputs) {
     for (const AxisSpec& axis : input.shape.value_or(std::vector<AxisSpec>())) {
@@ -45,22 +50,6 @@ void check_options(const ConvertOptions& options, const Writer& writer) {
   }
   throw VerificationError(trim(
       fmt::format("{}: verification failed, so nothing was written.\n{}{}", source.string(), report.str(), advice)));
-}
-
-/// The page only replaces a page, and keeps clear of the files of both models.
-void expect_own_path(const fs::path& page, const fs::path& source, const fs::path& destination) {
-  const auto real = [](const fs::path& path) {
-    return fs::weakly_canonical(fs::absolute(without_trailing_slash(path))).string();
-  };
-  for (const std::string& model : {real(source), real(destination)}) {
-    check(real(page) != model && real(page) != model + ".data" && !real(page).starts_with(model + "/"),
-          "the report needs a name of its own, and {} is a model's", page.string());
-  }
-  std::error_code ignored;
-  if (!fs::is_regular_file(page, ignored)) return;
-  const Bytes old = Bytes::map(page);
-  check(old.size() == 0 || is_web_page(old.view()),
-        "{} is not a web page, so the report does not replace it; choose a name that ends in .html", page.string());
 }
 
 void check_names(const ModuleSource& module, const Writer& writer) {
@@ -145,11 +134,8 @@ Report joined_report(const std::deque<FunctionJob>& jobs, const Written& written
     all.device_rules_checked = own.device_rules_checked;
     all.kept_in_fp32.insert(all.kept_in_fp32.end(), own.kept_in_fp32.begin(), own.kept_in_fp32.end());
     if (own.float16 && (!all.float16 || own.float16->weights < all.float16->weights)) all.float16 = own.float16;
-    for (Check check : own.checks) {
-      if (jobs.size() > 1 && check.kind.find(" of ") == std::string::npos)
-        check.kind = fmt::format("{} of {}", check.kind, job.source().name);
-      all.checks.push_back(std::move(check));
-    }
+    all.checks.insert(all.checks.end(), own.checks.begin(), own.checks.end());
+    all.placements.insert(all.placements.end(), own.placements.begin(), own.placements.end());
   }
   add_once(all.warnings, written.warnings);
   return all;
@@ -163,15 +149,21 @@ Report write_and_check(const ModuleSource& module, std::deque<FunctionJob>& jobs
   const bool reads_back = options.verify || format.has_device_rules || !options.report_page.empty();
   while (true) {
     if (options.progress) options.progress("Writing");
-    ModuleToWrite contents{
-        {}, module.metadata, options.precision ? options.precision : usual, options.ios, options.opset};
+    ModuleToWrite contents{{},
+                           module.metadata,
+                           options.precision ? options.precision : usual,
+                           options.ios,
+                           options.opset,
+                           options.optimize_for,
+                           module.original};
     for (FunctionJob& job : jobs) contents.functions.push_back(job.start_writing());
     const Written written = format.writer->write(contents, output.path());
     for (FunctionJob& job : jobs) job.finish_writing();
     bool is_improved = false;
     if (reads_back) {
       const ModelSource file = find_written_model(output.path());
-      for (FunctionJob& job : jobs) in_function(module, job.source(), [&] { is_improved |= job.check(file); });
+      for (FunctionJob& job : jobs)
+        in_function(module, job.source(), [&] { is_improved |= job.check(file, jobs.size() > 1); });
     }
     if (!is_improved) return joined_report(jobs, written);
     output.start_over();
@@ -185,6 +177,25 @@ void using_sources(const std::vector<FunctionSource>& functions, FunctionRef<voi
     work();
     for (const FunctionSource& function : functions) function.source.stored.expect_unchanged();
   });
+}
+
+/// Replaces the file that was just written by its compressed form.
+void compress_written(const FunctionJob& job, const StagedOutput& output, Report& report) {
+  const ConvertOptions& options = job.source().options;
+  const ModelSource plain = find_model(output.path());
+  const int version = read_model(plain).version;
+  output.start_over();  // What was read stays mapped.
+  const CompressOptions request{.measure = options.verify,
+                                .goal = options.compression,
+                                .more_samples = job.samples(),
+                                .progress = options.progress};
+  const Report compressed = write_calibrated(plain, output.path(), request, options.optimize_for);
+  check((!options.ios && !options.opset) || read_model(output.path()).version == version,
+        "this compression needs {}; choose that, or no version", compressed.target);
+  if (report.chose_oldest_target)
+    report.target = compressed.target + report.target.substr(std::min(report.target.find(','), report.target.size()));
+  report.placements = compressed.placements;
+  report.compression = compressed.compression;
 }
 
 }  // namespace
@@ -213,14 +224,16 @@ Report convert_module(ModuleSource module, const fs::path& destination) {
       });
     }
     report = write_and_check(module, jobs, output, format);
+    // One function that passes must not cover for another of which nothing could be run.
+    const auto failed = std::ranges::find_if(
+        jobs, [](const FunctionJob& job) { return job.source().options.verify && !job.report().verified(); });
+    if (failed == jobs.end() && module.functions[0].options.compression) compress_written(jobs[0], output, report);
     if (page) {
       write_file(page->path(), jobs[0].page(output.path(), report));
       page->commit();
     }
-    // One function that passes must not cover for another of which nothing could be run.
-    for (const FunctionJob& job : jobs) {
-      if (job.source().options.verify && !job.report().verified()) fail_verification(job.source().shown_name, report);
-    }
+    if (failed != jobs.end()) fail_verification(failed->source().shown_name, report);
+    if (report.compression) expect_within_limit(*report.compression);
   });
   in_file(destination, [&] {
     for (const FunctionSource& function : module.functions) expect_source_spared(output, function.source);

@@ -36,6 +36,8 @@ struct ModuleSource {
   Metadata metadata;
   /// Whether each value stays in its type, where the format would otherwise have its usual precision.
   bool keeps_precision = false;
+  /// As in a `ModuleToWrite`.
+  const StoredModel* original = nullptr;
 };
 
 Report convert_module(ModuleSource module, const std::filesystem::path& destination);

@@ -78,7 +78,7 @@ FunctionJob::FunctionJob(const FunctionSource& source, ModelFile file, const For
       model_(adapt(std::move(file.program), source.options, *target.writer, source.original, source.has_half_states)) {
   const ConvertOptions& options = source.options;
   const bool follows_samples = !source.reader && source.source.format->takes_shapes_from_samples();
-  transom::check(options.verify || options.samples.empty() || follows_samples,
+  transom::check(options.verify || options.samples.empty() || follows_samples || options.compression,
                  "samples are only used by verification, which is turned off");
   Program& program = model_.program;
   first_report_.warnings = program.warnings;
@@ -86,7 +86,11 @@ FunctionJob::FunctionJob(const FunctionSource& source, ModelFile file, const For
   note_interface(program.graph, first_report_);
   fix_functions(program, source);
   if (options.verify) {
-    verifier_.emplace(program, VerifierOptions{.trials = {.samples = model_.samples,
+    // Calibration takes many samples, of which a few are enough to verify with.
+    constexpr size_t kMostVerified = 4;
+    std::vector<NamedTensors> samples = model_.samples;
+    if (options.compression) samples.resize(std::min(samples.size(), kMostVerified));
+    verifier_.emplace(program, VerifierOptions{.trials = {.samples = std::move(samples),
                                                           .progress = options.progress,
                                                           .has_enough_samples = source.has_enough_samples},
                                                .original = model_.original,
@@ -134,8 +138,9 @@ ModelFile FunctionJob::read_back(const ModelSource& written, const std::string& 
   return file;
 }
 
-bool FunctionJob::check(const ModelSource& written) {
-  const auto add = [&](Findings findings) {
+bool FunctionJob::check(const ModelSource& written, bool is_one_of_several) {
+  const auto add = [&](Findings findings, const std::string& function) {
+    for (Check& check : findings.checks) check.kind += function.empty() ? "" : " of " + function;
     std::ranges::move(findings.checks, std::back_inserter(report_.checks));
     std::ranges::move(findings.warnings, std::back_inserter(report_.warnings));
   };
@@ -143,14 +148,11 @@ bool FunctionJob::check(const ModelSource& written) {
   if (verifier_) {
     Findings findings = verifier_->check(written_->program);
     if (narrowing_->mend(findings)) return true;
-    add(std::move(findings));
+    add(std::move(findings), is_one_of_several ? source_.name : "");
   }
   for (const auto& [name, sizes] : model_.program.signature.fixed_functions) {
     const ModelFile fixed = read_back(written, name);
-    if (!verifier_) continue;
-    Findings findings = verifier_->check_at(fixed.program, sizes);
-    for (Check& check : findings.checks) check.kind = fmt::format("{} of {}", check.kind, name);
-    add(std::move(findings));
+    if (verifier_) add(verifier_->check_at(fixed.program, sizes), name);
   }
   return false;
 }

@@ -20,8 +20,9 @@ class FunctionJob {
   FunctionToWrite start_writing();
   void finish_writing();
   /// Reads its functions back, and checks them. Returns whether calibration has found a better way to write them.
-  bool check(const ModelSource& written);
+  bool check(const ModelSource& written, bool is_one_of_several);
 
+  const std::vector<NamedTensors>& samples() const { return model_.samples; }
   const Report& report() const { return report_; }
   /// After `check`.
   std::string page(const std::filesystem::path& written, const Report& whole);

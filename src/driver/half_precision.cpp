@@ -167,6 +167,9 @@ bool SafeNarrowing::mend(const Findings& findings) {
   if (narrower_ == nullptr || mendings_ == kMostMendings || verifier_->has_failed_translation()) return false;
   const std::vector<Trial>& trials = verifier_->trials();
   const size_t before = exempt_.size();
+  // The goals are aimed at once, and after that only a failure is worth another round. Rounded activations are
+  // coarser than the goals in any precision.
+  const bool aims = mendings_ == 0 && !has_quantizers(prepared_.graph);
   for (size_t i = 0; i < trials.size(); ++i) {
     const Check& check = findings.checks[i];
     const Verdict& plain = findings.plain_verdicts[i];
@@ -174,9 +177,7 @@ bool SafeNarrowing::mend(const Findings& findings) {
     const double error = is_small()                                ? plain.error
                          : check.outcome == Check::Outcome::failed ? check.error
                                                                    : std::min(plain.overall, check.error);
-    // The goals are aimed at once. After that only a failure is worth another round.
-    const bool falls_short =
-        check.outcome == Check::Outcome::failed || (mendings_ == 0 && error > goals_for(trials[i]).free_ops);
+    const bool falls_short = check.outcome == Check::Outcome::failed || (aims && error > goals_for(trials[i]).free_ops);
     if (!falls_short || check.outcome == Check::Outcome::not_run) continue;
     const auto finer = finer_trials_.find(&trials[i]);
     const bool is_current = exempt_.size() == before && finer == finer_trials_.end();

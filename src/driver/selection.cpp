@@ -19,6 +19,7 @@ std::vector<std::string> mil_types_of(const Node& node) {
       {"min", "minimum"},
       {"max", "maximum"},
       {"clamp", "clip"},
+      {"fake_quantize", "quantize"},
       {"expand", "tile"},
       {"slice", "slice_by_index"},
       {"flip", "reverse"},

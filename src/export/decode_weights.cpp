@@ -13,9 +13,9 @@ namespace {
 
 using namespace compression;
 
-/// The unsigned `codes` as int32, from a constant that has `bits` bits for each.
+/// The unsigned `codes` as bytes, from a constant that has `bits` bits for each.
 Value unpacked(Builder& b, const Tensor& codes, int bits) {
-  if (bits == 8) return b.cast(b.constant(codes), DType::i32);
+  if (bits == 8) return b.constant(codes);
   // A word is the fewest whole bytes that hold whole codes: one byte, or three.
   const int word_bits = std::lcm(bits, 8);
   const int64_t word_count = ceil_div(codes.size() * bits, word_bits);
@@ -31,13 +31,13 @@ Value unpacked(Builder& b, const Tensor& codes, int bits) {
   Value words = b.cast(b.constant(bytes), DType::i32);
   if (word_bits > 8) words = b.reduce(ReduceFn::sum, b.mul(words, place_values(8)), {1});
   const Value all = b.binary(BinaryFn::mod, b.floor_div(words, place_values(bits)), 1 << bits);
-  return b.slice(b.flatten(all), 0, 0, codes.size());
+  return b.cast(b.slice(b.flatten(all), 0, 0, codes.size()), DType::u8);
 }
 
 /// Shapes in which each axis is cut into blocks and the elements of a block, so that what blocks have broadcasts.
 struct BlockShapes {
-  explicit BlockShapes(const Encoding& weight) {
-    const Ints counts = block_counts(weight);
+  explicit BlockShapes(const Encoding& weight) : BlockShapes(weight, block_counts(weight)) {}
+  BlockShapes(const Encoding& weight, const Ints& counts) {
     for (size_t axis = 0; axis < counts.size(); ++axis) {
       add(counts[axis], counts[axis]);
       add(codes_of(weight).shape()[axis] / counts[axis], 1);
@@ -59,8 +59,8 @@ Value decode(Builder& b, const Quantized& weight) {
   const auto widened = [&](const Tensor& x, const Ints& shape) {
     return b.cast(b.constant(x.reshaped(shape)), DType::f32);
   };
-  // Signed integers of four bits are packed with 8 added.
-  const int shift = weight.bits < 8 && weight.data.dtype() == DType::i8 ? 8 : 0;
+  // Signed integers are packed with half their range added.
+  const int shift = weight.bits < 8 && weight.data.dtype() == DType::i8 ? 1 << (weight.bits - 1) : 0;
   Value value;
   if (weight.bits == 8) {
     value = widened(weight.data, shapes.elements);
@@ -68,7 +68,7 @@ Value decode(Builder& b, const Quantized& weight) {
     Tensor codes(DType::u8, weight.data.shape());
     std::ranges::transform(bytes_of(weight.data), codes.mutable_data<uint8_t>(),
                            [&](char byte) { return static_cast<uint8_t>(byte + shift); });
-    value = b.reshape(b.cast(unpacked(b, codes, weight.bits), DType::f32), Shape::of(shapes.elements));
+    value = b.cast(b.reshape(unpacked(b, codes, weight.bits), Shape::of(shapes.elements)), DType::f32);
   }
   Ints zero_points = to_ints(weight.zero_point);
   for (int64_t& zero_point : zero_points) zero_point += shift;
@@ -84,11 +84,16 @@ Value decode(Builder& b, const Quantized& weight) {
 Value decode(Builder& b, const Palettized& weight) {
   const BlockShapes shapes(weight);
   Value places = b.reshape(unpacked(b, weight.indices, weight.bits), Shape::of(shapes.elements));
+  if (element_count(shapes.blocks) > 1) places = b.cast(places, DType::i32);
   Ints table_starts(element_count(shapes.blocks));
   for (size_t i = 0; i < table_starts.size(); ++i) table_starts[i] = static_cast<int64_t>(i) << weight.bits;
   if (table_starts.size() > 1)
     places = b.add(places, b.constant(integer_tensor(DType::i32, shapes.blocks, table_starts)));
-  return b.gather(b.constant(weight.tables.reshaped({weight.tables.size()})), b.cast(places, DType::i64), 0);
+  const Value entries =
+      b.gather(b.constant(weight.tables.reshaped({weight.tables.size()})), b.cast(places, DType::i64), 0);
+  if (!weight.scales) return entries;
+  const BlockShapes scaled(weight, weight.scales->shape());
+  return b.mul(b.reshape(entries, Shape::of(scaled.elements)), b.constant(weight.scales->reshaped(scaled.blocks)));
 }
 
 /// A marked element takes the value that has its number among the marks, and any other the zero before them.
@@ -96,7 +101,7 @@ Value decode(Builder& b, const Pruned& weight) {
   std::vector<double> values = to_doubles(weight.values);
   values.insert(values.begin(), 0);
   const Value table = b.constant(tensor_of(weight.values.dtype(), {weight.values.size() + 1}, std::move(values)));
-  const Value marks = unpacked(b, weight.mask, 1);
+  const Value marks = b.cast(unpacked(b, weight.mask, 1), DType::i32);
   return b.gather(table, b.cast(b.mul(b.build(CumSum{0}, {marks}), marks), DType::i64), 0);
 }
 
@@ -109,12 +114,12 @@ std::optional<Encoding> stored_encoding(const Tensor& constant) {
   return encoding;
 }
 
-std::optional<Graph> decode_weights(const Graph& graph) {
+std::optional<Graph> decode_weights(const Graph& graph, FunctionRef<bool(const Tensor&)> is_native) {
   if (!has_encoded_weights(graph)) return std::nullopt;
-  return rebuild(graph, {}, [](Builder& b, const Node& old, const Values& /*inputs*/) -> std::optional<Values> {
+  return rebuild(graph, {}, [&](Builder& b, const Node& old, const Values& /*inputs*/) -> std::optional<Values> {
     const Tensor* constant = constant_of(old.result());
     const std::optional<Encoding> encoding = constant != nullptr ? stored_encoding(*constant) : std::nullopt;
-    if (!encoding) return std::nullopt;
+    if (!encoding || is_native(*constant)) return std::nullopt;
     const Value decoded = std::visit([&](const auto& form) { return decode(b, form); }, *encoding);
     return Values{b.reshape(b.cast(decoded, old.types[0].dtype), old.types[0].shape)};
   });

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "export/pipeline.h"
+#include "io/folder.h"
 
 namespace transom {
 
@@ -24,6 +25,9 @@ struct ModuleToWrite {
   /// As in `ConvertOptions`.
   std::optional<int> ios;
   std::optional<int> opset;
+  std::optional<Unit> unit;
+  /// If not null, a model of the same format and interface. Its description is kept, and its version or a later one.
+  const StoredModel* original = nullptr;
 };
 
 /// ", fp16"

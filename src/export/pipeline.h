@@ -27,6 +27,7 @@ struct Backend {
   /// Nothing keeps the model's own types.
   std::optional<Precision> precision;
   std::vector<Pass> before_legalizing;
+  std::optional<Unit> unit;
 };
 
 inline std::string_view name_of(Precision precision) { return precision == Precision::fp16 ? "fp16" : "fp32"; }

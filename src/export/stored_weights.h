@@ -13,9 +13,9 @@ std::optional<Graph> share_weights(const Graph& graph);
 /// The form in which a constant is worth storing, if it is a compressed weight.
 std::optional<compression::Encoding> stored_encoding(const Tensor& constant);
 
-/// For a target without compressed weights: replaces each by the arithmetic that decodes it from packed bytes. A
-/// runtime folds that as it loads the model. Nothing if there are no such weights.
-std::optional<Graph> decode_weights(const Graph& graph);
+/// Replaces each compressed weight that the target has no op for by the arithmetic that decodes it from packed bytes. A
+/// runtime folds that as it loads the model. Nothing if there are no compressed weights.
+std::optional<Graph> decode_weights(const Graph& graph, FunctionRef<bool(const Tensor&)> is_native);
 
 bool has_encoded_weights(const Graph& graph);
 

@@ -7,6 +7,7 @@
 #include <set>
 #include <span>
 
+#include "export/device_program.h"
 #include "export/module.h"
 #include "formats/violation.h"
 #include "io/folder.h"
@@ -44,6 +45,10 @@ struct ModelFile {
   /// The names of all its functions, the default first. Empty for a format that has none.
   std::vector<std::string> functions;
   Metadata metadata;
+  /// The oldest iOS that runs it, or its ONNX opset. 0 for other formats.
+  int version = 0;
+  /// Empty for a format that does not run on the Neural Engine by its own ops.
+  std::function<DeviceProgram()> device_program;
 };
 
 /// Reads with a request for the shapes.
@@ -90,6 +95,8 @@ struct InterfaceTraits {
   States states = States::none;
   Classifier classifier = Classifier::none;
   bool has_functions = false;
+  /// Whether its ops decide which unit of a device runs them.
+  bool has_units = false;
 };
 
 struct Writer {
@@ -108,6 +115,8 @@ struct Writer {
   /// Writes a model of this format again as it is. False, with nothing written, if it has to be converted.
   bool (*copy)(const ModelSource&, const std::filesystem::path&);
 
+  /// Whether it writes a compressed weight in its compressed form.
+  bool keeps_compressed_weights = false;
   /// For a format whose weights may be a second file, named like the model with this added.
   std::string_view companion_suffix = {};
   StagedOutput::Repoint repoint = nullptr;

@@ -62,6 +62,10 @@ ModelSource open_source(const fs::path& path) {
   return *source;
 }
 
+uint64_t stored_size(const ModelSource& source) {
+  return source.package ? source.package->byte_size() : source.stored.file.size() + source.stored.folder.bytes_read();
+}
+
 void expect_source_spared(const StagedOutput& output, const ModelSource& source) {
   source.stored.expect_unchanged();
   const fs::path& destination = output.destination();

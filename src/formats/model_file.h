@@ -24,6 +24,9 @@ ModelFile open_model(const std::filesystem::path& path, const InputRequests& req
 /// `find_model`, in `in_file`.
 ModelSource open_source(const std::filesystem::path& path);
 
+/// Of all its files. It has to have been read.
+uint64_t stored_size(const ModelSource& source);
+
 /// Fails if a written model would replace a file that `source` goes on needing.
 void expect_source_spared(const StagedOutput& output, const ModelSource& source);
 

@@ -138,6 +138,12 @@ bool Folder::has_changed() const {
   return std::ranges::any_of(*known_, [](const auto& entry) { return entry.second.contents.has_changed(); });
 }
 
+uint64_t Folder::bytes_read() const {
+  uint64_t bytes = 0;
+  for (const auto& entry : all_known()) bytes += entry.second.contents.size();
+  return bytes;
+}
+
 uint64_t Folder::byte_size() const {
   uint64_t total = 0;
   for (const std::string& name : names()) total += read(name).size();

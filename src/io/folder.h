@@ -44,9 +44,10 @@ class Folder {
   /// See `Bytes::has_changed`.
   bool has_changed() const;
 
-  /// Makes the folder `path`, with plain copies of all files.
-  /// Of all its files.
+  /// Of all its files, and of those that were read.
   uint64_t byte_size() const;
+  uint64_t bytes_read() const;
+  /// Makes the folder `path`, with plain copies of all files.
   void copy_to(const std::filesystem::path& path) const;
 
  private:

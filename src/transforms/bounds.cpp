@@ -149,7 +149,8 @@ class Transfer {
     if (only_moves_data(node_.op)) return of_moved();
     return of_any<Constant, Sizes, Iota, Item, Cast, Unary, Binary, Activation, ScatterAlong, NonZero, Reduce,
                   ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Attention, Pool, Upsample,
-                  ResizeLinear, GridSample, BatchNorm, LayerNorm, InstanceNorm, RmsNorm, VectorNorm, Softmax>();
+                  ResizeLinear, GridSample, BatchNorm, LayerNorm, InstanceNorm, RmsNorm, VectorNorm, Softmax,
+                  FakeQuantize, FakeQuantizeDynamic>();
   }
 
  private:
@@ -305,6 +306,12 @@ class Transfer {
   Interval of(const VectorNorm& op) const {
     const Interval count = op.averages ? Interval::of(1) : count_along(op.axes);
     return bound_of(UnaryFn::sqrt, abs(in(0)) * abs(in(0)) * count + Interval::of(op.epsilon));
+  }
+  Interval of(const FakeQuantize& op) const {
+    return clamped(in(0) + Interval::within(op.scale / 2), {op.lowest(), op.highest()});
+  }
+  Interval of(const FakeQuantizeDynamic& op) const {
+    return in(0) + Interval::within(2 * in(0).magnitude() / static_cast<double>(op.levels));
   }
   static Interval of(const Softmax& /*op*/) { return kUnit; }
 

@@ -31,11 +31,12 @@ double result_bytes(const Node& node) {
   return bytes;
 }
 
-bool follows_from_constants(Value value, int& visits_left) {
+bool follows_from_constants(Value value, int& visits_left, double most_bytes = kLargestIntermediate) {
   if (constant_of(value) != nullptr) return true;
   const Node& node = value.node();
-  return --visits_left >= 0 && result_bytes(node) <= kLargestIntermediate &&
-         std::ranges::all_of(node.inputs, [&](Value input) { return follows_from_constants(input, visits_left); });
+  return --visits_left >= 0 && result_bytes(node) <= most_bytes && std::ranges::all_of(node.inputs, [&](Value input) {
+    return follows_from_constants(input, visits_left, most_bytes);
+  });
 }
 
 /// Whether `gains` has a number for each index of the first axes of `x`, and is repeated along the others.
@@ -89,6 +90,35 @@ std::optional<Tensor> still_encoded(const Node& node) {
   return later && (node.op != Binary{BinaryFn::mul} || operands[1].size() == 1) ? later : std::nullopt;
 }
 
+/// The size of the largest constant that a value follows from.
+double largest_source(Value value) {
+  double bytes = constant_of(value) != nullptr ? static_cast<double>(constant_of(value)->byte_size()) : 0;
+  for (const Value input : value.node().inputs) bytes = std::max(bytes, largest_source(input));
+  return bytes;
+}
+
+/// What an ONNX file spells as arithmetic: codes that are unpacked into bytes, and a lookup of such codes in a table.
+std::optional<Tensor> as_decoded_weight(const Node& node) {
+  constexpr double kMostCodesInByte = 8;
+  const bool unpacks = node.op == Cast{DType::u8} && node.inputs[0].dtype() == DType::i32;
+  const Tensor* table = node.op == Gather{0} && is_float(node.types[0].dtype) ? constant_of(node.inputs[0]) : nullptr;
+  const bool looks_up = table != nullptr && table->rank() == 1 && table->size() <= 256;
+  if ((!unpacks && !looks_up) || std::isinf(result_bytes(node))) return std::nullopt;
+  const Value codes = node.inputs.back();
+  const auto count = static_cast<double>(codes.shape().product().value());
+  int visits_left = kMostIntermediates;
+  if (count < kSmallestDeferredBytes || !follows_from_constants(codes, visits_left, 16 * count) ||
+      count > kMostCodesInByte * largest_source(codes))
+    return std::nullopt;
+  const Tensor numbers = constant_of(codes) != nullptr ? *constant_of(codes) : computed(codes.node());
+  const Tensor bytes = cast(numbers, DType::u8);
+  if (unpacks) return bytes;
+  if (bytes_of(cast(bytes, numbers.dtype())) != bytes_of(numbers)) return std::nullopt;
+  Ints shape(bytes.rank(), 1);
+  shape.insert(shape.end(), {table->size(), 1});
+  return compression::looked_up(bytes, table->reshaped(shape), 0);
+}
+
 /// Arithmetic does not undo a weight's compression. Moving it may, since layers only take constant weights.
 double budget_from(const Tensor& operand, const Op& op) {
   const bool is_compact = compression::is_encoded(operand) && !only_moves_data(op);
@@ -100,6 +130,11 @@ double budget_from(const Tensor& operand, const Op& op) {
 std::optional<Values> fold_constants(Builder& b, const Node& node) {
   if (node.op.as<Constant>() != nullptr) return std::nullopt;
   if (const std::optional<Tensor> weight = still_encoded(node)) return Values{b.constant(*weight)};
+  try {
+    if (const std::optional<Tensor> weight = as_decoded_weight(node)) return Values{b.constant(*weight)};
+  } catch (const Error&) {
+    return std::nullopt;  // As below.
+  }
   double budget = node.op.as<Expand>() != nullptr ? kAllowanceForRepeats : kAllowance;
   // A reduction may be small again where its operand was too large to fold.
   int visits_left = node.op.as<Reduce>() != nullptr ? kMostIntermediates : 0;

@@ -28,12 +28,21 @@ Value scale_channels(Builder& b, const Node& layer, Value gain) {
   return b.reshape(b.mul(grouped, b.reshape(gain, {transposed->groups, 1, weight.dim(1), 1})), weight.shape());
 }
 
+/// Whether the layer's weight is integers, whose scales can take a gain for each output channel.
+bool has_scaled_rows(const Node& layer) {
+  const Tensor* weight = layer.op.as<Conv>() || layer.op.as<Linear>() ? constant_of(layer.inputs[1]) : nullptr;
+  const auto encoding = weight != nullptr ? compression::encoding_of(*weight) : std::nullopt;
+  const auto* integers = encoding ? std::get_if<compression::Quantized>(&*encoding) : nullptr;
+  return integers != nullptr && (integers->scale.size() == 1 || integers->scale.shape()[0] == weight->shape()[0]);
+}
+
 /// Whether `x` comes from a layer whose constant weights have a row or a filter for each index of its axis 1.
-/// Compressed weights do not count, since scaling their channels would undo the compression.
+/// Weights that would lose their compression if their channels were scaled do not count.
 bool has_channel_weights(Value x) {
   const Node& layer = x.node();
   const bool fits = layer.op.as<Conv>() || layer.op.as<ConvTranspose>() || (layer.op.as<Linear>() && x.rank() == 2);
-  return fits && all_constant_after_first(layer.inputs) && !compression::is_encoded(*constant_of(layer.inputs[1]));
+  return fits && all_constant_after_first(layer.inputs) &&
+         (!compression::is_encoded(*constant_of(layer.inputs[1])) || has_scaled_rows(layer));
 }
 
 /// (x - center) * gain + shift, with a number for each channel. Any of the three may be absent.
@@ -71,11 +80,24 @@ Value fold_batch_norm(Builder& b, const BatchNorm& norm, const Values& in, bool 
 Value fold_channel_constants(Builder& b, BinaryFn fn, const Values& in) {
   const Value x = in[0];
   const Tensor* numbers = constant_of(in[1]);
-  if (numbers == nullptr || x.dtype() != DType::f32 || x.rank() < 3 || !has_channel_weights(x)) return {};
+  const bool is_only_bias = fn == BinaryFn::add && x.node().inputs.size() == 2;
+  if (numbers == nullptr || (x.dtype() != DType::f32 && !is_only_bias) || x.rank() < 3 || !has_channel_weights(x))
+    return {};
   if (in[1].shape().padded_to(x.rank()) != Shape::filled(x.rank(), 1).with(1, x.dim(1))) return {};
   if (!std::ranges::all_of(to_doubles(*numbers), [](double number) { return std::isfinite(number); })) return {};
   const Value vector = b.flatten(in[1]);
   return fold_into_layer(b, x, fn == BinaryFn::mul ? ChannelMap{.gain = vector} : ChannelMap{.shift = vector});
+}
+
+/// Some quantized layers multiply by their integers, and scale the result. Such sums overflow float16.
+Value absorb_scales(Builder& b, const Values& in) {
+  const Node& layer = in[0].node();
+  if (layer.op.as<Linear>() == nullptr || constant_of(in[1]) == nullptr || !has_scaled_rows(layer)) return {};
+  const Dim count = in[1].shape().product();
+  const bool is_per_channel =
+      in[1].rank() <= in[0].rank() && (count == 1 || (count == in[0].dim(-1) && count == in[1].dim(-1)));
+  return is_per_channel && in[0].dtype() == DType::f32 ? fold_into_layer(b, in[0], {.gain = b.flatten(in[1])})
+                                                       : Value();
 }
 
 Value absorb_padding(Builder& b, Conv conv, Values in) {
@@ -128,6 +150,7 @@ Graph fuse(const Graph& graph) {
       fused = fold_batch_norm(b, *norm, in, std::ranges::all_of(old.inputs[0].node().inputs, is_used_once));
     if (const auto* binary = old.op.as<Binary>(); binary != nullptr && sole_user) {
       if (binary->fn == BinaryFn::add) fused = absorb_bias(b, in);
+      if (binary->fn == BinaryFn::mul) fused = absorb_scales(b, in);
       if (!fused && (binary->fn == BinaryFn::add || binary->fn == BinaryFn::mul))
         fused = fold_channel_constants(b, binary->fn, in);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compose/quantization.h"
 #include "transforms/fold.h"
 #include "transforms/rewrite.h"
 
@@ -108,8 +109,21 @@ Value bypass_empty(Builder& b, const Node& node) {
   return b.full(dtype, shape, reduce->fn == ReduceFn::sum ? 0 : 1);
 }
 
+/// A weight that the model rounds is stored as its integers.
+Value quantize_weight(Builder& b, const Node& node) {
+  if (node.inputs.empty() || constant_of(node.inputs[0]) == nullptr) return {};
+  // Only its parts have kernels to fold with.
+  if (const auto* clamp = node.op.as<Activation>(); clamp != nullptr && clamp->fn == ActivationFn::clamp)
+    return b.min(b.max(node.inputs[0], clamp->alpha), clamp->beta);
+  const auto* op = node.op.as<FakeQuantize>();
+  if (op == nullptr) return {};
+  const compose::Quantization map{b.scalar(DType::f32, op->scale), b.scalar(op->integers(), op->zero_point)};
+  return compose::fake_quantize(b, node.inputs[0], map, integer_limits(op->integers()));
+}
+
 constexpr Value (*kRules[])(Builder&, const Node&) = {
-    bypass_empty, sink_expand, drop_neutral_operand, rearrange_repeated, slice_one_part, drop_needless_update,
+    bypass_empty,   sink_expand,          drop_neutral_operand, rearrange_repeated,
+    slice_one_part, drop_needless_update, quantize_weight,
 };
 
 }  // namespace

@@ -54,6 +54,14 @@ class Disturber {
     return moved(result, b_.mul(unmasked(b_.abs(x)), std::numeric_limits<float>::epsilon()));
   }
 
+  /// For what is rounded to a grid. Each element is near a tie by chance, so only rounding itself may tip it.
+  Value nearly_tied(Value x) {
+    const Value wide = widened(x);
+    const Value size = b_.abs(wide);
+    const double rounding = std::max(jitter_.decisions > 0 ? 0x1p-10 : jitter_.rounding, last_place_of(x.dtype()));
+    return b_.cast(moved(wide, b_.mul(b_.add(size, mean(unmasked(size))), rounding)), x.dtype());
+  }
+
   /// Breaks the exact ties of a sort too, whose order is left open.
   Value undecided(Value x, bool is_sorted) {
     if (is_sorted && !is_float(x.dtype())) {
@@ -99,7 +107,7 @@ class Disturber {
 /// Whether a result of the op can jump when a float operand moves a little.
 bool is_decision(const Node& node) {
   const Op& op = node.op;
-  if (op.as<ArgSort>() || op.as<NonMaxSuppression>()) return true;
+  if (op.as<ArgSort>() || op.as<NonMaxSuppression>() || is_quantizer(op)) return true;
   if (std::ranges::none_of(node.inputs, is_float, &Value::dtype)) return false;
   const auto* binary = op.as<Binary>();
   return (binary != nullptr && (is_comparison(binary->fn) || binary->fn == BinaryFn::mod ||
@@ -145,6 +153,7 @@ Graph jittered(const Graph& graph, const Jitter& jitter) {
       if (is_decision(old) && !may_be_tied(old, dependences)) return Values{plain[old.first_value_id]};
     }
     if (old.inputs.empty() || !old.regions.empty() || (is_exact(old.op) && !is_decision(old))) return std::nullopt;
+    if (is_quantizer(old.op)) return b.build_node(old.op, {disturb.nearly_tied(operands[0])});
     if (is_decision(old)) {
       for (Value& operand : operands) operand = disturb.undecided(operand, old.op.as<ArgSort>() != nullptr);
       return b.build_node(old.op, operands);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/ops/quantize.h"
 #include "support/error.h"
 #include "tensor/cast.h"
 #include "verify/jitter.h"
@@ -44,6 +45,12 @@ float lower_quartile_of(std::vector<float> values) {
   return std::isfinite(*quartile) ? *quartile : 0;
 }
 
+float farthest_of(const std::vector<float>& moves) {
+  float farthest = 0;
+  for (const float move : moves) farthest = std::isfinite(move) ? std::max(farthest, move) : farthest;
+  return farthest;
+}
+
 }  // namespace
 
 Ints shape_in_file(const Tensor& tensor) {
@@ -52,7 +59,10 @@ Ints shape_in_file(const Tensor& tensor) {
 }
 
 Judge::Judge(const Program& source, const std::vector<Trial>& trials)
-    : source_(source), has_decisions_(has_decisions(source.graph)), first_scales_(source.graph.outputs().size()) {
+    : source_(source),
+      has_decisions_(has_decisions(source.graph)),
+      has_quantizers_(has_quantizers(source.graph)),
+      first_scales_(source.graph.outputs().size()) {
   const auto first = std::ranges::find_if(trials, &Trial::has_results);
   if (first != trials.end()) std::ranges::transform(first->expected, first_scales_.begin(), typical_size);
 }
@@ -131,7 +141,9 @@ std::vector<float> Judge::allowance(const Trial& trial, size_t output, const Sta
     const std::vector<float>& moves = noise.moves[output];
     // An element may have stayed in place by chance, so none is taken to be steadier than most. The lower quartile
     // is still rounding where many ties have tipped, or where most columns are far larger than one.
-    const float least = is_inexact(expected.dtype()) ? lower_quartile_of(moves) : 0;
+    float least = is_inexact(expected.dtype()) ? lower_quartile_of(moves) : 0;
+    // A level that tips makes others tip, so any element may move as far as some element has.
+    if (has_quantizers_) least = std::max(least, farthest_of(moves) / kAllowedMoves);
     const Tensor numbers = numbers_of(expected);
     allowed.resize(moves.size());
     for (size_t i = 0; i < moves.size(); ++i) {

@@ -62,6 +62,7 @@ class Judge {
 
   const Program& source_;
   bool has_decisions_;
+  bool has_quantizers_;
   /// The typical size of each output in the first trial.
   std::vector<double> first_scales_;
   std::map<Excuses, Executor> jittered_;

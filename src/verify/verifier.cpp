@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/ops/quantize.h"
 #include "runtime/feed.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -43,6 +44,16 @@ Tensors as_outputs_of(const Graph& graph, Tensors results) {
     if (is_complex(results[i].dtype()) == is_complex(dtype)) results[i] = cast(results[i], dtype);
   }
   return results;
+}
+
+/// Of the float outputs, without any excuse.
+double largest_difference(const Trial& trial, const Tensors& actual) {
+  double largest = 0;
+  for (size_t i = 0; i < trial.expected.size(); ++i) {
+    if (is_inexact(trial.expected[i].dtype()) && shape_in_file(trial.expected[i]) == shape_in_file(actual[i]))
+      largest = std::max(largest, measure(trial.expected[i], actual[i]).overall);
+  }
+  return largest;
 }
 
 std::string magnified_rounding_warning(const Trial& trial, const Verdict& plain, const Standard& standard) {
@@ -213,6 +224,8 @@ Findings Verifier::check_trials(const Program& converted, FunctionRef<bool(const
   bool looks_for_empty = options_.warn_of_empty_tensors;
   bool has_explained = has_failed_translation();
   bool has_warned_of_rounding = false;
+  const bool rounds_activations = has_quantizers(source_.graph);
+  double quantization_noise = 0;
 
   for (size_t index = 0; index < trials().size(); ++index) {
     const Trial& trial = trials()[index];
@@ -242,13 +255,21 @@ Findings Verifier::check_trials(const Program& converted, FunctionRef<bool(const
     const Tensors actual = run_and_judge(trial, call, standard, check, plain);
     if (!actual.empty() && judge().has_excused_rounding(trial))
       plain = judge().judge(trial, actual, {true, kInfinity}, Excuses::near_ties);
-    if (check.outcome == Outcome::passed && plain.error > standard.tolerance &&
-        !std::exchange(has_warned_of_rounding, true))
+    if (rounds_activations && check.outcome == Outcome::passed) {
+      if (!trial.is_extreme) quantization_noise = std::max(quantization_noise, largest_difference(trial, actual));
+    } else if (check.outcome == Outcome::passed && plain.error > standard.tolerance &&
+               !std::exchange(has_warned_of_rounding, true))
       found.warnings.push_back(magnified_rounding_warning(trial, plain, standard));
     if (check.outcome == Outcome::failed)
       explain(trial, std::exchange(has_explained, true) ? Tensors() : actual, graph, standard, check);
   }
 
+  if (quantization_noise > standard.tolerance) {
+    found.warnings.push_back(fmt::format(
+        "The model rounds its activations to integers, and the least change tips some of them. So its results differ "
+        "by up to {:.2g} between any two right programs, and the checks only count what goes beyond that.",
+        quantization_noise));
+  }
   if (!plan_->emptiness.empty() && (plan_->hides_work || !options_.is_translation)) {
     for (Check& check : found.checks) {
       if (check.outcome == Outcome::passed)

@@ -16,7 +16,6 @@ void check_share(double share, std::string_view what) {
 void check_pruned_axis(int64_t axis) { check(axis == 0 || axis == 1, "pruning goes along axis 0 or 1, not {}", axis); }
 
 void check_method(const Quantize& method) {
-  check(method.bits == 4 || method.bits == 8, "weights are quantized to 4 or 8 bits, not {}", method.bits);
   check(method.granularity != Quantize::Granularity::block || !method.block_sizes.empty(), "a block needs a size");
   for (const int64_t size : method.block_sizes) check(size >= 0, "a block cannot have the size {}", size);
 }
@@ -24,9 +23,8 @@ void check_method(const Quantize& method) {
 void check_method(const Palettize& method) {
   check(method.bits.has_value() == (method.mode != Palettize::Mode::unique),
         "the modes kmeans and uniform need nbits, and unique takes none");
-  const int bits = method.bits.value_or(1);
-  check(std::ranges::count(kIndexWidths, bits) > 0, "a table's indices cannot have {} bits; choose from {}", bits,
-        join(kIndexWidths));
+  check(method.vector_length == 1 || (method.vector_length > 1 && method.mode == Palettize::Mode::kmeans),
+        "cluster_dim must be 1, or with the mode kmeans more, and not {}", method.vector_length);
   check(method.group_size >= 0, "a group cannot have the size {}", method.group_size);
 }
 
@@ -47,6 +45,21 @@ void check_method(const PruneInGroups& method) {
   check_pruned_axis(method.axis);
 }
 
+void check_bits(const Scheme& scheme, Widths widths) {
+  const auto* quantize = std::get_if<Quantize>(&scheme.method);
+  const auto* palettize = std::get_if<Palettize>(&scheme.method);
+  const int bits = quantize != nullptr ? quantize->bits : palettize != nullptr ? palettize->bits.value_or(1) : 8;
+  if (widths == Widths::any) {
+    check(bits >= (quantize != nullptr && quantize->symmetric ? 2 : 1) &&
+              (bits <= 8 || (bits == 16 && quantize != nullptr)),
+          "these weights cannot have {} bits", bits);
+    return;
+  }
+  check(quantize == nullptr || bits == 4 || bits == 8, "weights are quantized to 4 or 8 bits, not {}", bits);
+  check(std::ranges::count(kIndexWidths, bits) > 0, "a table's indices cannot have {} bits; choose from {}", bits,
+        join(kIndexWidths));
+}
+
 bool is_structured(const Scheme& scheme) {
   const auto* smallest = std::get_if<PruneSmallest>(&scheme.method);
   return std::holds_alternative<PruneInGroups>(scheme.method) || (smallest != nullptr && smallest->block_size > 1);
@@ -61,6 +74,8 @@ std::string form_of(const Outcome& outcome) {
   if (const auto* quantized = std::get_if<Quantized>(&outcome)) return fmt::format("{}-bit integers", quantized->bits);
   if (const auto* palettized = std::get_if<Palettized>(&outcome))
     return fmt::format("{}-bit indices", palettized->bits);
+  if (const auto* vectors = std::get_if<VectorPalettized>(&outcome))
+    return fmt::format("{}-bit indices of vectors", vectors->bits);
   return std::holds_alternative<Pruned>(outcome) ? "sparse" : "";
 }
 
@@ -77,7 +92,8 @@ std::vector<Scheme> Plan::schemes() const {
   return all;
 }
 
-void validate(const Scheme& scheme) {
+void validate(const Scheme& scheme, Widths widths) {
+  check_bits(scheme, widths);
   check(scheme.weight_threshold >= 0, "the weight threshold cannot be {}", scheme.weight_threshold);
   std::visit([](const auto& method) { check_method(method); }, scheme.method);
 }
@@ -125,7 +141,9 @@ Outcome Compressor::outcome_of(const Candidate& weight, const Scheme& scheme) co
   const ChannelAxes axes{wrapped(weight.uses[0].axes.output), wrapped(weight.uses[0].axes.input)};
   return std::visit(
       [&](const auto& method) {
-        if constexpr (requires { compression::apply(method, value, axes); }) {
+        if constexpr (requires { method.vector_length; }) {
+          return compression::apply(method, value, axes, weight.mask ? &*weight.mask : nullptr);
+        } else if constexpr (requires { method.granularity; }) {
           return compression::apply(method, value, axes);
         } else {
           return compression::apply(method, value);
@@ -137,10 +155,16 @@ Outcome Compressor::outcome_of(const Candidate& weight, const Scheme& scheme) co
 Outcome Compressor::compress(const Candidate& weight, const Scheme& scheme) {
   Outcome outcome = with_context([&] { return fmt::format("the weight \"{}\"", weight.name); },
                                  [&] { return outcome_of(weight, scheme); });
+  record(weight, outcome);
+  return outcome;
+}
+
+void Compressor::skip(const Candidate& weight, std::string reason) { record(weight, Skipped{std::move(reason)}); }
+
+void Compressor::record(const Candidate& weight, const Outcome& outcome) {
   WeightRecord& record = records_.emplace_back(WeightRecord{weight.name, weight.value.shape(), {}, form_of(outcome)});
   for (const Use& use : weight.uses) record.ops.push_back(use.op_name);
   if (const auto* skipped = std::get_if<Skipped>(&outcome)) record.skipped_because = skipped->reason;
-  return outcome;
 }
 
 std::vector<std::string> Compressor::finish() const {
@@ -155,7 +179,9 @@ std::vector<std::string> Compressor::finish() const {
       warnings.push_back(fmt::format("The model has no op of the type \"{}\".", entry.first));
   }
   if (records_.empty())
-    warnings.emplace_back("No weight was selected. Those that are small or already compressed never are.");
+    warnings.emplace_back(
+        plan_.is_joint ? "No weight was selected. Joint compression only takes those that are compressed already."
+                       : "No weight was selected. Those that are small or already compressed never are.");
   return warnings;
 }
 

@@ -18,6 +18,8 @@ class WeightDecoder final : public Decoder {
       : encoding_(std::move(encoding)), floats_(cast(floats_of(encoding_), DType::f32)) {
     if (const auto* quantized = std::get_if<Quantized>(&encoding_))
       zero_points_ = cast(quantized->zero_point, DType::f32);
+    if (const auto* palettized = std::get_if<Palettized>(&encoding_); palettized != nullptr && palettized->scales)
+      table_scales_ = cast(*palettized->scales, DType::f32);
     if (const auto* pruned = std::get_if<Pruned>(&encoding_)) {
       marks_before_.push_back(0);
       for (int64_t end = kMarksCounted; end <= pruned->mask.size(); end += kMarksCounted)
@@ -67,6 +69,12 @@ class WeightDecoder final : public Decoder {
                          const float* table = floats_.data<float>() + block * floats_.shape().back();
                          for (int64_t i = begin; i < end; ++i) out[i - first] = table[indices[i]];
                        });
+    if (!weight.scales) return;
+    const auto* scales = table_scales_.data<float>();
+    for_each_block_run(weight.indices.shape(), table_scales_.shape(), first, first + std::ssize(out),
+                       [&](int64_t begin, int64_t end, int64_t block) {
+                         for (int64_t i = begin; i < end; ++i) out[i - first] *= scales[block];
+                       });
   }
 
   void decode(const Pruned& weight, int64_t first, std::span<float> out) const {
@@ -78,8 +86,9 @@ class WeightDecoder final : public Decoder {
   }
 
   Encoding encoding_;
-  // Both in float32.
+  // All in float32.
   Tensor floats_;
+  Tensor table_scales_;
   Tensor zero_points_;
   Ints marks_before_;
 };
@@ -124,16 +133,40 @@ Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis) {
   const int64_t inner = AxisSplit(indices.shape(), axis).inner;
   Ints shape = indices.shape();
   shape[axis] *= length;
+  // The elements of all vectors make a table of numbers, if an index can tell so many apart.
+  const auto* width = std::ranges::find_if(kIndexWidths, [&](int wide) { return entries * length <= 1 << wide; });
+  const bool stays_encoded = is_float(table.dtype()) && width != std::end(kIndexWidths);
   const Tensor values = cast(table, DType::f32);
-  Tensor result(DType::f32, shape);
+  Tensor result(stays_encoded ? DType::u8 : DType::f32, shape);
   for_each_block(indices.shape(), {table.shape().begin(), table.shape().end() - 2}, [&](int64_t i, int64_t block) {
     const int64_t index = indices.data<uint8_t>()[i];
     check(index < entries, "the index {} is outside a table of {}", index, entries);
     const float* entry = values.data<float>() + (block * entries + index) * length;
-    for (int64_t k = 0; k < length; ++k)
-      result.mutable_data<float>()[(i / inner * length + k) * inner + i % inner] = entry[k];
+    for (int64_t k = 0; k < length; ++k) {
+      const int64_t place = (i / inner * length + k) * inner + i % inner;
+      if (stays_encoded) {
+        result.mutable_data<uint8_t>()[place] = static_cast<uint8_t>(index * length + k);
+      } else {
+        result.mutable_data<float>()[place] = entry[k];
+      }
+    }
   });
-  return cast(result, table.dtype());
+  if (!stays_encoded) return cast(result, table.dtype());
+  Ints table_shape(table.shape().begin(), table.shape().end() - 2);
+  std::vector<float> numbers(element_count(table_shape) << *width);
+  for (int64_t block = 0; block < element_count(table_shape); ++block)
+    std::copy_n(values.data<float>() + block * entries * length, entries * length, &numbers[block << *width]);
+  table_shape.push_back(1 << *width);
+  return encoded_tensor(
+      Palettized{*width, result, cast(tensor_from(DType::f32, table_shape, std::move(numbers)), table.dtype())});
+}
+
+std::optional<Tensor> with_block_scales(const Tensor& x, const Tensor& scales) {
+  std::optional<Encoding> encoding = encoding_of(x);
+  auto* palette = encoding ? std::get_if<Palettized>(&*encoding) : nullptr;
+  if (palette == nullptr || palette->scales || scales.dtype() != x.dtype()) return std::nullopt;
+  palette->scales = scales;
+  return encoded_tensor(std::move(*palette));
 }
 
 bool is_encoded(const Tensor& x) { return derivation_of(x).decoder != nullptr; }
@@ -161,6 +194,10 @@ std::optional<Encoding> encoding_of(const Tensor& x) {
     floats = cast(cast(floats, dtype), DType::f32);
   }
   if (x.dtype() == DType::f16) floats = cast(floats, DType::f16);
+  if (auto* palettized = std::get_if<Palettized>(&*encoding); palettized != nullptr && palettized->scales) {
+    if (x.dtype() == DType::f16 && !survive_in_half(*palettized->scales)) return std::nullopt;
+    palettized->scales = cast(*palettized->scales, floats.dtype());
+  }
   return encoding;
 }
 

@@ -13,6 +13,9 @@ Tensor encoded_tensor(Encoding encoding);
 /// `table` is [blocks..., entries, vector]. An entry's vector is laid out along `axis`. It stays encoded if it can.
 Tensor looked_up(const Tensor& indices, const Tensor& table, int64_t axis);
 
+/// `x` times a number for each of its blocks. Nothing unless it is an encoded palette without such numbers.
+std::optional<Tensor> with_block_scales(const Tensor& x, const Tensor& scales);
+
 bool is_encoded(const Tensor& x);
 
 /// An encoding of `x` in its own shape, with floats of float16 if `x` is that, and otherwise of float32. Nothing if

@@ -1,6 +1,8 @@
 #include "weights/encoding.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <utility>
 
 #include "support/error.h"
@@ -101,6 +103,8 @@ void validate(const Encoding& encoding) {
           join(floats.shape()), join(quantized->zero_point.shape()));
     return;
   }
+  if (const auto* palettized = std::get_if<Palettized>(&encoding); palettized != nullptr && palettized->scales)
+    expect_grid(codes.shape(), palettized->scales->shape());
   const std::span bytes(codes.data<uint8_t>(), codes.size());
   if (std::holds_alternative<Pruned>(encoding)) {
     check(codes.size() - std::ranges::count(bytes, 0) == floats.size(), "the mask does not mark {} values",
@@ -112,15 +116,43 @@ void validate(const Encoding& encoding) {
 }
 
 int fewest_bits(const Quantized& weight) {
-  // Adding 8 moves the signed values of four bits to 0..15.
-  const int shift = weight.data.dtype() == DType::i8 ? 8 : 0;
-  const auto fits = [&](char byte) { return static_cast<uint8_t>(byte + shift) < 16; };
-  return std::ranges::all_of(bytes_of(weight.data), fits) && std::ranges::all_of(bytes_of(weight.zero_point), fits) ? 4
-                                                                                                                    : 8;
+  // A negative number needs the bits of its complement, and one for the sign.
+  const bool is_signed = weight.data.dtype() == DType::i8;
+  uint8_t used = 0;
+  for (const Tensor* integers : {&weight.data, &weight.zero_point}) {
+    for (const char byte : bytes_of(*integers))
+      used |= static_cast<uint8_t>(is_signed && static_cast<int8_t>(byte) < 0 ? ~byte : byte);
+  }
+  const int needed = static_cast<int>(std::bit_width(used)) + (is_signed ? 1 : 0);
+  return needed <= 4 ? std::max(needed, 2) : needed <= 6 ? 6 : 8;
+}
+
+Palettized as_table_of_integers(const Quantized& weight) {
+  const int count = 1 << weight.bits;
+  const int lowest = weight.data.dtype() == DType::i8 ? -count / 2 : 0;
+  Tensor indices(DType::u8, weight.data.shape());
+  std::ranges::transform(bytes_of(weight.data), indices.mutable_data<uint8_t>(),
+                         [&](char byte) { return static_cast<uint8_t>(byte - lowest); });
+  Ints entries(count);
+  std::iota(entries.begin(), entries.end(), lowest);
+  Ints shape(weight.data.rank(), 1);
+  shape.push_back(count);
+  return {weight.bits, indices, integer_tensor(weight.data.dtype(), shape, entries)};
+}
+
+uint64_t stored_bytes(const Encoding& encoding) {
+  const auto* quantized = std::get_if<Quantized>(&encoding);
+  const auto* palettized = std::get_if<Palettized>(&encoding);
+  const int bits = quantized != nullptr ? quantized->bits : palettized != nullptr ? palettized->bits : 1;
+  return codes_of(encoding).size() * bits / 8 + floats_of(encoding).byte_size() +
+         (palettized != nullptr && palettized->scales ? palettized->scales->byte_size() : 0);
 }
 
 std::optional<Encoding> reshaped(const Encoding& encoding, const Ints& shape) {
-  std::optional<Ints> counts = counts_under(shape, digits_of(codes_of(encoding).shape(), block_counts(encoding)));
+  const auto under_shape = [&](const Ints& counts) {
+    return counts_under(shape, digits_of(codes_of(encoding).shape(), counts));
+  };
+  std::optional<Ints> counts = under_shape(block_counts(encoding));
   if (!counts) return std::nullopt;
   Encoding result = encoding;
   codes_of(result) = codes_of(result).reshaped(shape);
@@ -130,6 +162,10 @@ std::optional<Encoding> reshaped(const Encoding& encoding, const Ints& shape) {
   } else if (auto* palettized = std::get_if<Palettized>(&result)) {
     counts->push_back(palettized->tables.shape().back());
     palettized->tables = palettized->tables.reshaped(*counts);
+    if (!palettized->scales) return result;
+    counts = under_shape(palettized->scales->shape());
+    if (!counts) return std::nullopt;
+    palettized->scales = palettized->scales->reshaped(*counts);
   }
   return result;
 }
@@ -139,6 +175,8 @@ Encoding transposed(const Encoding& encoding, const Ints& permutation) {
   codes_of(result) = permuted(codes_of(encoding), permutation);
   if (auto* quantized = std::get_if<Quantized>(&result))
     quantized->zero_point = permuted(quantized->zero_point, permutation);
+  if (auto* palettized = std::get_if<Palettized>(&result); palettized != nullptr && palettized->scales)
+    palettized->scales = permuted(*palettized->scales, permutation);
   const auto* pruned = std::get_if<Pruned>(&encoding);
   if (pruned == nullptr) {
     floats_of(result) = permuted(floats_of(encoding), permutation);

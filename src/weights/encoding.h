@@ -24,6 +24,8 @@ struct Palettized {
   Tensor indices;
   /// [groups on each axis..., 2 ^ bits].
   Tensor tables;
+  /// If there are any, they multiply what is looked up, as in a `Quantized`.
+  std::optional<Tensor> scales;
 };
 
 struct Pruned {
@@ -47,8 +49,14 @@ Ints block_counts(const Encoding& encoding);
 /// Fails if the parts do not fit each other.
 void validate(const Encoding& encoding);
 
-/// Four, if the integers and the zero points need no more, and otherwise eight.
+/// The least of 2, 3, 4, 6 and 8 that holds the integers and the zero points.
 int fewest_bits(const Quantized& weight);
+
+/// The integers as indices of `weight.bits` bits into a table of integers, for a format without so narrow a type.
+Palettized as_table_of_integers(const Quantized& weight);
+
+/// Of its codes and its floats, as a file holds them.
+uint64_t stored_bytes(const Encoding& encoding);
 
 /// Nothing if its blocks are not boxes in that shape.
 std::optional<Encoding> reshaped(const Encoding& encoding, const Ints& shape);

@@ -11,7 +11,17 @@ struct Skipped {
   std::string reason;
 };
 
-using Outcome = std::variant<Skipped, Quantized, Palettized, Pruned>;
+/// Each index stands for neighbouring elements along `axis`.
+struct VectorPalettized {
+  int bits;
+  Tensor indices;
+  /// [groups on each axis..., 2 ^ bits, length].
+  Tensor tables;
+  int64_t axis;
+  std::optional<Tensor> scales;
+};
+
+using Outcome = std::variant<Skipped, Quantized, Palettized, VectorPalettized, Pruned>;
 
 struct ChannelAxes {
   int64_t output = 0;
@@ -24,7 +34,10 @@ struct ChannelAxes {
 };
 
 Outcome apply(const Quantize& method, const Tensor& weight, ChannelAxes axes);
-Outcome apply(const Palettize& method, const Tensor& weight, ChannelAxes axes);
+/// With a `mask`, the tables are made for the elements that it marks.
+Outcome apply(const Palettize& method, const Tensor& weight, ChannelAxes axes, const Tensor* mask = nullptr);
+/// For vectors longer than 1. `counts` is the number of tables on each axis.
+Outcome cluster_vectors(const Palettize& method, const Tensor& weight, int64_t axis, const Ints& counts);
 Outcome apply(const PruneBelow& method, const Tensor& weight);
 Outcome apply(const PruneSmallest& method, const Tensor& weight);
 Outcome apply(const PruneInGroups& method, const Tensor& weight);

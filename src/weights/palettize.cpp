@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "support/error.h"
@@ -101,6 +102,7 @@ class Clustering {
 
 /// Ascending, and exact in `dtype`. It may have fewer entries than the indices could tell apart.
 Floats table_for(const Palettize& method, Floats values, DType dtype) {
+  if (values.empty()) return {0};
   std::ranges::sort(values);
   if (!method.bits) return distinct(std::move(values));
   const int64_t count = int64_t{1} << *method.bits;
@@ -123,23 +125,46 @@ uint8_t nearest(const Floats& table, float value) {
   return static_cast<uint8_t>(above - table.begin());
 }
 
+Outcome with_channel_scales(Palettize method, const Tensor& weight, ChannelAxes axes, const Tensor* mask) {
+  Ints counts(weight.rank(), 1);
+  counts[axes.output] = weight.shape()[axes.output];
+  std::vector<double> values = to_doubles(weight);
+  std::vector<double> peaks(element_count(counts));
+  for_each_block(weight.shape(), counts,
+                 [&](int64_t i, int64_t channel) { peaks[channel] = std::max(peaks[channel], std::abs(values[i])); });
+  std::ranges::replace(peaks, 0, 1);
+  for_each_block(weight.shape(), counts, [&](int64_t i, int64_t channel) { values[i] /= peaks[channel]; });
+  method.scales_channels = false;
+  Outcome outcome = apply(method, tensor_of(weight.dtype(), weight.shape(), std::move(values)), axes, mask);
+  std::visit(
+      [&](auto& form) {
+        if constexpr (requires { form.scales; }) form.scales = tensor_of(weight.dtype(), counts, peaks);
+      },
+      outcome);
+  return outcome;
+}
+
 }  // namespace
 
-Outcome apply(const Palettize& method, const Tensor& weight, ChannelAxes axes) {
+Outcome apply(const Palettize& method, const Tensor& weight, ChannelAxes axes, const Tensor* mask) {
+  if (method.scales_channels) return with_channel_scales(method, weight, axes, mask);
   const Ints& shape = weight.shape();
   Ints counts(shape.size(), 1);
+  const int64_t given = method.axis.value_or(axes.output);
+  const int64_t axis = given < 0 ? given + weight.rank() : given;
+  check(axis >= 0 && axis < weight.rank(), "[{}] has no axis {}", join(shape), given);
   if (method.group_size > 0) {
-    const int64_t given = method.axis.value_or(axes.output);
-    const int64_t axis = given < 0 ? given + weight.rank() : given;
-    check(axis >= 0 && axis < weight.rank(), "[{}] has no axis {}", join(shape), given);
     if (shape[axis] % method.group_size != 0)
       return Skipped{fmt::format("groups of {} do not divide its {} channels", method.group_size, shape[axis])};
     counts[axis] = shape[axis] / method.group_size;
   }
+  if (method.vector_length > 1) return cluster_vectors(method, weight, axis, counts);
   const Tensor wide = cast(weight, DType::f32);
   const auto* values = wide.data<float>();
   std::vector<Floats> tables(element_count(counts));
-  for_each_block(shape, counts, [&](int64_t i, int64_t group) { tables[group].push_back(values[i]); });
+  for_each_block(shape, counts, [&](int64_t i, int64_t group) {
+    if (mask == nullptr || mask->data<uint8_t>()[i] != 0) tables[group].push_back(values[i]);
+  });
   parallel_for(std::ssize(tables), 100 * std::ssize(tables[0]), [&](int64_t begin, int64_t end) {
     for (int64_t group = begin; group < end; ++group)
       tables[group] = table_for(method, std::move(tables[group]), weight.dtype());

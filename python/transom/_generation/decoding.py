@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from transom._generation.record import Record
 
 if TYPE_CHECKING:
-    from transom._model import Model
+    from transom._model import Model, State
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -29,7 +29,7 @@ class Decoding:
             given: Arrays = {encoder["input"]: source[None]}
             if encoder["input"] == "input_ids":
                 given["attention_mask"] = np.ones_like(source[None])
-            self._kept |= given | (model._encoder.predict(given) if self._has_states else {})
+            self._kept |= given | (self._predict(model._encoder, given, None) if self._has_states else {})
 
     def read(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """Returns the logits of the token after them."""
@@ -37,6 +37,9 @@ class Decoding:
         for first in range(0, len(tokens), most):
             logits = self._call(np.array([tokens[first : first + most]], np.int64))
         return np.array(logits[0, -1], np.float32)
+
+    def _predict(self, function: Model, inputs: Arrays, state: State | None) -> Arrays:
+        return function.predict(inputs, state)  # type: ignore[no-any-return]
 
     def _call(self, tokens: NDArray[np.int64]) -> NDArray[Any]:
         start, self.length = self.length, self.length + tokens.shape[1]
@@ -49,8 +52,8 @@ class Decoding:
             **self._kept,
         }
         function = self._model._first_function
-        outputs = function.predict(
-            {name: offered[name] for name in function.input_names if name in offered}, self._state
+        outputs = self._predict(
+            function, {name: offered[name] for name in function.input_names if name in offered}, self._state
         )
         logits: NDArray[Any] = outputs.pop("logits")
         self._kept |= {past_name(name): array for name, array in outputs.items()}

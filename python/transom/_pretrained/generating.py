@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import inspect
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ import torch
 import transformers
 
 from transom import _core
-from transom._arrays import pack
-from transom._convert import combined_failures
+from transom._arrays import listed_samples, pack
+from transom._convert import check_metadata, combined_failures
 from transom._core import Error
 from transom._inputs import StateType, TensorType
 from transom._model import Model
 from transom._module import Function, encode_request, write_module
 from transom._pretrained.checking import StepCheck
+from transom._pretrained.compressing import compressed, own_samples
 from transom._pretrained.describing import describe
 from transom._pretrained.interface import Interface, Plan
 from transom._pretrained.loading import Pretrained
@@ -38,22 +39,28 @@ from transom._source import Source
 from transom._torch.sources import module_sources
 
 _LEAST_CONTEXT = 8
-_WITHOUT_EFFECT = ("skip_model_load", "debug")
+_NO_SETTINGS = ("skip_model_load", "debug", "package_dir", "samples", "metadata")
 _ONE_AT_A_TIME = "The model has a convolutional or recurrent cache, so it reads a prompt one token at a time."
 
 
 def convert_generating(pretrained: Pretrained, context: int | None, keywords: dict[str, Any]) -> Callable[[], Model]:
     """Returns the last step, which no longer needs the source."""
     package_dir = keywords.get("package_dir")
-    settings = _settings(
-        {name: value for name, value in keywords.items() if name not in (*_WITHOUT_EFFECT, "package_dir")}
-    )
+    settings = _settings({name: value for name, value in keywords.items() if name not in _NO_SETTINGS})
+    goal, samples = settings.options["compression"], listed_samples(keywords.get("samples"))
+    if samples and not goal:
+        raise Error("a model that generates is verified on its own samples, and only takes others for compression")
+    check_metadata(metadata := keywords.get("metadata") or {})
     with ProgressLine() as progress, torch.no_grad():
         progress.show("Running the model")
         tokenizer = pretrained.tokenizer()
         tokens = Tokens(tokenizer, pretrained.model.config.get_text_config(decoder=True).vocab_size)
         plan, sample_rate = _plan(pretrained, pretrained.context(context), tokens)
-        converted = _write(plan, tokenizer, sample_rate, settings, progress)
+        if goal and not samples:
+            progress.show("Writing texts to calibrate with")
+            samples = own_samples(plan, tokenizer, tokens)
+        plain = replace(settings, options=settings.options | {"compression": None})
+        converted = _write(plan, tokenizer, sample_rate, plain, progress, metadata)
         steps = StepCheck(plan, converted._generator.record, tokens) if settings.verifies else None
 
     def finish() -> Model:
@@ -62,11 +69,12 @@ def convert_generating(pretrained: Pretrained, context: int | None, keywords: di
                 line.show("Generating")
                 gc.collect()
                 steps.add_to_report(converted)
+        result = compressed(converted, goal, samples, settings.options["report_page"]) if goal else converted
         if package_dir is not None:
-            converted.save(package_dir)
-        assert converted.report is not None
-        warn_of_notes(converted.report)
-        return converted
+            result.save(package_dir)
+        assert result.report is not None
+        warn_of_notes(result.report)
+        return result
 
     return finish
 
@@ -103,10 +111,17 @@ def _plan(pretrained: Pretrained, context: int, tokens: Tokens) -> tuple[Plan, i
     return Plan(network, context, longest, list(calls(network, tokens, context, longest, sources))), rate
 
 
-def _write(plan: Plan, tokenizer: Any, sample_rate: int | None, settings: Settings, progress: ProgressLine) -> Model:
+def _write(
+    plan: Plan,
+    tokenizer: Any,
+    sample_rate: int | None,
+    settings: Settings,
+    progress: ProgressLine,
+    entries: Mapping[str, str],
+) -> Model:
     is_onnx = settings.suffix == ".onnx"
     interfaces = [stateless_function(plan)] if is_onnx else stateful_functions(plan)
-    metadata = describe(plan, tokenizer, sample_rate, empty_cache(interfaces[0]) if is_onnx else {})
+    metadata = {**entries, **describe(plan, tokenizer, sample_rate, empty_cache(interfaces[0]) if is_onnx else {})}
     # A recurrent state gathers the rounding of every step.
     has_half_states = settings.is_half and not plan.network.layout.is_recurrent
     with tempfile.TemporaryDirectory(prefix="transom-") as scratch:

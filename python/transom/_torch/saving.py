@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch._export.serde import serialize
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from transom._core import Error
 from transom._inputs import RangeDim
@@ -64,6 +65,8 @@ def _without_self_test() -> Iterator[None]:
 @_without_self_test()
 def save_program(program: torch.export.ExportedProgram, folder: Path, name: str = "model") -> Path:
     path = folder / f"{name}.pt2"
+    if any(map(is_traceable_wrapper_subclass, program.state_dict.values())):
+        program = program.run_decompositions({})  # Takes torchao's tensors apart, into integers and scales.
     try:
         torch.export.save(program, path)
     except Exception:

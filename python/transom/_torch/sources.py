@@ -139,7 +139,7 @@ def module_sources(
     subject = Subject(flat, fitted(), lambda xs: (tuple(xs), {}), undisturbed, [f"model.{name}" for name in states])
     exporter = Exporter(subject, capture.described_shapes(arguments.tensors, inputs), tries_empty=tries_empty)
     listed = request.options((), (), "")["enumerated_sizes"]
-    is_training = any(module.training for module in model.modules())
+    is_training = any(module.training and ".quantized" not in type(module).__module__ for module in model.modules())
     # The lines at which an export found other paths. A trace would have only one.
     branching: list[str] = []
 

@@ -49,11 +49,16 @@ JsonOutput json_of(const SizeSpec& size) {
 }
 
 JsonOutput json_of(const compression::WeightRecord& weight) {
+  JsonOutput choices = JsonOutput::array();
+  for (const auto& [bits, bytes, error] : weight.choices)
+    choices.push_back({{"bits", bits}, {"bytes", bytes}, {"error", error}});
   return {{"name", weight.name},
           {"shape", weight.shape},
           {"ops", weight.ops},
           {"form", weight.form},
-          {"skipped_because", weight.skipped_because}};
+          {"skipped_because", weight.skipped_because},
+          {"bits", weight.bits},
+          {"choices", choices}};
 }
 
 JsonOutput json_of(const Benchmark::Kernel& kernel) {
@@ -65,6 +70,28 @@ JsonOutput json_of(const std::vector<T>& items) {
   JsonOutput list = JsonOutput::array();
   for (const T& item : items) list.push_back(json_of(item));
   return list;
+}
+
+JsonOutput json_of(const CompressionReport& report) {
+  JsonOutput errors = JsonOutput::object();
+  JsonOutput divergences = JsonOutput::object();
+  JsonOutput agreements = JsonOutput::object();
+  for (const Deviation::Output& output : report.deviation.outputs) {
+    errors[output.name] = output.error;
+    if (output.divergence) divergences[output.name] = *output.divergence;
+    if (output.agreement) agreements[output.name] = *output.agreement;
+  }
+  return {{"bytes_before", report.bytes_before},
+          {"bytes_after", report.bytes_after},
+          {"weights", json_of(report.weights)},
+          {"quantized_activations", report.quantized_activations},
+          {"output_errors", errors},
+          {"divergences", divergences},
+          {"agreements", agreements},
+          {"sizes", report.deviation.sizes},
+          {"samples", report.deviation.samples},
+          {"warnings", report.warnings},
+          {"text", report.str()}};
 }
 
 }  // namespace
@@ -79,6 +106,7 @@ std::string Report::json() const {
        {"kept_in_fp32", json_of(kept_in_fp32)},
        {"warnings", warnings},
        {"conditions", conditions},
+       {"compression", compression ? json_of(*compression) : JsonOutput()},
        {"float16", float16 ? JsonOutput{{"weights", float16->weights}, {"ops", float16->ops}} : JsonOutput()}});
 }
 
@@ -95,17 +123,7 @@ std::string Inspection::json() const {
   return json_text(all);
 }
 
-std::string CompressionReport::json() const {
-  JsonOutput errors = JsonOutput::object();
-  for (const auto& [name, error] : deviation.outputs) errors[name] = error;
-  return json_text({{"bytes_before", bytes_before},
-                    {"bytes_after", bytes_after},
-                    {"weights", json_of(weights)},
-                    {"output_errors", errors},
-                    {"sizes", deviation.sizes},
-                    {"samples", deviation.samples},
-                    {"warnings", warnings}});
-}
+std::string CompressionReport::json() const { return json_text(json_of(*this)); }
 
 std::string Benchmark::json() const {
   return json_text({{"inputs", json_of(inputs)},

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "driver/report/compression.h"
+#include "driver/report/html.h"
 #include "driver/report/module_groups.h"
 #include "driver/report/report.h"
+#include "io/foreign_files.h"
 #include "ir/ops/ops.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -12,66 +15,11 @@
 namespace transom {
 namespace {
 
-using Row = std::vector<std::string>;
-using Rows = std::vector<Row>;
+using namespace html;
+namespace fs = std::filesystem;
 
 constexpr size_t kLargestListed = 10;
 constexpr size_t kMostBars = 400;
-
-constexpr std::string_view kHead = R"(<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-:root { color-scheme: light dark; --line: #8884; --good: #1a7f37; --bad: #cf222e; --bar: #3b7dd8; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
-h2 { margin: 2rem 0 .5rem; font-size: 1.2rem; }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
-th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid var(--line); }
-th, td:first-child { white-space: nowrap; }
-details { border-bottom: 1px solid var(--line); padding: .3rem 0; } details table { margin: .3rem 0 .5rem; font-size: .9em; }
-summary { cursor: pointer; } summary span { opacity: .7; }
-.note { border-left: 3px solid #d4a72c; padding-left: .7rem; }
-.passed { color: var(--good); } .failed { color: var(--bad); }
-svg { width: 100%; font-size: 11px; fill: currentColor; }
-line { stroke: var(--line); } line.limit { stroke: var(--bad); stroke-dasharray: 4; }
-rect { fill: var(--bar); } rect.over { fill: var(--bad); } rect:hover { opacity: .6; }
-</style>
-)";
-
-std::string escaped(std::string_view text) {
-  std::string html = printable(text);
-  for (const auto& [from, to] : {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}})
-    html = replace_all(html, from, to);
-  return html;
-}
-
-std::string paragraph(std::string_view text) { return fmt::format("<p>{}</p>\n", escaped(text)); }
-
-std::string section(std::string_view title, std::string_view html) {
-  return fmt::format("<h2>{}</h2>\n{}", title, html);
-}
-
-std::string table(const Row& headings, const Rows& rows, std::string_view if_empty = "None.") {
-  if (rows.empty()) return paragraph(if_empty);
-  const auto line = [](const Row& cells, std::string_view tag) {
-    std::string html = "<tr>";
-    for (const std::string& cell : cells) html += fmt::format("<{0}>{1}</{0}>", tag, escaped(cell));
-    return html + "</tr>\n";
-  };
-  std::string html = "<table>\n" + line(headings, "th");
-  for (const Row& row : rows) html += line(row, "td");
-  return html + "</table>\n";
-}
-
-std::string note(std::string_view text) { return fmt::format("<p class=\"note\">{}</p>\n", escaped(text)); }
-
-/// Closed until the reader opens it.
-std::string folded(std::string_view title, std::string_view remark, std::string_view html) {
-  return fmt::format("<details><summary>{} <span>{}</span></summary>\n{}</details>\n", escaped(title), escaped(remark),
-                     html);
-}
 
 /// "model.py:41", without the folders.
 std::string file_and_line(std::string_view line) { return std::string(line.substr(line.rfind('/') + 1)); }
@@ -184,13 +132,6 @@ std::string error_plot(const std::vector<LayerError>& layers, double limit) {
                                      worst.error, short_place(worst)));
 }
 
-std::string in_units(uint64_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  return size >= 1e6   ? fmt::format("{:.1f} MB", size / 1e6)
-         : size >= 1e3 ? fmt::format("{:.1f} kB", size / 1e3)
-                       : fmt::format("{} B", bytes);
-}
-
 std::string weights_tables(std::vector<StoredWeight> weights) {
   if (weights.empty()) return paragraph("None.");
   std::map<DType, uint64_t> totals;
@@ -259,9 +200,9 @@ std::string report_page(const std::filesystem::path& path, const Format& format,
   const std::string_view verdict = report.checks.empty() ? "Not verified"
                                    : report.verified()   ? "Verified"
                                                          : "Verification failed";
-  std::string html = fmt::format("{}<title>{}</title>\n<h1>{}</h1>\n<p><strong class=\"{}\">{}.</strong> {}.</p>\n",
-                                 kHead, escaped(title), escaped(title), report.verified() ? "passed" : "failed",
-                                 verdict, escaped(report.target));
+  std::string html =
+      start(title) + fmt::format("<p><strong class=\"{}\">{}.</strong> {}.</p>\n",
+                                 report.verified() ? "passed" : "failed", verdict, escaped(report.target));
   for (const std::string& warning : report.warnings) html += note(warning);
   for (const std::string& condition : report.conditions)
     html += note(fmt::format("Condition: {}, or the model fails.", condition));
@@ -269,10 +210,30 @@ std::string report_page(const std::filesystem::path& path, const Format& format,
   html += section("Interface", interface_table(written.program)) + section("Checks", checks_table(report));
   if (!report.checks.empty()) html += section("Error by layer", error_plot(layers, report.checks[0].tolerance));
   if (report.float16) html += section("Precision", kept_ops(report));
+  if (report.compression) html += section("Compression", compression_html(*report.compression));
   html += section("Weights", weights_tables(stored.weights));
   if (format.has_device_rules)
     html += section("What will probably leave the Neural Engine", neural_engine_table(written, stored));
   return html + "</html>\n";
+}
+
+std::string compression_page(const fs::path& path, const CompressionReport& report) {
+  return start(path.filename().string()) + compression_html(report) + "</html>\n";
+}
+
+void expect_own_path(const fs::path& page, const fs::path& source, const fs::path& destination) {
+  const auto real = [](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(without_trailing_slash(path))).string();
+  };
+  for (const std::string& model : {real(source), real(destination)}) {
+    check(real(page) != model && real(page) != model + ".data" && !real(page).starts_with(model + "/"),
+          "the report needs a name of its own, and {} is a model's", page.string());
+  }
+  std::error_code ignored;
+  if (!fs::is_regular_file(page, ignored)) return;
+  const Bytes old = Bytes::map(page);
+  check(old.size() == 0 || is_web_page(old.view()),
+        "{} is not a web page, so the report does not replace it; choose a name that ends in .html", page.string());
 }
 
 }  // namespace transom

@@ -12,4 +12,10 @@ namespace transom {
 std::string report_page(const std::filesystem::path& path, const Format& format, const Report& report,
                         const ModelFile& written, const std::vector<LayerError>& layers);
 
+std::string compression_page(const std::filesystem::path& path, const CompressionReport& report);
+
+/// Fails unless `page` only replaces a page, and keeps clear of the files of both models.
+void expect_own_path(const std::filesystem::path& page, const std::filesystem::path& source,
+                     const std::filesystem::path& destination);
+
 }  // namespace transom

@@ -78,6 +78,13 @@ std::string in_words(const HalfShare& share) {
   return fmt::format("{} of the weights and {} of the ops are float16", percent(share.weights), percent(share.ops));
 }
 
+std::string in_units(uint64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  return size >= 1e6   ? fmt::format("{:.1f} MB", size / 1e6)
+         : size >= 1e3 ? fmt::format("{:.1f} kB", size / 1e3)
+                       : fmt::format("{} B", bytes);
+}
+
 std::optional<double> translation_error(const Report& report) {
   std::optional<double> largest;
   for (const Check& check : report.checks) largest = std::max(largest, check.translation_error);
@@ -103,6 +110,7 @@ std::string Report::str() const {
     text += fmt::format("Translation: error up to {:.2g}, before narrowing to fp16\n", *error);
   text += checks.empty() ? "Not verified\n" : "Checks, by running the file:\n" + lines_of(checks);
   if (!kept_in_fp32.empty()) text += "Kept in fp32:\n" + lines_of(kept_in_fp32);
+  if (compression) text += "Then compressed:\n" + compression->str();
   return printable_lines(text);
 }
 

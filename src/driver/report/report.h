@@ -11,6 +11,9 @@ namespace transom {
 /// "99.9% of the weights and 97% of the ops are float16"
 std::string in_words(const HalfShare& share);
 
+/// "1.5 MB"
+std::string in_units(uint64_t bytes);
+
 /// The largest error of the translation, if that was checked apart from the precision.
 std::optional<double> translation_error(const Report& report);
 

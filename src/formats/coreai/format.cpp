@@ -41,7 +41,7 @@ void check_options(const ConvertOptions& options) {
 Written write_file(const ModuleToWrite& module, const fs::path& path) {
   Translation translation = translate(module.functions, module.precision);
   translation.package.metadata.insert(module.metadata.begin(), module.metadata.end());
-  write_package(translation.package, path);
+  write_package(translation.package, path, module.original);
   return {.target = "Core AI for OS 27" + precision_suffix(module.precision), .warnings = translation.warnings};
 }
 
@@ -56,12 +56,14 @@ const Writer kWriter{
     .interface = {.images = InterfaceTraits::Images::color_bytes,
                   .has_enumerated_shapes = true,
                   .states = InterfaceTraits::States::any_type,
-                  .has_functions = true},
+                  .has_functions = true,
+                  .has_units = true},
     .usual_precision = Precision::fp16,
     .check_options = check_options,
     .write = write_file,
     .blockers = blockers,
     .copy = copy_package,
+    .keeps_compressed_weights = true,
 };
 
 }  // namespace

@@ -64,7 +64,7 @@ Package read_package(const StoredModel& stored) {
   return package;
 }
 
-void write_package(const Package& package, const fs::path& path) {
+void write_package(const Package& package, const fs::path& path, const StoredModel* original) {
   std::error_code error;
   fs::create_directories(path, error);
   check(!error, "cannot write {}: {}", path.filename().string(), error.message());
@@ -74,6 +74,11 @@ void write_package(const Package& package, const fs::path& path) {
   write_file(path / kHashFile, sha256(Bytes::map(path / kProgramFile)));
   JsonOutput metadata{{kVersionKey, kVersion}, {"producer", "transom"}, {"creationDate", time_now()}};
   if (!package.metadata.empty()) metadata[std::string(kOwnEntries)] = package.metadata;
+  if (original != nullptr && original->folder.contains(kMetadataFile)) {
+    JsonOutput kept = JsonOutput::parse(original->folder.read(kMetadataFile).view());
+    kept.merge_patch(metadata);
+    metadata = std::move(kept);
+  }
   write_file(path / kMetadataFile, json_text(metadata) + "\n");
 }
 

@@ -26,6 +26,7 @@ void expect_right_hash(const StoredModel& stored);
 Package read_package(const StoredModel& stored);
 
 /// Writes the folder `path`, which must not exist.
-void write_package(const Package& package, const std::filesystem::path& path);
+/// What the metadata of an `original` has beyond the package's own is kept.
+void write_package(const Package& package, const std::filesystem::path& path, const StoredModel* original = nullptr);
 
 }  // namespace transom::coreai

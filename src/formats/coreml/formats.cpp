@@ -1,5 +1,6 @@
 #include "formats/coreml/formats.h"
 
+#include "formats/coreml/network/quantize.h"
 #include "formats/coreml/network/writer.h"
 #include "formats/coreml/program/compress.h"
 #include "formats/coreml/program/package.h"
@@ -17,13 +18,14 @@ using Classifier = InterfaceTraits::Classifier;
 constexpr std::string_view kProgramExtensions[] = {".mlpackage"};
 constexpr std::string_view kNetworkExtensions[] = {".mlmodel"};
 
-constexpr InterfaceTraits interface_with(Classifier classifier, bool has_functions) {
+constexpr InterfaceTraits interface_with(Classifier classifier, bool is_program) {
   return {.images = InterfaceTraits::Images::any,
           .has_ranges = true,
           .has_enumerated_shapes = true,
           .states = InterfaceTraits::States::float16,
           .classifier = classifier,
-          .has_functions = has_functions};
+          .has_functions = is_program,
+          .has_units = is_program};
 }
 
 bool is_model(const StoredModel& model) { return is_message(model.file.view()) && looks_like_model(model.file); }
@@ -42,7 +44,12 @@ void check_network_options(const ConvertOptions& options) {
 
 Written write_program(const ModuleToWrite& module, const fs::path& path) {
   const Translation translation = translate(module);
-  write_package(translation.functions, path);
+  if (module.original != nullptr) {
+    write_package(translation.functions,
+                  described_like(open_container(*module.original), translation.functions[0].version), path);
+  } else {
+    write_package(translation.functions, path);
+  }
   const int ios = ios_of_version(translation.functions[0].version);
   return {.target = fmt::format("Core ML for iOS {}{}", ios, precision_suffix(module.precision)),
           .chose_oldest_target = !module.ios,
@@ -79,6 +86,12 @@ CompressionReport compress_program(const ModelSource& source, const fs::path& pa
   return report;
 }
 
+CompressionReport compress_network(const ModelSource& source, const fs::path& path, const CompressOptions& options) {
+  if (!options.plan) fail("only an ML Program's weights can be decompressed");
+  return {.bytes_before = source.stored.file.size(),
+          .weights = nn::quantize_weights(source.stored, path, *options.plan)};
+}
+
 const Writer kProgramWriter{
     .title = "Core ML",
     .key = "coreml",
@@ -88,6 +101,7 @@ const Writer kProgramWriter{
     .write = write_program,
     .blockers = blockers,
     .copy = copy_program,
+    .keeps_compressed_weights = true,
     .compress = compress_program,
 };
 
@@ -100,6 +114,7 @@ const Writer kNetworkWriter{
     .write = write_network,
     .blockers = nn::blockers,
     .copy = copy_network,
+    .compress = compress_network,
 };
 
 }  // namespace

@@ -19,6 +19,7 @@ ModelFile read(const StoredModel& stored, const InputRequests& requests) {
       const auto model = std::make_shared<const MilModel>(decode_program(container, requests.function));
       contents.functions = model->functions;
       contents.metadata = model->metadata;
+      contents.version = ios_of_version(std::clamp(model->version, kIos15, kIos26));
       contents.violations = check_rules(*model);
       contents.program = mil::read(*model, requests);
       contents.read_for_shapes =

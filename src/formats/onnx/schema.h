@@ -18,10 +18,12 @@ constexpr int kNewestWrittenOpset = 26;
 /// The domain of Transom's own ops, and the version of their meaning.
 constexpr std::string_view kOwnDomain = "ai.transom";
 constexpr int kOwnOpset = 1;
+/// That of ONNX Runtime's own ops.
+constexpr std::string_view kContributedDomain = "com.microsoft";
 
 namespace model {
-constexpr uint32_t kIrVersion = 1, kProducerName = 2, kGraph = 7, kOpsetImport = 8, kMetadataProps = 14,
-                   kTrainingInfo = 20, kFunctions = 25;
+constexpr uint32_t kIrVersion = 1, kProducerName = 2, kDomain = 4, kModelVersion = 5, kDocString = 6, kGraph = 7,
+                   kOpsetImport = 8, kMetadataProps = 14, kTrainingInfo = 20, kFunctions = 25;
 }
 namespace training_info {
 constexpr uint32_t kAlgorithm = 2;
@@ -48,6 +50,7 @@ namespace tensor {
 constexpr uint32_t kDims = 1, kDataType = 2, kFloatData = 4, kInt32Data = 5, kInt64Data = 7, kName = 8, kRawData = 9,
                    kDoubleData = 10, kUint64Data = 11, kExternalData = 13, kDataLocation = 14;
 constexpr int64_t kExternal = 1;
+constexpr int64_t kUint4 = 21, kInt4 = 22;
 }  // namespace tensor
 namespace sparse_tensor {
 constexpr uint32_t kValues = 1, kIndices = 2, kDims = 3;

@@ -94,13 +94,16 @@ Bytes TensorSource::external_bytes(const ProtoReader& proto) {
 
 std::string external_data_name(const std::filesystem::path& model) { return model.filename().string() + ".data"; }
 
-ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name) {
+ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name,
+                          int bits) {
+  const int64_t nibbles = value.dtype() == DType::i8 ? tensor::kInt4 : tensor::kUint4;
+  const Tensor stored = bits == 4 ? pack_bits(value, 4) : value;
   ProtoWriter encoded;
   encoded.packed(tensor::kDims, value.shape())
-      .integer(tensor::kDataType, dtype_code(value.dtype()))
+      .integer(tensor::kDataType, bits == 4 ? nibbles : dtype_code(value.dtype()))
       .bytes(tensor::kName, name);
-  if (data == nullptr || value.byte_size() < kSmallestExternal) return encoded.tensor(tensor::kRawData, value);
-  return encoded.append(store_externally(value, *data, data_name)).integer(tensor::kDataLocation, tensor::kExternal);
+  if (data == nullptr || stored.byte_size() < kSmallestExternal) return encoded.tensor(tensor::kRawData, stored);
+  return encoded.append(store_externally(stored, *data, data_name)).integer(tensor::kDataLocation, tensor::kExternal);
 }
 
 ProtoWriter store_externally(const Tensor& value, OutputFile& file, std::string_view name) {

@@ -32,7 +32,9 @@ constexpr size_t kSmallestExternal = 1024;
 std::string external_data_name(const std::filesystem::path& model);
 
 /// A TensorProto. If there is a data file, called `data_name`, the elements of all but small tensors go there.
-ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name);
+/// Bytes become int4 or uint4 if `bits` is 4.
+ProtoWriter encode_tensor(std::string_view name, const Tensor& value, OutputFile* data, std::string_view data_name,
+                          int bits = 8);
 
 /// Appends a tensor to the data file `name`, and returns the entries of a TensorProto that point at it.
 ProtoWriter store_externally(const Tensor& value, OutputFile& file, std::string_view name);

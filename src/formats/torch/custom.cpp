@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "formats/torch/aten/autograd.h"
+#include "formats/torch/aten/nn/quantized.h"
 
 namespace transom::torch {
 namespace {
@@ -54,7 +55,8 @@ bool can_read_op(std::string_view name) { return is_supported(name) || find_defi
 Argument read_op(Builder& b, std::string_view name, const std::vector<NamedArgument>& arguments,
                  const ResultHints& hints) {
   const auto [op, in_place] = find_definition(name);
-  if (!op) return in_gradient_mode(b, call_op(b, name, arguments, hints), arguments);
+  if (!op)
+    return in_gradient_mode(b, in_quantized_type(b, name, arguments, call_op(b, name, arguments, hints)), arguments);
   Argument result = op(b, {name, in_place, arguments});
   if (!in_place) return in_gradient_mode(b, result, arguments);
   const TensorRef& self = arguments.at(0).value.tensor();

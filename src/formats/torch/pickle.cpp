@@ -155,6 +155,7 @@ DType storage_dtype(std::string_view name) {
       {"Bool", DType::boolean}, {"Byte", DType::u8},    {"Char", DType::i8},          {"Short", DType::i16},
       {"Int", DType::i32},      {"Long", DType::i64},   {"Half", DType::f16},         {"BFloat16", DType::bf16},
       {"Float", DType::f32},    {"Double", DType::f64}, {"ComplexFloat", DType::c64}, {"ComplexDouble", DType::c128},
+      {"QInt8", DType::i8},     {"QUInt8", DType::u8},
   };
   for (const auto& [kind, dtype] : kStorages) {
     if (name == fmt::format("torch.{}Storage", kind)) return dtype;
@@ -181,7 +182,9 @@ PickledTensor::PickledTensor(const Object& arguments)
       shape(integers_of(arguments[2])),
       layout{arguments[1].integer, integers_of(arguments[3])},
       requires_gradient(arguments.items.size() > 4 && arguments[4].integer != 0) {
-  check(arguments.items.size() <= 6 || arguments[6].items.empty(), "it is a lazily conjugated or negated tensor");
+  const bool is_quantized = arguments.items.size() > 4 && arguments[4].kind == Kind::tuple;
+  check(is_quantized || arguments.items.size() <= 6 || arguments[6].items.empty(),
+        "it is a lazily conjugated or negated tensor");
 }
 
 Tensor PickledTensor::read(const Archive& archive, const std::string& folder) const {

@@ -40,7 +40,7 @@ class Pickle {
 };
 
 struct PickledTensor {
-  /// From the arguments of `_rebuild_tensor_v2`.
+  /// From the arguments of `_rebuild_tensor_v2`, or the integers from those of `_rebuild_qtensor`.
   explicit PickledTensor(const Pickle::Object& arguments);
   /// `folder` holds the storages of that pickle.
   Tensor read(const Archive& archive, const std::string& folder) const;

@@ -23,6 +23,7 @@ struct RecurrentLayer {
   Function gate;       ///< sigmoid
   Function candidate;  ///< tanh; the only function of a plain cell
   Function output;     ///< tanh; what an LSTM applies to its cell state
+  Function operand;    ///< nothing; what is done to all of x, and to each hidden state, before its product
 
   std::optional<double> clip;        ///< bounds the sum that goes into each gate and the candidate
   std::optional<double> state_clip;  ///< bounds an LSTM's cell state

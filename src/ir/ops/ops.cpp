@@ -20,8 +20,9 @@ std::span<const OpDefinition* const> all_ops() {
                       Slice, SliceUpdate, Concat, Pad, Flip, PixelShuffle, PixelUnshuffle, Gather, GatherAlong,
                       ScatterAlong, NonZero, Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Attention, Conv,
                       ConvTranspose, Pool, Upsample, ResizeLinear, GridSample, BatchNorm, LayerNorm, RmsNorm,
-                      VectorNorm, InstanceNorm, Softmax, Recurrent, Fft, NonMaxSuppression, If, While, Detach, Watch,
-                      Uniform, BatchMoments, ConvWeightGradient, PoolGradient>;
+                      VectorNorm, InstanceNorm, Softmax, FakeQuantize, FakeQuantizeDynamic, Recurrent, Fft,
+                      NonMaxSuppression, If, While, Detach, Watch, Uniform, BatchMoments, ConvWeightGradient,
+                      PoolGradient>;
 }
 
 std::vector<Op> all_named_ops() {
@@ -42,7 +43,7 @@ bool is_data_operand(const Op& op, size_t index) {
   return index != 1 || !is_any_of<Gather, GatherAlong, ScatterAlong, NonMaxSuppression>(op);
 }
 
-bool is_elementwise(const Op& op) { return is_any_of<Unary, Binary, Select, Cast, Activation>(op); }
+bool is_elementwise(const Op& op) { return is_any_of<Unary, Binary, Select, Cast, Activation, FakeQuantize>(op); }
 
 bool only_moves_data(const Op& op) {
   if (const auto* scatter = op.as<ScatterAlong>()) return scatter->mode == ScatterMode::update;

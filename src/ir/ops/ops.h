@@ -10,6 +10,7 @@
 #include "ir/ops/layout.h"
 #include "ir/ops/normalize.h"
 #include "ir/ops/products.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/sampling.h"

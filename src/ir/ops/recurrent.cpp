@@ -9,7 +9,8 @@ namespace {
 /// Up to here the steps are written out, since a loop keeps a model off accelerators.
 constexpr int64_t kMostUnrolledSteps = 8;
 
-Value affine(Builder& b, Value x, Value weight, Value bias) {
+Value affine(Builder& b, const RecurrentLayer& layer, Value x, Value weight, Value bias) {
+  if (layer.operand) x = layer.operand(b, x);
   return b.build(Linear{}, bias ? Values{x, weight, bias} : Values{x, weight});
 }
 
@@ -25,7 +26,7 @@ class Step {
 
   Values operator()(Value from_input, const Values& state) const {
     if (layer_.cell == Cell::gru) return {gru(from_input, state[0])};
-    const Value sums = b_.add(from_input, affine(b_, state[0], layer_.hidden_weight, layer_.hidden_bias));
+    const Value sums = b_.add(from_input, affine(b_, layer_, state[0], layer_.hidden_weight, layer_.hidden_bias));
     return layer_.cell == Cell::lstm ? lstm(sums, state.at(1)) : Values{candidate(sums)};
   }
 
@@ -44,7 +45,8 @@ class Step {
 
   Value gru(Value from_input, Value hidden) const {
     const auto from_hidden = [&](Value x, int first, int count) {
-      return affine(b_, x, part(layer_.hidden_weight, 0, first, count), part(layer_.hidden_bias, 0, first, count));
+      return affine(b_, layer_, x, part(layer_.hidden_weight, 0, first, count),
+                    part(layer_.hidden_bias, 0, first, count));
     };
     const Value products = from_hidden(hidden, 0, layer_.resets_first ? 2 : 3);
     const Value gates = gate(b_.add(part(from_input, 1, 0, 2), part(products, 1, 0, 2)));
@@ -64,7 +66,7 @@ class Step {
     const Value keep = layer_.couples_gates ? b_.sub(1, enter) : peeping_gate(2);
     memory = bounded(b_, b_.add(b_.mul(keep, memory), b_.mul(enter, candidate(part(sums, 1, 3)))), layer_.state_clip);
     const Value hidden = b_.mul(peeping_gate(1), apply(layer_.output, UnaryFn::tanh, memory));
-    return {layer_.projection ? affine(b_, hidden, layer_.projection, {}) : hidden, memory};
+    return {layer_.projection ? affine(b_, layer_, hidden, layer_.projection, {}) : hidden, memory};
   }
 
   Builder& b_;
@@ -93,16 +95,16 @@ std::span<const std::string_view> enum_names<Cell>() {
 }
 
 bool RecurrentLayer::is_plain() const {
-  return !peepholes && !projection && !gate && !candidate && !output && !clip && !state_clip && !couples_gates &&
-         !resets_first;
+  return !peepholes && !projection && !gate && !candidate && !output && !operand && !clip && !state_clip &&
+         !couples_gates && !resets_first;
 }
 
 Values step_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values& state) {
-  return Step(b, layer)(affine(b, x, layer.input_weight, layer.input_bias), state);
+  return Step(b, layer)(affine(b, layer, x, layer.input_weight, layer.input_bias), state);
 }
 
 Values unroll_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values& state, Value lengths) {
-  const Value from_inputs = affine(b, x, layer.input_weight, layer.input_bias);
+  const Value from_inputs = affine(b, layer, x, layer.input_weight, layer.input_bias);
   Values current = state;
   Values outputs;
   for (int64_t time = 0; time < x.dim(0).value(); ++time) {
@@ -117,7 +119,7 @@ Values loop_cell(Builder& b, const RecurrentLayer& layer, Value x, const Values&
   const Dim steps = x.dim(0);
   if (steps.is_constant() && steps != 0 && steps.value() <= kMostUnrolledSteps)
     return unroll_cell(b, layer, x, state, lengths);
-  const Value from_inputs = affine(b, x, layer.input_weight, layer.input_bias);
+  const Value from_inputs = affine(b, layer, x, layer.input_weight, layer.input_bias);
   const auto advance = [&](Value time, const Values& before) {
     return unless_ended(b, Step(b, layer)(b.squeeze(b.gather(from_inputs, time, 0), {0}), before), before, time,
                         lengths);

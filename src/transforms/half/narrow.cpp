@@ -46,6 +46,10 @@ Op with_rounded_epsilon(const Op& op) {
 /// The op with attributes that float16 can hold, if there is one that does the same.
 std::optional<Op> with_half_attributes(const Op& op) {
   if (const auto* pad = op.as<Pad>()) return is_normal(pad->value) ? std::optional(op) : std::nullopt;
+  if (const auto* quantize = op.as<FakeQuantize>()) {
+    const FakeQuantize narrow{rounded(quantize->scale), quantize->zero_point, quantize->is_signed};
+    return is_normal(quantize->scale) ? std::optional<Op>(narrow) : std::nullopt;
+  }
   const auto* activation = op.as<Activation>();
   if (activation == nullptr) return with_rounded_epsilon<LayerNorm, InstanceNorm, BatchNorm>(op);
   if (activation->fn != ActivationFn::clamp)

@@ -19,7 +19,7 @@ Prepared prepare(const Graph& graph, const Target& target) {
   Target lenient = target;
   lenient.supports = [&](const Node& node) {
     const bool stays = node.op.as<RmsNorm>() || node.op.as<VectorNorm>() || node.op.as<NonMaxSuppression>() ||
-                       node.op == Unary{UnaryFn::gelu_tanh};
+                       node.op == Unary{UnaryFn::gelu_tanh} || is_quantizer(node.op);
     return stays ? Support::yes() : target.supports(node);
   };
   // bfloat16 has the range of float32, and needs the same care.

@@ -37,7 +37,7 @@ bool is_homogeneous(const Op& op) {
   return only_moves_data(op) || op == Binary{BinaryFn::add} || op == Binary{BinaryFn::sub} ||
          op == Binary{BinaryFn::min} || op == Binary{BinaryFn::max} || op == Unary{UnaryFn::neg} ||
          op == Unary{UnaryFn::abs} || op == Unary{UnaryFn::relu} || op.as<CumSum>() || op.as<Pool>() ||
-         op.as<Upsample>() || op.as<ResizeLinear>() || op.as<VectorNorm>();
+         op.as<Upsample>() || op.as<ResizeLinear>() || op.as<VectorNorm>() || op.as<FakeQuantizeDynamic>();
 }
 
 bool only_compares(const Op& op) {

@@ -1,5 +1,8 @@
 """Weight compression, under coremltools' names. Quantization also takes ONNX models."""
 
+from transom._compression_report import CompressionReport
+from transom.optimize.coreml import experimental
+from transom.optimize.coreml._activations import linear_quantize_activations
 from transom.optimize.coreml._config import (
     OpLinearQuantizerConfig,
     OpMagnitudePrunerConfig,
@@ -7,7 +10,7 @@ from transom.optimize.coreml._config import (
     OpThresholdPrunerConfig,
     OptimizationConfig,
 )
-from transom.optimize.coreml._report import CompressionReport
+from transom.optimize.coreml._metadata import CoreMLOpMetaData, CoreMLWeightMetaData, get_weights_metadata
 from transom.optimize.coreml._weights import (
     decompress_weights,
     linear_quantize_weights,
@@ -17,12 +20,17 @@ from transom.optimize.coreml._weights import (
 
 __all__ = [
     "CompressionReport",
+    "CoreMLOpMetaData",
+    "CoreMLWeightMetaData",
     "OpLinearQuantizerConfig",
     "OpMagnitudePrunerConfig",
     "OpPalettizerConfig",
     "OpThresholdPrunerConfig",
     "OptimizationConfig",
     "decompress_weights",
+    "experimental",
+    "get_weights_metadata",
+    "linear_quantize_activations",
     "linear_quantize_weights",
     "palettize_weights",
     "prune_weights",

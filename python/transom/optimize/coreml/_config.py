@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from transom import _core
 from transom._core import Error
+from transom._optional import optional_module
+
+_INTEGERS = ("int8", "int4", "uint8", "uint4")
+_INDEX_WIDTHS = (1, 2, 3, 4, 6, 8)
 
 
 def _choice(argument: str, value: Any, choices: Sequence[str]) -> int:
@@ -43,11 +49,14 @@ class OpLinearQuantizerConfig(OpCompressorConfig):
     block_size: int | Sequence[int] = 32
     weight_threshold: int = 2048
 
+    @property
+    def bits(self) -> int:
+        return 4 if _choice("dtype", self.dtype, _INTEGERS) % 2 else 8
+
     def _scheme(self) -> _core.Scheme:
-        is_unsigned, is_narrow = divmod(_choice("dtype", self.dtype, ("int8", "int4", "uint8", "uint4")), 2)
         return _core.Scheme.quantize(
-            4 if is_narrow else 8,
-            not is_unsigned,
+            self.bits,
+            _choice("dtype", self.dtype, _INTEGERS) < 2,
             _choice("mode", self.mode, ("linear_symmetric", "linear")) == 0,
             _choice("granularity", self.granularity, ("per_tensor", "per_channel", "per_block")),
             self.block_size if isinstance(self.block_size, Sequence) else [self.block_size],
@@ -71,15 +80,18 @@ class OpPalettizerConfig(OpCompressorConfig):
     weight_threshold: int = 2048
 
     def _scheme(self) -> _core.Scheme:
-        for argument, default in (("lut_function", None), ("cluster_dim", 1), ("enable_per_channel_scale", False)):
-            if getattr(self, argument) != default:
-                raise Error(f"{argument} is not supported; leave it at {default}")
+        if self.lut_function is not None:
+            raise Error("lut_function is not supported; choose the mode kmeans, uniform or unique")
+        if self.nbits not in (None, *_INDEX_WIDTHS):
+            raise Error(f"a table's indices cannot have {self.nbits!r} bits; choose from {_INDEX_WIDTHS}")
         is_grouped = _choice("granularity", self.granularity, ("per_tensor", "per_grouped_channel"))
         return _core.Scheme.palettize(
             _choice("mode", self.mode, ("kmeans", "uniform", "unique")),
             self.nbits,
             self.group_size if is_grouped else 0,
             self.channel_axis,
+            self.cluster_dim,
+            bool(self.enable_per_channel_scale),
             self.weight_threshold,
         )
 
@@ -149,12 +161,26 @@ class OptimizationConfig:
         self.op_name_configs[op_name] = op_config
 
     @classmethod
+    def from_yaml(cls, yml: IO[str] | str | os.PathLike[str]) -> OptimizationConfig:
+        """Takes a path or a stream, with what `from_dict` takes."""
+        yaml = optional_module("yaml", "from_yaml", "yaml")
+        try:
+            fields = yaml.safe_load(Path(yml).read_bytes() if isinstance(yml, (str, os.PathLike)) else yml)
+        except (OSError, yaml.YAMLError) as error:
+            raise Error(f"the config cannot be read: {error}") from None
+        if not isinstance(fields, Mapping):
+            raise Error("the config must be a mapping, with keys such as config_type and global_config")
+        return cls.from_dict(fields)
+
+    @classmethod
     def from_dict(cls, config_dict: Mapping[str, Any]) -> OptimizationConfig:
         """Each config is a dict of arguments for the class that its own or the outer `config_type` names."""
 
         def build(fields: Mapping[str, Any] | None) -> OpCompressorConfig | None:
             if fields is None:
                 return None
+            if not isinstance(fields, Mapping):
+                raise Error(f"an op's config must be a mapping of its arguments, not {fields!r}")
             arguments = dict(fields)
             name = arguments.pop("config_type", config_dict.get("config_type"))
             if name not in _CONFIG_TYPES:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 from transom import _core
 from transom._arrays import pack_samples
+from transom._compress import CompressedModel, expect_model
 from transom._core import Error
 from transom._model import Model
-from transom._scratch import ScratchFolder
 from transom.optimize.coreml._config import (
     OpCompressorConfig,
     OpLinearQuantizerConfig,
@@ -18,20 +17,8 @@ from transom.optimize.coreml._config import (
     OpThresholdPrunerConfig,
     OptimizationConfig,
 )
-from transom.optimize.coreml._report import CompressionReport, parse_report
 
-_Plan = tuple[_core.Scheme | None, dict[str, _core.Scheme | None], dict[str, _core.Scheme | None]]
-
-
-class CompressedModel(Model):
-    """Keeps the written file, of which `save` makes a copy."""
-
-    report: CompressionReport  # type: ignore[assignment]
-
-    def __init__(self, original: Model, folder: ScratchFolder, path: Path, report: CompressionReport) -> None:
-        super().__init__(path, compute_units=original.compute_unit)
-        self._folder = folder
-        self.report = report
+_Plan = tuple[_core.Scheme | None, dict[str, _core.Scheme | None], dict[str, _core.Scheme | None], bool]
 
 
 def linear_quantize_weights(
@@ -47,14 +34,14 @@ def linear_quantize_weights(
     Args:
         mlmodel: From `convert` or `load`. It is left as it is.
         config: Holds `OpLinearQuantizerConfig`s.
-        joint_compression: Must be False: a weight that is already compressed stays as it is.
+        joint_compression: Whether to take the weights that are pruned or palettized already, and not the plain ones.
         example_inputs: What to measure the output error on: a tuple by position, or a dict by name.
         verify: Whether to measure it, by running both files.
 
     Returns:
         A new model, whose `report` has the size saved and the output error.
     """
-    return _rewrite(mlmodel, _plan(config, joint_compression, OpLinearQuantizerConfig), example_inputs, verify)
+    return rewrite(mlmodel, _plan(config, joint_compression, OpLinearQuantizerConfig), example_inputs, verify)
 
 
 def palettize_weights(
@@ -66,7 +53,7 @@ def palettize_weights(
     verify: bool = True,
 ) -> CompressedModel:
     """Stores the weights of an ML Program as indices into tables. See `linear_quantize_weights`."""
-    return _rewrite(mlmodel, _plan(config, joint_compression, OpPalettizerConfig), example_inputs, verify)
+    return rewrite(mlmodel, _plan(config, joint_compression, OpPalettizerConfig), example_inputs, verify)
 
 
 def prune_weights(
@@ -79,17 +66,15 @@ def prune_weights(
 ) -> CompressedModel:
     """Stores the weights of an ML Program without their small elements. See `linear_quantize_weights`."""
     plan = _plan(config, joint_compression, OpMagnitudePrunerConfig, OpThresholdPrunerConfig)
-    return _rewrite(mlmodel, plan, example_inputs, verify)
+    return rewrite(mlmodel, plan, example_inputs, verify)
 
 
 def decompress_weights(mlmodel: Model, *, example_inputs: Any = None, verify: bool = True) -> CompressedModel:
     """Stores every compressed weight of an ML Program as the floats that it stands for."""
-    return _rewrite(mlmodel, None, example_inputs, verify)
+    return rewrite(mlmodel, None, example_inputs, verify)
 
 
 def _plan(config: OptimizationConfig, joint_compression: bool, *kinds: type[OpCompressorConfig]) -> _Plan:
-    if joint_compression:
-        raise Error("joint_compression is not supported: a weight is compressed in one way")
     if not isinstance(config, OptimizationConfig):
         raise Error(f"config must be an OptimizationConfig, not {config!r}")
 
@@ -100,16 +85,10 @@ def _plan(config: OptimizationConfig, joint_compression: bool, *kinds: type[OpCo
 
     by_type = {str(key): scheme(entry) for key, entry in config.op_type_configs.items()}
     by_name = {str(key): scheme(entry) for key, entry in config.op_name_configs.items()}
-    return scheme(config.global_config), by_type, by_name
+    return scheme(config.global_config), by_type, by_name, bool(joint_compression)
 
 
-def _rewrite(model: Model, plan: _Plan | None, examples: Any, verify: bool) -> CompressedModel:
-    if not isinstance(model, Model):
-        raise Error(
-            f"mlmodel must come from transom's convert, load or MLModel, and cannot be a {type(model).__name__}"
-        )
-    source = model._with_edits()._source
-    folder = ScratchFolder()
-    written = folder.path / ("model.onnx" if source.extension == ".onnx" else "model.mlpackage")
-    report = _core.compress(source, written, plan, bool(verify), pack_samples(examples))
-    return CompressedModel(model, folder, written, parse_report(*report))
+def rewrite(model: Model, plan: _Plan | None, examples: Any, verify: bool) -> CompressedModel:
+    expect_model(model)
+    samples = pack_samples(examples)
+    return CompressedModel(model, lambda source, path: _core.compress(source, path, plan, bool(verify), samples))

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compose/quantization.h"
 #include "formats/coreai/read/call.h"
 #include "import/computed_sizes.h"
 #include "ir/canonicalize.h"
@@ -99,17 +100,24 @@ Value parameter(Call& c, size_t index, DType dtype) {
   return c.b.along_axis(numbers, wrap_axis(axes[0], c.value().rank()), c.value().rank());
 }
 
+compose::Quantization map_of(Call& c) { return {parameter(c, 1, DType::f32), parameter(c, 2, DType::f32)}; }
+
+bool has_offset(Call& c) { return scalar_of(c.value(3)) != 0; }
+
 Value quantize(Call& c) {
   const ElementTraits& to = traits_of(c.result_type().element);
   check(is_integer(to.dtype), "quantizing to {} is not supported", to.name);
-  const Value shifted = c.b.sub(c.b.cast(c.value(), DType::f32), parameter(c, 3, DType::f32));
-  const Value steps = c.b.unary(UnaryFn::round, c.b.div(shifted, parameter(c, 1, DType::f32)));
-  return c.b.cast(saturated(c.b, c.b.add(steps, parameter(c, 2, DType::f32)), to), to.dtype);
+  const Value x = c.b.cast(c.value(), DType::f32);
+  const int64_t count = int64_t{1} << std::min(to.bits, 32);
+  const IntegerLimits limits =
+      is_unsigned(to.dtype) ? IntegerLimits{0, count - 1} : IntegerLimits{-count / 2, count / 2 - 1};
+  return compose::quantize(c.b, has_offset(c) ? c.b.sub(x, parameter(c, 3, DType::f32)) : x, map_of(c), to.dtype,
+                           limits);
 }
 
 Value dequantize(Call& c) {
-  const Value centered = c.b.sub(c.b.cast(c.value(), DType::f32), parameter(c, 2, DType::f32));
-  return c.b.add(c.b.mul(centered, parameter(c, 1, DType::f32)), parameter(c, 3, DType::f32));
+  const Value x = compose::dequantize(c.b, c.value(), map_of(c));
+  return has_offset(c) ? c.b.add(x, parameter(c, 3, DType::f32)) : x;
 }
 
 Value create_complex(Call& c) {

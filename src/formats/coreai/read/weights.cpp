@@ -73,8 +73,12 @@ Value shift_scale(Call& c) {
   const std::optional<Tensor> scale = elements_in(c.value(1));
   const std::optional<Tensor> zero_point = elements_in(c.value(2));
   const bool has_bytes = constant_of(data) != nullptr && (data.dtype() == DType::i8 || data.dtype() == DType::u8);
+  const bool only_scales = constant_of(data) != nullptr && scale && is_zero(c.value(2));
   Value scaled;
-  if (has_bytes && scale && zero_point && is_float(dtype) && scale->shape() == zero_point->shape()) {
+  if (const std::optional<Tensor> palette =
+          only_scales ? with_block_scales(*constant_of(data), *scale) : std::nullopt) {
+    scaled = c.b.constant(*palette);
+  } else if (has_bytes && scale && zero_point && is_float(dtype) && scale->shape() == zero_point->shape()) {
     const int bits = traits_of(c.operand_type(0).element).bits <= 4 ? 4 : 8;
     scaled =
         c.b.constant(encoded_tensor(without_repeats({bits, *constant_of(data), cast(*scale, dtype), *zero_point})));

@@ -119,6 +119,23 @@ ValueId argmax(FunctionBuilder& f, ValueId x, ValueId axis, const ValueType& res
   return f.add(std::move(op), {result})[0];
 }
 
+/// The operands are x, a scale, a zero point and an offset, all for the whole tensor.
+ValueId quantize(FunctionBuilder& f, const ValueIds& in, const ValueType& result) {
+  const ValueId x = f.cast(in[0], Element::f32);
+  const auto apply = [&](std::string_view name, ValueId y, size_t index) {
+    return f.op(name, {y, like(f, f.cast(in[index], Element::f32), x)}, f.type(x));
+  };
+  // This cast saturates.
+  return f.cast(apply("add", f.unary("round", apply("divide", apply("sub", x, 3), 1)), 2), result.element);
+}
+
+ValueId dequantize(FunctionBuilder& f, const ValueIds& in, const ValueType& result) {
+  const auto apply = [&](std::string_view name, ValueId y, size_t index) {
+    return f.op(name, {y, like(f, f.cast(in[index], result.element), y)}, result);
+  };
+  return apply("add", apply("mul", apply("sub", f.cast(in[0], result.element), 2), 1), 3);
+}
+
 }  // namespace
 
 ValueId decompose(FunctionBuilder& f, std::string_view op, const ValueIds& in, const ValueType& result) {
@@ -132,6 +149,8 @@ ValueId decompose(FunctionBuilder& f, std::string_view op, const ValueIds& in, c
   if (op == "relu") return with_number(f, "maximum", x, 0);
   if (op == "sigmoid") return sigmoid(f, x);
   if (op == "silu") return f.op("mul", {x, sigmoid(f, x)}, result);
+  if (op == "quantize") return quantize(f, in, result);
+  if (op == "dequantize") return dequantize(f, in, result);
   if (op == "softmax") return softmax(f, x, in[1]);
   if (op == "argmax") return argmax(f, x, in[1], result);
   if (op == "reduce_mean") return mean(f, x, in[1], result);

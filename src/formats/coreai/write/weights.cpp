@@ -45,21 +45,32 @@ Quantized in_blocks(Quantized weight) {
   return weight;
 }
 
+ValueId emit_lookup(FunctionBuilder& out, const Palettized& weight, const ValueType& result) {
+  Ints shape = weight.tables.shape();
+  shape.push_back(1);  // An entry is a vector.
+  const ValueIds operands{out.constant(weight.indices, integer_element(weight.bits, DType::u8)),
+                          out.constant(weight.tables.reshaped(shape), result.element), out.scalar(Element::s16, 0)};
+  return out.op("lut_to_dense", operands, result);
+}
+
 ValueId emit_encoded(FunctionBuilder& out, const Quantized& given, const ValueType& result) {
   const Quantized weight = in_blocks(given);
-  const Element integers = integer_element(weight.bits, weight.data.dtype());
-  const ValueIds operands{out.constant(weight.data, integers), out.constant(weight.scale, result.element),
+  // Integers of other widths than 4 and 8 are looked up as bytes.
+  const Element integers = integer_element(weight.bits == 4 ? 4 : 8, weight.data.dtype());
+  const ValueId data = weight.bits == traits_of(integers).bits
+                           ? out.constant(weight.data, integers)
+                           : emit_lookup(out, as_table_of_integers(weight), result.with(integers));
+  const ValueIds operands{data, out.constant(weight.scale, result.element),
                           compact_constant(out, weight.zero_point, integers),
                           out.filled({result.element, weight.scale.shape()}, 0)};
   return out.op("blockwise_shift_scale", operands, result);
 }
 
 ValueId emit_encoded(FunctionBuilder& out, const Palettized& weight, const ValueType& result) {
-  Ints shape = weight.tables.shape();
-  shape.push_back(1);  // An entry is a vector.
-  const ValueIds operands{out.constant(weight.indices, integer_element(weight.bits, DType::u8)),
-                          out.constant(weight.tables.reshaped(shape), result.element), out.scalar(Element::s16, 0)};
-  return out.op("lut_to_dense", operands, result);
+  const ValueId entries = emit_lookup(out, weight, result);
+  if (!weight.scales) return entries;
+  const ValueId zeros = out.filled({result.element, weight.scales->shape()}, 0);
+  return out.op("blockwise_shift_scale", {entries, out.constant(*weight.scales, result.element), zeros, zeros}, result);
 }
 
 ValueId emit_encoded(FunctionBuilder& out, const Pruned& weight, const ValueType& result) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "formats/coreai/write/write_ops.h"
+#include "ir/builder.h"
 
 namespace transom::coreai {
 namespace {
@@ -114,6 +115,19 @@ struct Rules {
     out.finish(node, out.binary(is_logical ? replace_all(name, "bitwise", "logical") : name, x, y));
   }
 
+  static Support supports(const Node& node, const FakeQuantize& /*op*/, int /*version*/) {
+    return Support::only_if(node.types[0].rank() > 0, "a scalar cannot be quantized");
+  }
+  /// All axes together have one scale.
+  static void emit(Emitter& out, const Node& node, const FakeQuantize& op) {
+    const ValueId x = out[node.inputs[0]];
+    const Element integers = storage_of(op.integers());
+    ValueIds operands{x, out.scalar(out.element(x), op.scale), out.scalar(integers, static_cast<double>(op.zero_point)),
+                      out.scalar(out.element(x), 0), out.integers(axis_range(0, node.types[0].rank()))};
+    operands[0] = out.op("quantize", operands, out.type(x).with(integers));
+    out.finish(node, "dequantize", operands);
+  }
+
   static void emit(Emitter& out, const Node& node, const Select& /*op*/) {
     out.finish(node, "broadcasting_where", out.operands(node));
   }
@@ -130,7 +144,7 @@ struct Rules {
 }  // namespace
 
 const EmitTable<Emitter>& elementwise_rules() {
-  static const auto rows = EmitTable<Emitter>::of<Rules, Unary, Binary, Select, Cast>();
+  static const auto rows = EmitTable<Emitter>::of<Rules, Unary, Binary, Select, Cast, FakeQuantize>();
   return rows;
 }
 

@@ -297,6 +297,13 @@ void write_package(std::span<const MilModel> functions, const fs::path& path) {
   write_package(functions, is_plain ? encode_description(functions[0]) : encode_description(described), path);
 }
 
+ProtoWriter described_like(const Container& original, int version) {
+  const std::string described = original.model.without(model::kMlProgram);
+  return ProtoWriter()
+      .integer(model::kSpecificationVersion, version)
+      .append(ProtoReader(described).without(model::kSpecificationVersion));
+}
+
 fs::path start_package(const fs::path& path) {
   const fs::path folder = path / "Data" / "com.apple.CoreML";
   std::error_code error;

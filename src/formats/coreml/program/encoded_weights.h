@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/coreml/program/editing.h"
-#include "weights/encoding.h"
+#include "weights/methods.h"
 
 namespace transom::coreml {
 
@@ -13,5 +13,12 @@ bool can_store(const compression::Encoding& weight, int version);
 
 /// Turns a `const` op into the op that decodes `weight`. Its parameters are added to `before`.
 void store_encoded(const compression::Encoding& weight, int version, Operation& op, Operations& before);
+
+// These forms came with iOS 18.
+void store_vectors(const compression::VectorPalettized& weight, Operation& op, Operations& before);
+/// Only the integers or indices that `mask` marks. The other elements are zero.
+void store_sparse(const compression::Encoding& weight, const Tensor& mask, Operation& op, Operations& before);
+void store_with_integer_tables(const compression::Palettized& weight, const compression::Quantized& tables,
+                               Operation& op, Operations& before);
 
 }  // namespace transom::coreml

@@ -19,6 +19,9 @@ void write_package(std::span<const MilModel> functions, const std::filesystem::p
 /// `described` is the `Model` message without its network, which is written in place of the model's own description.
 void write_package(std::span<const MilModel> functions, ProtoWriter described, const std::filesystem::path& path);
 
+/// All of a model but its program, with another version.
+ProtoWriter described_like(const Container& original, int version);
+
 /// An op means what it does in the function's opset, which may be older than the file's version.
 int opset_version(const MilModel& model);
 

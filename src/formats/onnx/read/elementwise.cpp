@@ -7,6 +7,7 @@
 
 #include "compose/activations.h"
 #include "compose/integers.h"
+#include "compose/quantization.h"
 #include "compose/training.h"
 #include "formats/onnx/read/table.h"
 #include "transforms/patterns.h"
@@ -41,6 +42,12 @@ Value second(OnnxNode& n) {
 template <BinaryFn kFn>
 Results binary(OnnxNode& n) {
   return n.b.binary(kFn, n.input(0), second(n));
+}
+
+Results multiply(OnnxNode& n) {
+  const Value y = second(n);
+  const Value layer = compose::as_dynamic_layer(n.b, n.input(0), y);
+  return layer ? layer : n.b.mul(n.input(0), y);
 }
 
 template <BinaryFn kFn>
@@ -224,7 +231,7 @@ constexpr OnnxOp kOps[] = {
 
     {"Add", binary<BinaryFn::add>},
     {"Sub", binary<BinaryFn::sub>},
-    {"Mul", binary<BinaryFn::mul>},
+    {"Mul", multiply},
     {"Div", divide},
     {"Mod", [](OnnxNode& n) { return n.flag("fmod") ? binary<BinaryFn::fmod>(n) : binary<BinaryFn::mod>(n); }},
     {"Pow", power},

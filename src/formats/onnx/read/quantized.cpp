@@ -127,7 +127,10 @@ Results qlinear_softmax(OnnxNode& n) {
 }
 
 Value scaled_product(OnnxNode& n, Value product, Value x_scale, Value y_scale, Value bias) {
-  const Value y = n.b.mul(n.b.cast(product, y_scale.dtype()), n.b.mul(x_scale, y_scale));
+  const Value sums = n.b.cast(product, y_scale.dtype());
+  const Value scales = n.b.mul(x_scale, y_scale);
+  Value y = compose::as_dynamic_layer(n.b, sums, scales);
+  if (!y) y = n.b.mul(sums, scales);
   return bias ? n.b.add(y, bias) : y;
 }
 
@@ -166,9 +169,35 @@ Results matmul_n_bits(OnnxNode& n) {
     zero = zero.dtype() == DType::u8 ? unpacked(n, 3, bits, width, blocks) : b.reshape(zero, {width, blocks});
   const Quantization map{b.reshape(n.input(2), {width, blocks}), zero, 1, block};
   const Value weight = compose::dequantize(b, unpacked(n, 1, bits, width, depth), map);
-  const Value y = b.matmul(n.input(0), b.transpose(weight, {1, 0}));
+  const Value x = n.input(0);
+  const Value y = x.rank() >= 2 ? b.build(Linear{}, {x, weight}) : b.matmul(weight, x);
   return n.optional_input(5) ? b.add(y, n.input(5)) : y;
 }
+
+/// Data of uint8 has its integers packed along the last axis, and a zero point in their middle unless one is given.
+Results gather_block_quantized(OnnxNode& n) {
+  Builder& b = n.b;
+  Value table = integers(n, 0);
+  check(table && table.rank() > 0, "input 0 is no table");
+  const Value scales = n.input(2);
+  Quantization map{scales, integers(n, 3), wrap_axis(n.integer("quantize_axis", 1), table.rank()),
+                   n.integer("block_size", 128)};
+  const auto bits = static_cast<int>(n.integer("bits", 4));
+  check((bits == 2 || bits == 4 || bits == 8) && map.block > 0, "cannot read blocks of {} with {} bits", map.block,
+        bits);
+  if (!std::holds_alternative<NarrowTensor>(n.datum(0))) {
+    const auto unpacked_to = [&](size_t index, const Shape& shape) {
+      const int64_t rows = shape.first(shape.rank() - 1).product().value();
+      return b.reshape(unpacked(n, index, bits, rows, shape.back().value()), shape);
+    };
+    map.zero_point = map.zero_point ? unpacked_to(3, scales.shape()) : b.scalar(DType::u8, 1 << (bits - 1));
+    table = unpacked_to(0, table.shape().with(table.rank() - 1, table.dim(-1) * (8 / bits)));
+  }
+  const int64_t axis = wrap_axis(n.integer("gather_axis", 0), table.rank());
+  return b.gather(compose::dequantize(b, table, map), b.wrap_indices(n.input(1), table.dim(axis)), axis);
+}
+
+Results qlinear_where(OnnxNode& n) { return requantized(n, n.b.select(n.input(0), real_at(n, 1), real_at(n, 4)), 7); }
 
 constexpr OnnxOp kOps[] = {
     {"QuantizeLinear|com.microsoft.QuantizeLinear", quantize_linear},
@@ -203,6 +232,8 @@ constexpr OnnxOp kOps[] = {
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.MatMulNBits", matmul_n_bits},
+    {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+    {"com.microsoft.QLinearWhere", qlinear_where},
 };
 
 }  // namespace

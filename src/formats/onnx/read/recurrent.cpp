@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "compose/activations.h"
+#include "compose/quantization.h"
 #include "formats/onnx/read/table.h"
 
 namespace transom::onnx {
@@ -86,13 +87,21 @@ class Activations {
   size_t used_ = 0;
 };
 
-RecurrentLayer layer_of(OnnxNode& n, Cell cell, int64_t direction, Activations& activations) {
+/// ONNX Runtime's quantized layer has its weights transposed, and their scales and zero points as further inputs.
+enum class Weights : uint8_t { floats, integers };
+
+RecurrentLayer layer_of(OnnxNode& n, Cell cell, Weights weights, int64_t direction, Activations& activations) {
   Builder& b = n.b;
   const auto own = [&](size_t index) {
     return n.optional_input(index) ? b.pick(n.input(index), 0, direction) : Value();
   };
   check(n.input(1).rank() == 3 && n.input(2).rank() == 3, "the weights have three axes");
   RecurrentLayer layer{.cell = cell, .input_weight = own(1), .hidden_weight = own(2)};
+  if (weights == Weights::integers) {
+    layer.input_weight = b.swap_axes(compose::dequantize(b, own(1), {own(8), own(9), 1}), 0, 1);
+    layer.hidden_weight = b.swap_axes(compose::dequantize(b, own(2), {own(10), own(11), 1}), 0, 1);
+    layer.operand = [](Builder& inner, Value x) { return inner.build(FakeQuantizeDynamic{}, {x}); };
+  }
   if (n.has("hidden_size")) b.unify(layer.hidden_weight.dim(1), n.integer("hidden_size"));
   if (const Value biases = own(3)) {
     const Dim rows = layer.hidden_weight.dim(0);
@@ -113,7 +122,7 @@ RecurrentLayer layer_of(OnnxNode& n, Cell cell, int64_t direction, Activations& 
   return layer;
 }
 
-template <Cell kCell>
+template <Cell kCell, Weights kWeights = Weights::floats>
 Results recurrent(OnnxNode& n) {
   Builder& b = n.b;
   const bool batch_first = n.flag("layout");
@@ -127,8 +136,8 @@ Results recurrent(OnnxNode& n) {
     Values state;
     for (size_t i = 5; i < 5 + state_count; ++i)
       state.push_back(n.optional_input(i) ? b.pick(turned(n.input(i)), 0, direction) : Value());
-    const Values results = compose::recur(b, layer_of(n, kCell, direction, activations), turned(n.input(0)), state,
-                                          way == 1 || direction == 1, n.optional_input(4));
+    const Values results = compose::recur(b, layer_of(n, kCell, kWeights, direction, activations), turned(n.input(0)),
+                                          state, way == 1 || direction == 1, n.optional_input(4));
     for (size_t i = 0; i < by_direction.size(); ++i) by_direction[i].push_back(results[i]);
   }
   const Value all = b.stack(by_direction[0], 1);
@@ -141,6 +150,7 @@ constexpr OnnxOp kOps[] = {
     {"RNN", recurrent<Cell::tanh>},
     {"GRU", recurrent<Cell::gru>},
     {"LSTM", recurrent<Cell::lstm>},
+    {"com.microsoft.DynamicQuantizeLSTM", recurrent<Cell::lstm, Weights::integers>},
 };
 
 }  // namespace

@@ -63,6 +63,11 @@ Attributes& Attributes::graph(std::string_view name, const ProtoWriter& value) {
   return add(name, attribute::subgraph, ProtoWriter().message(attribute::kG, value));
 }
 
+Attributes& Attributes::domain(std::string_view name) {
+  fields_.bytes(node::kDomain, name);
+  return *this;
+}
+
 Emitter::Emitter(const Program& program, int opset, OutputFile* external, std::string external_name)
     : program_(program),
       opset_(opset),
@@ -140,8 +145,8 @@ void Emitter::emit_with_axes(std::string_view type, const Name& x, const Ints& a
   emit_node(type, {x}, {result}, Attributes().integers("axes", axes));
 }
 
-void Emitter::add_initializer(const Name& name, const Tensor& value) {
-  initializers_.message(graph::kInitializer, encode_tensor(name, value, external_, external_name_));
+void Emitter::add_initializer(const Name& name, const Tensor& value, int bits) {
+  initializers_.message(graph::kInitializer, encode_tensor(name, value, external_, external_name_, bits));
 }
 
 Emitter::Name Emitter::emit_literal(const Tensor& value) {

@@ -18,6 +18,8 @@ class Attributes {
   Attributes& text(std::string_view name, std::string_view value);
   Attributes& texts(std::string_view name, std::initializer_list<std::string_view> values);
   Attributes& graph(std::string_view name, const ProtoWriter& value);
+  /// For an op outside the standard.
+  Attributes& domain(std::string_view name);
   const ProtoWriter& fields() const { return fields_; }
 
  private:
@@ -54,7 +56,8 @@ class Emitter : public SizeArithmetic {
   /// For the ops whose axes were an attribute before they became an input: Squeeze, Unsqueeze and the reductions.
   void emit_with_axes(std::string_view type, const Name& x, const Ints& axes, const Name& result);
 
-  void add_initializer(const Name& name, const Tensor& value);
+  /// Bytes are packed if `bits` is 4.
+  void add_initializer(const Name& name, const Tensor& value, int bits = 8);
   Name scalar(DType dtype, double value);
 
   /// Writes a region's nodes into the current graph, and returns its results.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "formats/onnx/relocation.h"
+#include "formats/onnx/write/write_quantized.h"
 #include "support/error.h"
 #include "support/limits.h"
 #include "tensor/bits.h"
@@ -17,7 +18,6 @@ using Names = std::set<std::string, std::less<>>;
 
 /// From this IR version on, an initializer does not have to be listed as an input.
 constexpr int64_t kSeparateInitializers = 4;
-constexpr int64_t kUint4 = 21, kInt4 = 22;
 /// In the name of each tensor that a weight is computed from.
 constexpr std::string_view kPartMark = "/dequantize_";
 
@@ -62,28 +62,16 @@ class Dequantizer {
 
   /// DequantizeLinear, if the opset has it for this weight.
   bool write_native(const Quantized& weight, int64_t opset) {
-    const Ints& shape = weight.data.shape();
-    Ints counts = weight.scale.shape();
+    const std::optional<DequantizeForm> form = dequantize_form(weight);
+    if (!form || opset < form->since) return false;
+    const Ints& counts = form->shape;
     Attributes attributes;
-    int64_t since = weight.bits == 4 ? 21 : weight.scale.dtype() == DType::f16 ? 19 : 13;
-    if (weight.scale.size() == 1) {
-      counts = {};
-    } else if (const std::optional<int64_t> axis = channel_axis(shape, counts)) {
-      counts = {shape[*axis]};
-      attributes = {{"axis", *axis}};
-    } else {
-      // Its blocks go along one axis.
-      const int64_t blocked = std::ranges::mismatch(shape, counts).in1 - shape.begin();
-      if (blocked == std::ssize(shape) ||
-          !std::equal(shape.begin() + blocked + 1, shape.end(), counts.begin() + blocked + 1))
-        return false;
-      attributes = {{"axis", blocked}, {"block_size", shape[blocked] / counts[blocked]}};
-      since = 21;
-    }
-    if (opset < since) return false;
+    if (form->axis) attributes.emplace_back("axis", *form->axis);
+    if (form->block > 0) attributes.emplace_back("block_size", form->block);
     const auto integers = [&](const Tensor& values) {
       if (weight.bits == 8) return constant(values);
-      return constant(pack_nibbles(values, 0), values.dtype() == DType::i8 ? kInt4 : kUint4, values.shape());
+      return constant(pack_nibbles(values, 0), values.dtype() == DType::i8 ? tensor::kInt4 : tensor::kUint4,
+                      values.shape());
     };
     add_node(
         "DequantizeLinear",
@@ -282,7 +270,8 @@ class Quantizer {
 
   bool is_scale(std::string_view name) {
     return name.find(kPartMark) != std::string_view::npos || std::ranges::any_of(uses_[name], [](const Use& use) {
-             return use.op_type == "DequantizeLinear" || use.op_type == "MatMulNBits";
+             return use.op_type == "DequantizeLinear" || use.op_type == "MatMulNBits" ||
+                    use.op_type == "GatherBlockQuantized";
            });
   }
 
@@ -300,6 +289,7 @@ uint64_t quantize_weights(const StoredModel& from, const std::filesystem::path& 
   for (const Scheme& scheme : compressor.plan().schemes())
     check(std::holds_alternative<Quantize>(scheme.method),
           "ONNX weights can be quantized, but not palettized or pruned");
+  check(!compressor.plan().is_joint, "only an ML Program's weights can be compressed jointly");
   Relocation relocation(from, to);
   relocation.write(Quantizer(relocation, compressor).run());
   return relocation.bytes_seen();

@@ -7,6 +7,7 @@
 #include "formats/onnx/schema.h"
 #include "formats/onnx/write/lower_ops.h"
 #include "formats/onnx/write/write_layers.h"
+#include "formats/onnx/write/write_quantized.h"
 #include "formats/onnx/write/write_shapes.h"
 #include "ir/builder.h"
 #include "tensor/cast.h"
@@ -63,7 +64,8 @@ Support since(int first, int opset) {
 
 struct Rules {
   static void emit(Emitter& out, const Node& node, const Constant& op) {
-    out.add_initializer(out.names().define(node.result()), op.value);
+    const Name name = out.names().define(node.result());
+    is_native_weight(op.value, out.opset()) ? emit_weight(out, name, op.value) : out.add_initializer(name, op.value);
   }
 
   static void emit(Emitter& out, const Node& node, const Sizes& op) {
@@ -428,6 +430,7 @@ const EmitTable<Emitter>& table_for(const Node& node) {
                              Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
                              Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, BatchNorm,
                              LayerNorm, InstanceNorm, Softmax, If, While>();
+  if (quantized_rules().has(node)) return quantized_rules();
   return layer_rules().has(node) ? layer_rules() : rows;
 }
 

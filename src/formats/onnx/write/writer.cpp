@@ -8,6 +8,7 @@
 #include "formats/onnx/write/accuracy.h"
 #include "formats/onnx/write/lower_ops.h"
 #include "formats/onnx/write/write_ops.h"
+#include "formats/onnx/write/write_quantized.h"
 #include "import/size_record.h"
 
 namespace transom::onnx {
@@ -46,7 +47,10 @@ Program lower(const Program& source, const WriteOptions& options) {
   Graph graph = pipeline.finish();
   graph = pipeline.apply({"avoid-pad-fusion", avoid_pad_fusion}, std::move(graph));
   graph = pipeline.apply({"share-weights", share_weights}, std::move(graph));
-  graph = pipeline.apply({"decode-weights", decode_weights}, std::move(graph));
+  graph = pipeline.apply({"integer-layers", to_integer_layers}, std::move(graph));
+  const auto is_native = [&](const Tensor& weight) { return is_native_weight(weight, options.opset); };
+  graph = pipeline.apply({"decode-weights", [&](const Graph& before) { return decode_weights(before, is_native); }},
+                         std::move(graph));
   return {std::move(graph), source.signature};
 }
 
@@ -87,6 +91,10 @@ void write(const Translation& translation, const fs::path& path, const WriteOpti
       .bytes(model::kProducerName, "transom")
       .message(model::kGraph, Emitter(program, options.opset, data ? &*data : nullptr, data_name).emit_program())
       .message(model::kOpsetImport, ProtoWriter().bytes(opset::kDomain, "").integer(opset::kVersion, options.opset));
+  if (has_contributed_ops(program.graph))
+    encoded.message(model::kOpsetImport,
+                    ProtoWriter().bytes(opset::kDomain, kContributedDomain).integer(opset::kVersion, 1));
+  encoded.append(options.description);
   if (!translation.size_record.empty())
     encoded.map_entry(model::kMetadataProps, SizeRecord::kKey, translation.size_record);
   for (const auto& [key, text] : options.metadata) encoded.map_entry(model::kMetadataProps, key, text);

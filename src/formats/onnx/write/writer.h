@@ -4,6 +4,7 @@
 
 #include "export/module.h"
 #include "io/folder.h"
+#include "io/proto.h"
 #include "ir/program.h"
 #include "transom/options.h"
 
@@ -18,6 +19,8 @@ struct WriteOptions {
   /// Kept in the model's training information, which runtimes pass over.
   NamedTensors training_state;
   Metadata metadata;
+  /// Further fields of the model, such as its documentation.
+  ProtoWriter description;
 };
 
 /// What keeps the model out of the default opset, one line each.

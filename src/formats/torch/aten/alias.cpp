@@ -55,6 +55,7 @@ struct TensorRef::State {
   int depth = 0;
   std::optional<Strides> strides;
   bool is_number = false;
+  std::optional<Grid> grid;
 };
 
 TensorRef::TensorRef(Value value) : state_(std::make_shared<State>(State{std::make_shared<Memory>(), value})) {}
@@ -129,6 +130,10 @@ void TensorRef::reset(Value contents) const {
 bool TensorRef::is_number() const { return state_->is_number; }
 
 void TensorRef::mark_as_number() const { state_->is_number = true; }
+
+const std::optional<Grid>& TensorRef::grid() const { return state_->grid; }
+
+void TensorRef::set_grid(const Grid& grid) const { state_->grid = grid; }
 
 const std::optional<Strides>& TensorRef::strides() const { return state_->strides; }
 

@@ -18,6 +18,13 @@ struct Strides {
   bool same_addresses(const Strides& other) const;
 };
 
+/// The numbers that a tensor of one of PyTorch's quantized types can hold. The graph has them as floats.
+struct Grid {
+  double scale = 1;
+  int64_t zero_point = 0;
+  DType integers = DType::u8;
+};
+
 /// How a view follows from its base.
 struct View {
   std::function<Value(Builder&, Value base)> read;
@@ -59,6 +66,9 @@ class TensorRef {
   /// Whether it stands for a Python number, as in a trace, and so promotes like one.
   bool is_number() const;
   void mark_as_number() const;
+
+  const std::optional<Grid>& grid() const;
+  void set_grid(const Grid& grid) const;
 
   const std::optional<Strides>& strides() const;
   void set_strides(std::optional<Strides> strides) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compose/quantization.h"
 #include "support/error.h"
 #include "support/limits.h"
 
@@ -11,6 +12,15 @@ namespace {
 using Kind = Pickle::Object::Kind;
 
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
+constexpr std::string_view kRebuildQuantized = "torch._utils._rebuild_qtensor";
+constexpr std::string_view kSchemes[] = {"torch.per_tensor_affine", "torch.per_channel_affine",
+                                         "torch.per_channel_affine_float_qparams"};
+/// Each stands for its state.
+constexpr std::string_view kPackedWeights[] = {"__torch__.torch.classes.quantized.Conv2dPackedParamsBase",
+                                               "__torch__.torch.classes.quantized.Conv3dPackedParamsBase",
+                                               "__torch__.torch.classes.quantized.EmbeddingPackedParamsBase",
+                                               "__torch__.torch.classes.quantized.LinearPackedParamsBase",
+                                               "__torch__.torch.classes.rnn.CellParamsBase"};
 constexpr std::string_view kComplex = "builtins.complex";
 /// Each stands for its first argument.
 constexpr std::string_view kWrappers[] = {
@@ -24,13 +34,10 @@ constexpr std::string_view kWrappers[] = {
 };
 
 void expect_known(std::string_view global) {
-  const bool is_quantized = global.find("quantized") != std::string_view::npos || global.ends_with("qtensor");
-  const bool is_native = global.starts_with("__torch__.torch.classes.") || global.starts_with("torch.");
-  check(!is_quantized || !is_native, "the model is quantized ({}), which is not supported; convert the float model",
-        global);
   const bool is_storage = global.starts_with("torch.") && global.ends_with("Storage");
-  check(global.starts_with("__torch__.") || is_storage || global == kRebuildTensor || global == kComplex ||
-            global == "collections.OrderedDict" || std::ranges::count(kWrappers, global) > 0,
+  check(global.starts_with("__torch__.") || is_storage || global == kRebuildTensor || global == kRebuildQuantized ||
+            std::ranges::count(kSchemes, global) > 0 || global == kComplex || global == "collections.OrderedDict" ||
+            std::ranges::count(kWrappers, global) > 0,
         "it refers to the Python object {}, which is not plain data", global);
 }
 
@@ -86,6 +93,8 @@ Object Loader::convert_call(const Pickle::Object& call, const std::string& path,
   check(call[0].kind == Kind::global, "it calls something that is not a class or a function");
   const std::string& function = call[0].text;
   if (function == kRebuildTensor) return convert_tensor(call[1], path);
+  if (function == kRebuildQuantized) return convert_quantized(call[1], path, depth);
+  if (std::ranges::count(kPackedWeights, function) > 0) return convert(call[2], path, depth);
   if (function == kComplex) return Object::of(std::complex(call[1][0].real, call[1][1].real));
   if (std::ranges::count(kWrappers, function) > 0) return convert(call[1][0], path, depth);
   return convert_instance(call, path, depth);
@@ -111,6 +120,20 @@ Object Loader::convert_instance(const Pickle::Object& call, const std::string& p
   const Objects& entries = state.container().sequence();
   for (size_t i = 0; i + 1 < entries.size(); i += 2) instance.fields[entries[i].text()] = entries[i + 1];
   return instance;
+}
+
+/// The fifth argument is the scheme, the scale, the zero point, and perhaps their axis.
+Object Loader::convert_quantized(const Pickle::Object& arguments, const std::string& path, int depth) {
+  const Pickle::Object& scheme = arguments[4];
+  const auto part = [&](size_t index, const char* name) {
+    return convert(scheme[index], child_path(path, name), depth).plain().to_value(b_, DType::f32);
+  };
+  const bool has_axis = scheme.items.size() > 3;
+  const compose::Quantization map{part(1, "scale"), part(2, "zero_point"), has_axis ? scheme[3].integer : 0};
+  const Value integers = convert_tensor(arguments, path).plain().tensor().read(b_);
+  const TensorRef tensor(compose::dequantize(b_, integers, map));
+  if (!has_axis) tensor.set_grid({scheme[1].real, scheme[2].integer, integers.dtype()});
+  return Argument(tensor);
 }
 
 Object Loader::convert_tensor(const Pickle::Object& arguments, const std::string& path) {

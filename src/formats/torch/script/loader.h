@@ -23,8 +23,13 @@ class Loader {
   /// Gives the graph's value for a tensor.
   using MakeValue = std::function<Value(const Stored&)>;
 
-  Loader(const Archive& archive, Code& code, Heap& heap, Interpreter& interpreter, MakeValue make_value)
-      : archive_(archive), code_(code), heap_(heap), interpreter_(interpreter), make_value_(std::move(make_value)) {}
+  Loader(Builder& b, const Archive& archive, Code& code, Heap& heap, Interpreter& interpreter, MakeValue make_value)
+      : b_(b),
+        archive_(archive),
+        code_(code),
+        heap_(heap),
+        interpreter_(interpreter),
+        make_value_(std::move(make_value)) {}
 
   /// `name` is without `.pkl`, and is also the folder of the storages. An unknown global is refused by name.
   Object load(const std::string& name);
@@ -39,8 +44,10 @@ class Loader {
   Object convert(const Pickle::Object& object, const std::string& path, int depth);
   Object convert_call(const Pickle::Object& call, const std::string& path, int depth);
   Object convert_instance(const Pickle::Object& call, const std::string& path, int depth);
+  Object convert_quantized(const Pickle::Object& arguments, const std::string& path, int depth);
   Object convert_tensor(const Pickle::Object& arguments, const std::string& path);
 
+  Builder& b_;
   const Archive& archive_;
   Code& code_;
   Heap& heap_;

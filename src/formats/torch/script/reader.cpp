@@ -62,7 +62,8 @@ class Reader {
         probed_(std::move(probed)),
         trained_(b_, training, probed_.names),
         interpreter_(b_, heap_, code),
-        loader_(archive, code, heap_, interpreter_, [this](const Loader::Stored& stored) { return value_of(stored); }) {
+        loader_(b_, archive, code, heap_, interpreter_,
+                [this](const Loader::Stored& stored) { return value_of(stored); }) {
     b_.intercept(fold_small);
     constants_ = &loader_.load("constants").container();
     for (const Object& constant : constants_->sequence()) {
@@ -80,7 +81,7 @@ class Reader {
     const Objects* example = nullptr;
     if (archive_.contains("traced_inputs.pkl")) {
       // The example is saved without its contents.
-      Loader loader(archive_, code_, heap_, interpreter_, [this](const Loader::Stored& stored) {
+      Loader loader(b_, archive_, code_, heap_, interpreter_, [this](const Loader::Stored& stored) {
         return b_.full(stored.type().dtype, stored.type().shape, 0);
       });
       const Objects& entries = loader.load("traced_inputs").container().sequence();
@@ -207,12 +208,14 @@ class Reader {
     return std::ranges::max_element(counts, {}, &std::pair<const DType, int64_t>::second)->first;
   }
 
-  /// A function is saved as a module that is always in training mode.
+  /// A function is saved as a module that is always in training mode, and quantized layers are made in it.
   bool is_training(const Snapshot& modules) const {
     return module_->type->name != "PlaceholderModule" &&
            std::ranges::any_of(modules.containers(), [](const Container* module) {
              const auto mode = module->fields.find("training");
-             return mode != module->fields.end() && is_same(mode->second, Object::of(true));
+             const bool is_quantized =
+                 module->type != nullptr && module->type->name.find("quantized") != std::string::npos;
+             return !is_quantized && mode != module->fields.end() && is_same(mode->second, Object::of(true));
            });
   }
 

@@ -1,11 +1,11 @@
-// Compressed weights and quantized activations. A weight keeps its encoding, unless it has several at once or a table
-// of vectors.
+// Compressed weights and quantized activations. A weight keeps its encoding, or the last of them if it has several.
 
 #include "transom/compression.h"
 
 #include <algorithm>
 #include <bit>
 
+#include "compose/quantization.h"
 #include "formats/coreml/program/read/families.h"
 #include "tensor/bits.h"
 #include "tensor/cast.h"
@@ -20,6 +20,7 @@ using namespace compression;
 /// scale * (data - offset), where the two hold a value for each block.
 Tensor shifted_and_scaled(const Tensor& data, const Tensor& scale, const std::optional<Tensor>& offset) {
   check(is_float(scale.dtype()), "the scale is {}", Type::of(scale));
+  if (const std::optional<Tensor> palette = offset ? std::nullopt : with_block_scales(data, scale)) return *palette;
   const Tensor zeros = tensor_of(data.dtype(), scale.shape(), std::vector<double>(scale.size()));
   return encoded_tensor(Quantized{8, data, scale, offset.value_or(zeros)});
 }
@@ -94,25 +95,14 @@ Values sparse_shift_scale(MilCall& c) {
       c, shifted_and_scaled(scattered(c.constant("nonzero_data"), mask), c.constant("scale"), offset_of(c)), mask);
 }
 
-/// A scale or zero point, shaped to broadcast against the input.
-Value quantization_parameter(MilCall& c, std::string_view parameter) {
-  const int rank = c.value("input").rank();
-  const int64_t axis = c.integer("axis", 0);
-  const Value values = c.has(parameter) ? c.wide(parameter) : c.b.scalar(DType::f32, 0);
-  return values.shape().product() == 1 ? c.b.reshape(values, {}) : c.b.along_axis(values, wrap_axis(axis, rank), rank);
-}
+compose::Quantization map_of(MilCall& c) { return {c.wide("scale"), c.wide("zero_point"), c.integer("axis", 0)}; }
 
 Value quantize(MilCall& c) {
   const DType dtype = c.choice("output_dtype", {"int8", "uint8"}) == 0 ? DType::i8 : DType::u8;
-  const auto [lowest, highest] = integer_limits(dtype);
-  const Value steps = c.b.unary(UnaryFn::round, c.b.div(c.wide("input"), quantization_parameter(c, "scale")));
-  return c.b.cast(c.b.min(c.b.max(c.b.add(steps, quantization_parameter(c, "zero_point")), lowest), highest), dtype);
+  return compose::quantize(c.b, c.wide("input"), map_of(c), dtype, integer_limits(dtype));
 }
 
-Value dequantize(MilCall& c) {
-  const Value centered = c.b.sub(c.wide("input"), quantization_parameter(c, "zero_point"));
-  return c.b.mul(centered, quantization_parameter(c, "scale"));
-}
+Value dequantize(MilCall& c) { return compose::dequantize(c.b, c.value("input"), map_of(c)); }
 
 constexpr OpReader kReaders[] = {
     {"constexpr_affine_dequantize", affine_dequantize},

@@ -57,6 +57,23 @@ struct Rules {
     out.call("pixel_unshuffle").operands(node, {"x"}).bind("downscale_factor", factor).finish(node);
   }
 
+  static Support supports(const Node& node, const FakeQuantize& /*op*/, int version) {
+    return Support::only_if(version >= kIos17 && node.types[0].rank() > 0, "quantize needs iOS 17");
+  }
+  static void emit(Emitter& out, const Node& node, const FakeQuantize& op) {
+    const MilDType integers = op.is_signed ? MilDType::int8 : MilDType::uint8;
+    const Emitter::Name zero_point = out.names().temporary("zero_point");
+    out.add_constant(zero_point, {integers, {}}, integer_tensor(op.integers(), {}, {op.zero_point}));
+    const auto mapping = [&](std::string_view type) {
+      Call call = out.call(type);
+      call.number("scale", data_dtype(node), op.scale).bind("zero_point", zero_point);
+      return call;
+    };
+    Call quantize = mapping("quantize");
+    quantize.operands(node, {"input"}).text("output_dtype", op.is_signed ? "int8" : "uint8");
+    mapping("dequantize").bind("input", quantize.step({integers, mil_type(node.types[0]).shape})).finish(node);
+  }
+
   static void emit(Emitter& out, const Node& node, const ScaledAttention& /*op*/) {
     out.call("scaled_dot_product_attention").operands(node, {"query", "key", "value", "attn_mask"}).finish(node);
   }
@@ -93,7 +110,7 @@ struct Rules {
 
 const EmitTable<Emitter>& native_rules() {
   static const auto rows = EmitTable<Emitter>::of<Rules, SliceUpdate, WindowUpdate, Split, PixelShuffle, PixelUnshuffle,
-                                                  ScaledAttention, SelectBoxes>();
+                                                  FakeQuantize, ScaledAttention, SelectBoxes>();
   return rows;
 }
 

@@ -4,6 +4,7 @@
 
 #include "export/stored_weights.h"
 #include "formats/coreml/boundary.h"
+#include "formats/coreml/container.h"
 #include "formats/coreml/program/encoded_weights.h"
 #include "formats/coreml/program/write/function.h"
 #include "formats/coreml/program/write/lower_ops.h"
@@ -48,12 +49,17 @@ int oldest_version(const Program& source, std::optional<Precision> precision) {
   };
   if (precision == Precision::fp16 && std::ranges::any_of(source.graph.body().nodes, is_native_recurrence))
     return kIos17;
+  if (any_node(source.graph, [](const Node& node) { return node.op.as<FakeQuantize>() != nullptr; })) return kIos17;
   const auto has_half = [](const Values& values) { return std::ranges::count(values, DType::f16, &Value::dtype) > 0; };
   const auto is_better_on_ios16 = [](const Node& node) {
     return averages_flexible_axes(node) || node.op.as<PixelUnshuffle>() != nullptr;
   };
   const Graph& graph = source.graph;
   return has_half(graph.inputs()) || has_half(graph.outputs()) || any_node(graph, is_better_on_ios16) ? kIos16 : kIos15;
+}
+
+int version_kept(const ModuleToWrite& module) {
+  return module.original != nullptr ? decode_description(open_container(*module.original).model).version : kIos15;
 }
 
 /// The first version that keeps the graph's compressed weights as small as they are.
@@ -108,11 +114,12 @@ void add_functions(const Pipeline& pipeline, const FunctionToWrite& function, Pr
   std::ranges::move(further, std::back_inserter(translation.functions));
 }
 
-void translate(const FunctionToWrite& function, std::optional<int> ios, std::optional<Precision> precision,
+void translate(const ModuleToWrite& module, const FunctionToWrite& function, std::optional<int> ios,
                Translation& translation) {
   const Program& source = function.program;
-  const int oldest = ios ? version_of_ios(*ios) : oldest_version(source, precision);
-  const int newest = ios ? oldest : kIos18;  // Nothing that is written needs a later one.
+  const std::optional<Precision> precision = module.precision;
+  const int oldest = ios ? version_of_ios(*ios) : std::max(oldest_version(source, precision), version_kept(module));
+  const int newest = ios ? oldest : std::max(oldest, kIos18);  // Nothing that is written needs a later one.
 
   const Signature signature = adapted_signature(source, translation.warnings);
   for (int version = oldest;; ++version) {
@@ -144,14 +151,14 @@ Translation translate(const ModuleToWrite& module) {
   constexpr int kFirstIosWithFunctions = 18;
   std::optional<int> ios = module.ios;
   if (has_named_functions(module)) {
-    ios = ios.value_or(kFirstIosWithFunctions);
+    ios = ios.value_or(std::max(kFirstIosWithFunctions, ios_of_version(version_kept(module))));
     check(ios >= kFirstIosWithFunctions, "named functions need an ML Program for iOS {}", kFirstIosWithFunctions);
     for (const FunctionToWrite& function : module.functions)
       check(!function.program.signature.classes, "the classifier \"{}\" cannot be one of several functions",
             function.name);
   }
   Translation translation;
-  for (const FunctionToWrite& function : module.functions) translate(function, ios, module.precision, translation);
+  for (const FunctionToWrite& function : module.functions) translate(module, function, ios, translation);
   translation.functions[0].metadata.insert(module.metadata.begin(), module.metadata.end());
   return translation;
 }

@@ -13,6 +13,8 @@ Family fourier_ops();
 Family loss_ops();
 Family norm_ops();
 Family pooling_ops();
+Family quantizer_ops();
+Family quantized_layer_ops();
 Family random_ops();
 Family recurrent_ops();
 Family resampling_ops();

@@ -26,6 +26,9 @@ Value saved_for_backward(Builder& b, DType dtype);
 /// The share that a dropout drops in this reading, which is 0 in evaluation. Outside a session, only 0 is allowed.
 double dropped_share(const Builder& b, double probability, bool training);
 
+/// The operand of a dynamically quantized layer. A reduced range has 7 bits.
+Value dynamically_quantized(Builder& b, Value x, bool reduces_range);
+
 /// An enum that ATen passes as its number, from 0 to `last`.
 template <class Enum>
 Enum numbered(Call& c, std::string_view name, Enum last) {

@@ -17,6 +17,53 @@ RecurrentLayer layer_of(Builder& b, Cell cell, Values parameters) {
   return {cell, parameters[0], parameters[1], parameters[2], parameters[3]};
 }
 
+/// From two packed linear layers, each a weight and a bias. Without `reduces_range` its operands stay floats.
+RecurrentLayer quantized_layer(Builder& b, Cell cell, const Argument::List& packed, std::optional<bool> reduces_range) {
+  Values parameters;
+  for (size_t part = 0; part < 2; ++part) {
+    for (const Argument& linear : packed) {
+      check(packed.size() == 2 && linear.list().size() == 2, "the packed weights are damaged");
+      parameters.push_back(linear.list()[part].is_none() ? Value() : linear.list()[part].tensor().read(b));
+    }
+  }
+  RecurrentLayer layer = layer_of(b, cell, parameters);
+  if (reduces_range)
+    layer.operand = [reduces = *reduces_range](Builder& inner, Value x) {
+      return dynamically_quantized(inner, x, reduces);
+    };
+  return layer;
+}
+
+/// From its kind, its biases, floats, integers and packed layers, as PyTorch saves them.
+RecurrentLayer saved_layer(Builder& b, Cell cell, const Argument::List& saved) {
+  const auto* kind = saved.size() == 5 ? saved[0].as<std::string>() : nullptr;
+  check(kind != nullptr && (*kind == "quantized_dynamic" || *kind == "quantized_fp16"),
+        "only dynamically quantized layers are supported");
+  const bool reduces_range = !saved[3].list().empty() && saved[3].list()[0].size() != 0;
+  return quantized_layer(b, cell, saved[4].list(),
+                         *kind == "quantized_fp16" ? std::nullopt : std::optional(reduces_range));
+}
+
+std::vector<RecurrentLayer> layers_of(Call& c, Cell cell, int64_t count) {
+  std::vector<RecurrentLayer> layers;
+  const size_t usual = c.flag("has_biases") ? 4 : 2;
+  const Argument::List& given = c["params"].list();
+  if (std::ssize(given) == count && count > 0 && given[0].is_list()) {
+    for (const Argument& saved : given) layers.push_back(saved_layer(c.b, cell, saved.list()));
+    return layers;
+  }
+  const Values parameters = c.tensors("params");
+  const size_t each = count > 0 ? parameters.size() / count : 0;
+  const bool projects = cell == Cell::lstm && each == usual + 1;
+  check((each == usual || projects) && each * count == parameters.size(), "{} parameters do not make {} layers",
+        parameters.size(), c.integer("num_layers"));
+  for (std::span rest(parameters); !rest.empty(); rest = rest.subspan(each)) {
+    layers.push_back(layer_of(c.b, cell, {rest.begin(), rest.first(usual).end()}));
+    if (projects) layers.back().projection = rest[usual];
+  }
+  return layers;
+}
+
 Values states_of(Call& c, Cell cell) {
   if (cell != Cell::lstm) return {c.tensor("hx")};
   Values states = c.tensors("hx");
@@ -27,7 +74,10 @@ Values states_of(Call& c, Cell cell) {
 template <Cell kCell>
 Argument single_step(Call& c) {
   const RecurrentLayer layer =
-      layer_of(c.b, kCell, {c.tensor("w_ih"), c.tensor("w_hh"), c.optional_tensor("b_ih"), c.optional_tensor("b_hh")});
+      c["w_ih"].is_list()
+          ? quantized_layer(c.b, kCell, {c["w_ih"], c["w_hh"]}, true)
+          : layer_of(c.b, kCell,
+                     {c.tensor("w_ih"), c.tensor("w_hh"), c.optional_tensor("b_ih"), c.optional_tensor("b_hh")});
   const Values next = step_cell(c.b, layer, c.self(), states_of(c, kCell));
   return kCell == Cell::lstm ? Argument(next) : Argument(next[0]);
 }
@@ -38,12 +88,7 @@ Values run_layers(Call& c, Cell cell, Value x, Value lengths) {
   const int64_t layers = c.integer("num_layers");
   const double dropped = dropped_share(b, c.number("dropout"), c.flag("train") && layers > 1);
   const int64_t directions = c.flag("bidirectional") ? 2 : 1;
-  const Values parameters = c.tensors("params");
-  const int64_t usual = c.flag("has_biases") ? 4 : 2;
-  const int64_t each = layers > 0 ? std::ssize(parameters) / layers / directions : 0;
-  const bool projects = cell == Cell::lstm && each == usual + 1;
-  check((each == usual || projects) && each * layers * directions == std::ssize(parameters),
-        "{} parameters do not make {} layers", parameters.size(), layers);
+  const std::vector<RecurrentLayer> all_layers = layers_of(c, cell, (Dim(layers) * directions).value());
 
   const Values initial = states_of(c, cell);
   std::vector<Values> last(initial.size());
@@ -51,12 +96,9 @@ Values run_layers(Call& c, Cell cell, Value x, Value lengths) {
     if (first > 0) x = compose::dropout(b, x, dropped);
     Values outputs;
     for (int64_t index = first; index < first + directions; ++index) {
-      const auto own = parameters.begin() + index * each;
-      RecurrentLayer layer = layer_of(b, cell, {own, own + usual});
-      if (projects) layer.projection = own[usual];
       Values state;
       for (const Value all : initial) state.push_back(b.pick(all, 0, index));
-      const Values results = compose::recur(b, layer, x, state, index > first, lengths);
+      const Values results = compose::recur(b, all_layers[index], x, state, index > first, lengths);
       outputs.push_back(results[0]);
       for (size_t i = 0; i < last.size(); ++i) last[i].push_back(results[i + 1]);
     }
@@ -153,6 +195,8 @@ Argument unpack(Call& c) {
 #define PACKED "(data, batch_sizes, hx, params:list, has_biases, num_layers, dropout, train, bidirectional)"
 #define PADDED "(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first)"
 #define ONE_STEP "(input, hx, w_ih, w_hh, b_ih=None, b_hh=None)"
+// The packed weights hold the biases too.
+#define PACKED_STEP "(input, hx, w_ih:list, w_hh:list, ~b_ih, ~b_hh)"
 
 constexpr AtenOp kOps[] = {
     {"rnn_tanh" PACKED, over_packed<Cell::tanh>},
@@ -167,6 +211,13 @@ constexpr AtenOp kOps[] = {
     {"lstm" PACKED, over_packed<Cell::lstm>},
     {"lstm" PADDED, over_padded<Cell::lstm>},
     {"lstm_cell" ONE_STEP, single_step<Cell::lstm>},
+    {"quantized_lstm|quantized_gru(input, hx, params:list, has_biases:bool, num_layers, dropout, train, bidirectional, "
+     "batch_first, ~dtype=None, ~use_dynamic=False)",
+     [](Call& c) { return c["hx"].is_list() ? over_padded<Cell::lstm>(c) : over_padded<Cell::gru>(c); }},
+    {"quantized.quantized_rnn_tanh_cell_dynamic" PACKED_STEP, single_step<Cell::tanh>},
+    {"quantized.quantized_rnn_relu_cell_dynamic" PACKED_STEP, single_step<Cell::relu>},
+    {"quantized.quantized_gru_cell_dynamic" PACKED_STEP, single_step<Cell::gru>},
+    {"quantized.quantized_lstm_cell_dynamic" PACKED_STEP, single_step<Cell::lstm>},
     {"_pack_padded_sequence(input, lengths, batch_first)", pack},
     {"_pad_packed_sequence(data, batch_sizes, batch_first, padding_value, total_length)", unpack},
 };

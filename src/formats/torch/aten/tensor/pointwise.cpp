@@ -182,23 +182,6 @@ Argument polar(Call& c) {
   return c.b.complex(c.b.mul(size, c.b.cos(c.tensor("angle"))), c.b.mul(size, c.b.sin(c.tensor("angle"))));
 }
 
-/// Rounds to the grid of an integer type, as quantization-aware training does.
-Argument fake_quantize(Call& c) {
-  Builder& b = c.b;
-  const Value x = c.operand("self", promote_types(c.self().dtype(), DType::f32));
-  const auto parameter = [&](std::string_view name) {
-    const Value value = c.operand(name, x.dtype());
-    return c.has("axis") ? b.along_axis(value, c.axis("axis", x.rank()), x.rank()) : b.reshape(value, {});
-  };
-  const Value scale = parameter("scale");
-  const Value zero = parameter("zero_point");
-  const Value level = b.add(b.unary(UnaryFn::round, b.mul(x, b.div(1, scale))), zero);
-  const Value held = b.min(b.max(level, c.size("quant_min")), c.size("quant_max"));
-  // The gradient passes straight through, where nothing was clipped.
-  const Value passed = b.select(b.equal(held, level), x, 0);
-  return b.cast(compose::detach(b, b.mul(b.sub(held, zero), scale), passed), c.self().dtype());
-}
-
 constexpr AtenOp kOps[] = {
     {"add(self, other, alpha=1)", sum_with_alpha<BinaryFn::add>},
     {"sub|subtract(self, other, alpha=1)", sum_with_alpha<BinaryFn::sub>},
@@ -233,8 +216,6 @@ constexpr AtenOp kOps[] = {
      [](Call& c) -> Argument { return c.b.select(c.tensor("mask"), c.operand("value", c.self().dtype()), c.self()); }},
 
     {"nan_to_num(self, nan=None, posinf=None, neginf=None)", nan_to_num},
-    {"fake_quantize_per_tensor_affine(self, scale, zero_point, quant_min, quant_max)", fake_quantize},
-    {"fake_quantize_per_channel_affine(self, scale, zero_point, axis, quant_min, quant_max)", fake_quantize},
 
     {"neg|negative(self)", [](Call& c) -> Argument { return c.b.neg(c.self()); }},
     {"abs|absolute(self)", [](Call& c) -> Argument { return c.b.abs(c.self()); }},

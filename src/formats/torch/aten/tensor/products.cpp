@@ -118,6 +118,27 @@ Argument vecdot(Call& c) {
   return c.b.squeeze(c.b.reduce(ReduceFn::sum, products, axis), axis);
 }
 
+/// In floats, where a weight stays compressed. The depth is cut into runs whose sums are exact in float32.
+Argument product_of_bytes(Call& c) {
+  constexpr int64_t kRun = (1 << 24) / (255 * 128);
+  Builder& b = c.b;
+  const Value x = c.self();
+  const Value y = c.tensor("mat2");
+  if (x.rank() != 2 || y.rank() != 2 || !x.dim(1).is_constant() || x.dim(1) == 0 || byte_width(x.dtype()) != 1 ||
+      y.dtype() != DType::i8)
+    return b.matmul(b.cast(x, DType::i32), b.cast(y, DType::i32));
+  const int64_t depth = b.unify(x.dim(1), y.dim(0)).value();
+  Value sums;
+  for (int64_t first = 0; first < depth; first += kRun) {
+    const auto run = [&](Value matrix, int64_t axis) {
+      return b.cast(b.slice(matrix, axis, first, std::min(kRun, depth - first)), DType::f32);
+    };
+    const Value part = b.cast(b.matmul(run(x, 1), run(y, 0)), DType::i32);
+    sums = sums ? b.add(sums, part) : part;
+  }
+  return sums;
+}
+
 constexpr AtenOp kOps[] = {
     {"matmul|linalg_matmul(self, other)", matmul},
     {"mm|bmm(self, mat2)", matmul},
@@ -133,8 +154,7 @@ constexpr AtenOp kOps[] = {
     {"linalg_multi_dot(tensors)", chain},
     {"chain_matmul(matrices)", chain},
     {"_grouped_mm(self, mat2, offs=None, bias=None, out_dtype=None)", grouped_product},
-    {"_int_mm(self, mat2)",
-     [](Call& c) -> Argument { return c.b.matmul(c.operand("self", DType::i32), c.operand("mat2", DType::i32)); }},
+    {"_int_mm(self, mat2)", product_of_bytes},
     {"linear(input, weight, bias=None)", linear},
     {"addmm(self, mat1, mat2, beta=1, alpha=1)", addmm},
     {"addmv(self, mat, vec, beta=1, alpha=1)", addmm},
