@@ -15,7 +15,7 @@ GROUPS = [
     ["simd", "compose"],
     ["reference"],
     ["transforms"],
-    ["autodiff", "import"],
+    ["autodiff", "import", "engine"],
     ["export"],
     ["formats/format.h", "formats/violation.h"],
     ["formats/torch", "formats/onnx", "formats/coreml", "formats/coreai"],

@@ -140,7 +140,7 @@ class Model:
 
     def _forget_sessions(self) -> None:
         """Frees the packed weights."""
-        for name in ("_session", "_default_function", "_encoder"):
+        for name in ("_session", "_default_function", "_decoder", "_encoder"):
             self.__dict__.pop(name, None)
 
     @property
@@ -259,6 +259,10 @@ class Model:
     @_Lazy
     def _default_function(self) -> Model:
         return self._function(None)
+
+    @_Lazy
+    def _decoder(self) -> Model:
+        return self._function("decode")
 
     @_Lazy
     def _encoder(self) -> Model:

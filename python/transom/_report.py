@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from transom._compression_report import CompressionReport, parse_compression
+from transom._placement import Placement, parse_placement
 
 
 class ConversionWarning(UserWarning):
@@ -66,9 +67,15 @@ class Report:
     conditions: tuple[str, ...]
     float16: HalfShare | None
     compression: CompressionReport | None
+    placements: tuple[Placement, ...]
+    """For an ML Program or Core AI: one for each function, the default first."""
     capture: Literal["export", "trace"] | None
     """How an `nn.Module` was turned into a graph."""
     _text: str = field(repr=False)
+
+    @property
+    def placement(self) -> Placement | None:
+        return self.placements[0] if self.placements else None
 
     def __str__(self) -> str:
         return self._text
@@ -85,6 +92,7 @@ def parse_report(encoded: str, text: str, capture: Literal["export", "trace"] | 
     fields["conditions"] = tuple(fields["conditions"])
     fields["float16"] = fields["float16"] and HalfShare(**fields["float16"])
     fields["compression"] = fields["compression"] and parse_compression(fields["compression"])
+    fields["placements"] = tuple(map(parse_placement, fields["placements"]))
     ending = {None: "", "export": "Captured with torch.export\n", "trace": "Captured with torch.jit.trace\n"}[capture]
     return Report(**fields, capture=capture, _text="".join(lines) + ending)
 

@@ -27,6 +27,10 @@ class Settings:
     compute_units: ComputeUnit
 
     @property
+    def is_for_engine(self) -> bool:
+        return bool(self.options["unit"] == UNITS.index("neural_engine"))
+
+    @property
     def verifies(self) -> bool:
         return bool(self.options["verify"])
 

@@ -5,6 +5,7 @@
 #include "compress/calibrate.h"
 #include "compress/damage.h"
 #include "driver/convert.h"
+#include "driver/unit_record.h"
 #include "formats/model_file.h"
 #include "import/size_record.h"
 #include "runtime/executor.h"
@@ -131,8 +132,7 @@ std::vector<Deviation::Output> measure_file(const std::filesystem::path& path, c
 
 }  // namespace
 
-Report write_calibrated(const ModelSource& source, const std::filesystem::path& path, const CompressOptions& options,
-                        std::optional<Unit> unit) {
+Report write_calibrated(const ModelSource& source, const std::filesystem::path& path, const CompressOptions& options) {
   compression::Goal goal = options.goal.value_or(compression::Goal());
   validate(goal);
   check(source.format->writer != nullptr && source.format->writer->keeps_compressed_weights,
@@ -146,7 +146,7 @@ Report write_calibrated(const ModelSource& source, const std::filesystem::path& 
       {file.functions.empty() ? std::string(kMainFunction) : file.functions[0], std::move(file.program)});
   for (size_t i = 1; i < file.functions.size(); ++i)
     functions.push_back({file.functions[i], read_model(source, {.function = file.functions[i]}).program});
-  goal.palettes |= unit == Unit::neural_engine && goal.weight_bits.value_or(goal.max_error ? 0 : 8) < 8;
+  goal.palettes |= unit_in(file.metadata) == Unit::neural_engine && goal.weight_bits.value_or(goal.max_error ? 0 : 8) < 8;
 
   std::vector<NamedTensors> samples = options.more_samples;
   if (!options.samples.empty()) samples.insert(samples.begin(), options.samples);

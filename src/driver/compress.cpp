@@ -43,6 +43,7 @@ void expect_close_to_source(const fs::path& path, const Deviation& deviation) {
 }
 
 CompressionReport edit_weights(const ModelSource& source, const fs::path& path, const CompressOptions& options) {
+  const ModelFile before = read_model(source);
   check(source.format->writer != nullptr && source.format->writer->compress != nullptr,
         "this takes an ML Program, a NeuralNetwork or an ONNX model, and not {}; use transom.compress or --weight-bits "
         "on a converted model",
@@ -50,7 +51,6 @@ CompressionReport edit_weights(const ModelSource& source, const fs::path& path, 
   check(options.measure || options.samples.empty(), "samples are only used to measure the error, which is turned off");
   check(options.more_samples.empty() && options.report_page.empty(),
         "many samples and a page are for calibrated compression, with --weight-bits or --max-error");
-  const ModelFile before = read_model(source);
   CompressionReport report = source.format->writer->compress(source, path, options);
   report.bytes_after = Folder(path.parent_path()).byte_size();
   const ModelFile after =
@@ -81,8 +81,10 @@ CompressionReport compress_source(const ModelSource& source, const fs::path& des
   CompressionReport report;
   using_source(source.given_path, source, [&] {
     check(!options.plan || !options.goal, "choose either a method or a goal");
-    check(&format == source.format || source.format->writer == nullptr,
-          "compression keeps the format, so the output's name must end in {}", source.format->extensions[0]);
+    if (&format != source.format && source.format->writer != nullptr) {
+      read_model(source);  // That the file is broken is the more useful message.
+      fail("compression keeps the format, so the output's name must end in {}", source.format->extensions[0]);
+    }
     if (!options.goal) {
       report = edit_weights(source, output.path(), options);
       return;

@@ -7,6 +7,8 @@
 #include "driver/calibrated.h"
 #include "driver/function_job.h"
 #include "driver/report/page.h"
+#include "driver/unit_record.h"
+#include "engine/placement.h"
 #include "formats/model_file.h"
 #include "import/size_record.h"
 #include "io/output.h"
@@ -26,6 +28,10 @@ void check_options(const ConvertOptions& options, const Writer& writer) {
         "ops can only be selected for fp16 precision");
   check(options.verify || (!options.tolerance && (options.more_samples.empty() || options.compression)),
         "a tolerance and samples are only used by verification, which is turned off");
+  check(!options.optimize_for || writer.interface.has_units,
+        "{} has no forms for a unit of a device; write an .mlpackage or an .aimodel", writer.title);
+  check(options.optimize_for != Unit::neural_engine || precision == Precision::fp16,
+        "the Neural Engine only computes in float16; convert with fp16 precision, or for another unit");
   expect_valid_tolerance(options.tolerance);
   if (options.compression) validate(*options.compression);
   check(!options.compression || writer.keeps_compressed_weights, "a {} cannot be calibrated; write an .mlpackage",
@@ -62,7 +68,9 @@ void check_names(const ModuleSource& module, const Writer& writer) {
   };
   for (const FunctionSource& function : module.functions) {
     add(function.name);
-    for (const auto& fixed : function.fixed_functions) add(fixed.first);
+    for (const auto& fixed : function.fixed_functions) {
+      if (fixed.first != function.name) add(fixed.first);
+    }
   }
 }
 
@@ -135,8 +143,9 @@ Report joined_report(const std::deque<FunctionJob>& jobs, const Written& written
     all.kept_in_fp32.insert(all.kept_in_fp32.end(), own.kept_in_fp32.begin(), own.kept_in_fp32.end());
     if (own.float16 && (!all.float16 || own.float16->weights < all.float16->weights)) all.float16 = own.float16;
     all.checks.insert(all.checks.end(), own.checks.begin(), own.checks.end());
-    all.placements.insert(all.placements.end(), own.placements.begin(), own.placements.end());
   }
+  for (const auto& [name, program] : written.device_programs)
+    all.placements.push_back(engine::predict_placement(name, program));
   add_once(all.warnings, written.warnings);
   return all;
 }
@@ -154,7 +163,7 @@ Report write_and_check(const ModuleSource& module, std::deque<FunctionJob>& jobs
                            options.precision ? options.precision : usual,
                            options.ios,
                            options.opset,
-                           options.optimize_for,
+                           module.keeps_precision ? unit_in(module.metadata) : options.optimize_for,
                            module.original};
     for (FunctionJob& job : jobs) contents.functions.push_back(job.start_writing());
     const Written written = format.writer->write(contents, output.path());
@@ -189,12 +198,17 @@ void compress_written(const FunctionJob& job, const StagedOutput& output, Report
                                 .goal = options.compression,
                                 .more_samples = job.samples(),
                                 .progress = options.progress};
-  const Report compressed = write_calibrated(plain, output.path(), request, options.optimize_for);
+  const Report compressed = write_calibrated(plain, output.path(), request);
   check((!options.ios && !options.opset) || read_model(output.path()).version == version,
         "this compression needs {}; choose that, or no version", compressed.target);
   if (report.chose_oldest_target)
     report.target = compressed.target + report.target.substr(std::min(report.target.find(','), report.target.size()));
-  report.placements = compressed.placements;
+  // Only the first file knew the source's modules.
+  for (size_t i = 0; i < std::min(report.placements.size(), compressed.placements.size()); ++i) {
+    const auto shares = [](const Placement::Chip& chip) { return std::pair(chip.regions, chip.share); };
+    if (!std::ranges::equal(report.placements[i].chips, compressed.placements[i].chips, {}, shares, shares))
+      report.placements[i] = compressed.placements[i];
+  }
   report.compression = compressed.compression;
 }
 
@@ -217,6 +231,8 @@ Report convert_module(ModuleSource module, const fs::path& destination) {
     ModelFile first = read_source(module.functions[0]);
     take_all_functions(module, first, *format.writer);
     check_names(module, *format.writer);
+    if (!module.keeps_precision) record_unit(module.functions[0].options.optimize_for, module.metadata);
+    if (module.keeps_precision && !unit_in(module.metadata)) record_unit(unit_in(first.metadata), module.metadata);
     std::deque<FunctionJob> jobs;
     for (const FunctionSource& function : module.functions) {
       in_function(module, function, [&] {

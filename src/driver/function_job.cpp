@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "driver/fixed_shapes.h"
 #include "driver/report/page.h"
+#include "engine/numerics.h"
 #include "import/size_record.h"
 #include "ir/print.h"
 #include "shape/condition_words.h"
@@ -85,6 +87,10 @@ FunctionJob::FunctionJob(const FunctionSource& source, ModelFile file, const For
   settle_default_sizes(program, first_report_);
   note_interface(program.graph, first_report_);
   fix_functions(program, source);
+  if (options.optimize_for == Unit::neural_engine && source.fixed_functions.empty()) {
+    if (std::optional<std::string> note = choose_fixed_shapes(program, model_.samples))
+      first_report_.warnings.push_back(std::move(*note));
+  }
   if (options.verify) {
     // Calibration takes many samples, of which a few are enough to verify with.
     constexpr size_t kMostVerified = 4;
@@ -138,21 +144,45 @@ ModelFile FunctionJob::read_back(const ModelSource& written, const std::string& 
   return file;
 }
 
-bool FunctionJob::check(const ModelSource& written, bool is_one_of_several) {
-  const auto add = [&](Findings findings, const std::string& function) {
-    for (Check& check : findings.checks) check.kind += function.empty() ? "" : " of " + function;
-    std::ranges::move(findings.checks, std::back_inserter(report_.checks));
-    std::ranges::move(findings.warnings, std::back_inserter(report_.warnings));
-  };
-  written_ = read_back(written, source_.name);
-  if (verifier_) {
-    Findings findings = verifier_->check(written_->program);
-    if (narrowing_->mend(findings)) return true;
-    add(std::move(findings), is_one_of_several ? source_.name : "");
+void FunctionJob::add(Findings findings, const std::string& function) {
+  for (Check& check : findings.checks) check.kind += function.empty() ? "" : " of " + function;
+  std::ranges::move(findings.checks, std::back_inserter(report_.checks));
+  std::ranges::move(findings.warnings, std::back_inserter(report_.warnings));
+}
+
+/// The trials become one check, which is the worst of them.
+Findings FunctionJob::simulate_engine(const Program& written, const Bindings& sizes) {
+  const Program simulated{engine::with_engine_numerics(written.graph), written.signature};
+  std::vector<Check> checks = verifier_->check_simulation(simulated, sizes).checks;
+  std::erase_if(checks, [](const Check& check) { return check.outcome == Check::Outcome::not_run; });
+  if (checks.empty()) return {};
+  Check worst = std::ranges::max(checks, {}, &Check::error);
+  worst.kind = "simulated Neural Engine";
+  if (worst.outcome == Check::Outcome::failed) {
+    worst.fault = Check::Fault::none;
+    worst.detail += ". Keep that module in fp32, which takes it off the Neural Engine, or convert for the GPU.";
   }
-  for (const auto& [name, sizes] : model_.program.signature.fixed_functions) {
-    const ModelFile fixed = read_back(written, name);
-    if (verifier_) add(verifier_->check_at(fixed.program, sizes), name);
+  return {{std::move(worst)}};
+}
+
+bool FunctionJob::check(const ModelSource& written, bool is_one_of_several) {
+  const std::map<std::string, Bindings>& fixed = model_.program.signature.fixed_functions;
+  std::vector<std::pair<std::string, Bindings>> functions(fixed.begin(), fixed.end());
+  if (!fixed.contains(source_.name)) functions.emplace_back(source_.name, Bindings());
+  std::ranges::stable_partition(functions, [&](const auto& function) { return function.first == source_.name; });
+  for (const auto& [name, sizes] : functions) {
+    ModelFile file = read_back(written, name);
+    if (verifier_) {
+      Findings findings = fixed.contains(name) ? verifier_->check_at(file.program, sizes) : verifier_->check(file.program);
+      // The function itself stands for those that fix its sizes.
+      if ((name == source_.name || fixed.contains(source_.name)) && narrowing_->mend(findings)) return true;
+      const bool has_passed = std::ranges::count(findings.checks, Check::Outcome::failed, &Check::outcome) == 0;
+      const std::string shown = is_one_of_several || fixed.contains(name) ? name : "";
+      add(std::move(findings), shown);
+      if (has_passed && source_.options.optimize_for == Unit::neural_engine)
+        add(simulate_engine(file.program, sizes), shown);
+    }
+    if (name == source_.name) written_ = std::move(file);
   }
   return false;
 }

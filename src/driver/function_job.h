@@ -29,6 +29,8 @@ class FunctionJob {
 
  private:
   void show(std::string_view pass, const Graph& graph);
+  void add(Findings findings, const std::string& function);
+  Findings simulate_engine(const Program& written, const Bindings& sizes);
   ModelFile read_back(const ModelSource& written, const std::string& function);
 
   const FunctionSource& source_;

@@ -135,6 +135,9 @@ bool SafeNarrowing::is_small() const {
 CalibrationGoals SafeNarrowing::goals_for(const Trial& trial) const {
   const double limit = Standard::half_precision(options_.tolerance).tolerance;
   const double near_limit = 0.7 * limit;
+  // On the Neural Engine, an op in float32 between two layers costs more than the digits that it saves.
+  if (options_.optimize_for == Unit::neural_engine)
+    return trial.is_extreme ? CalibrationGoals{limit, limit, limit} : CalibrationGoals{limit / 6, near_limit, near_limit};
   if (trial.is_extreme)
     return is_small() ? CalibrationGoals{limit / 6, near_limit, near_limit} : CalibrationGoals{limit, limit, limit};
   return is_small() ? CalibrationGoals{limit / 15, limit / 6, limit / 6}
@@ -170,9 +173,9 @@ bool SafeNarrowing::mend(const Findings& findings) {
   // The goals are aimed at once, and after that only a failure is worth another round. Rounded activations are
   // coarser than the goals in any precision.
   const bool aims = mendings_ == 0 && !has_quantizers(prepared_.graph);
-  for (size_t i = 0; i < trials.size(); ++i) {
-    const Check& check = findings.checks[i];
-    const Verdict& plain = findings.plain_verdicts[i];
+  for (size_t position = 0; position < findings.plain_verdicts.size(); ++position) {
+    const Check& check = findings.checks[position];
+    const auto& [i, plain] = findings.plain_verdicts[position];
     // In a large model, single elements only count once they fail.
     const double error = is_small()                                ? plain.error
                          : check.outcome == Check::Outcome::failed ? check.error

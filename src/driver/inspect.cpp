@@ -1,4 +1,5 @@
 #include "driver/ports.h"
+#include "engine/placement.h"
 #include "formats/model_file.h"
 #include "ir/ops/sources.h"
 #include "ir/print.h"
@@ -43,7 +44,10 @@ Inspection inspect_broken(const BrokenModel& broken) {
           .refusal = broken.is_malformed ? broken.cause : ""};
 }
 
-Inspection inspect_file(const ModelFile& file, bool with_graph) {
+Inspection inspect_file(const ModelFile& file, const InspectOptions& options) {
+  const std::string function = !options.function.empty() ? options.function
+                               : file.functions.empty()  ? std::string(kMainFunction)
+                                                         : file.functions[0];
   const Program& program = file.program;
   Inspection found{.functions = file.functions,
                    .inputs = ports_of(program.signature.inputs, program.graph.inputs()),
@@ -52,7 +56,8 @@ Inspection inspect_file(const ModelFile& file, bool with_graph) {
                    .targets = targets_with([&](const Writer& writer) { return writer.blockers(program); }),
                    .broken_rules = lines_of(file.violations),
                    .warnings = program.warnings,
-                   .graph = with_graph ? print(program.graph) : ""};
+                   .graph = options.with_graph ? print(program.graph) : ""};
+  if (file.device_program) found.placement = engine::predict_placement(function, file.device_program());
   for (const Dim& symbol : input_symbols(program.graph)) {
     const Range range = symbol.range();
     found.sizes.push_back({.name = symbol.str(),
@@ -76,7 +81,7 @@ Inspection inspect(const std::filesystem::path& path, const InspectOptions& opti
     try {
       found = inspect_file(
           read_model(source, {.inputs = options.inputs, .sizes = options.sizes, .function = options.function}),
-          options.with_graph);
+          options);
     } catch (const BrokenModel& broken) {
       found = inspect_broken(broken);
     }

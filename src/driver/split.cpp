@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "driver/convert.h"
+#include "driver/unit_record.h"
 #include "export/parts.h"
 #include "formats/model_file.h"
 #include "io/staged_output.h"
@@ -19,6 +20,7 @@ constexpr uint64_t kReservedShare = 50;
 struct Function {
   std::string name;
   Program whole;
+  std::optional<Unit> unit;
   std::vector<Program> parts;
 };
 
@@ -26,7 +28,7 @@ std::deque<Function> read_functions(const ModelSource& source, const std::string
   ModelFile first = read_model(source, {.function = chosen});
   const std::vector<std::string> names = chosen.empty() ? first.functions : std::vector<std::string>();
   std::deque<Function> functions;
-  functions.push_back({names.empty() ? std::string(kMainFunction) : names[0], std::move(first.program)});
+  functions.push_back({names.empty() ? std::string(kMainFunction) : names[0], std::move(first.program), unit_in(first.metadata)});
   for (size_t i = 1; i < names.size(); ++i)
     functions.push_back({names[i], read_model(source, {.function = names[i]}).program});
   return functions;
@@ -73,6 +75,7 @@ uint64_t bytes_in(const fs::path& folder) {
 
 Report write_part(std::deque<Function>& functions, size_t number, const fs::path& path) {
   ModuleSource module{.keeps_precision = true};
+  record_unit(functions[0].unit, module.metadata);
   for (Function& function : functions) {
     module.functions.push_back(
         {.name = function.name,

@@ -3,6 +3,8 @@
 //     integer-range, interface, single-precision, fuse (or in float16: safe-forms, narrow),
 //     the writer's early passes, legalize, the writer's late passes
 //
+// The rewrites for the Neural Engine come before "narrow", so they are checked at the limit of float32.
+//
 // A writer describes its format as a `Backend`, and gets a graph that has only what it accepts.
 #pragma once
 
@@ -46,6 +48,7 @@ class Pipeline {
   Pipeline(const Program& source, Backend backend, const PipelineHooks& hooks);
 
   const Target& target() const { return backend_.target; }
+  std::optional<Unit> unit() const { return backend_.unit; }
   bool narrows() const { return backend_.precision == Precision::fp16; }
   /// The legal graph as it would be without narrowing. It tells a writer whether narrowing is worth its time.
   Graph preview() const;
@@ -53,8 +56,11 @@ class Pipeline {
   Graph finish();
   /// For the writer's own passes on the legal graph.
   Graph apply(const Pass& pass, Graph graph) const;
+  /// For the last graph, whose nodes are written in their order.
+  Graph in_file_order(Graph graph) const;
 
  private:
+  void prepare_for_engine(Graph graph);
   void show(std::string_view pass, const Graph& graph) const;
 
   Backend backend_;

@@ -4,10 +4,9 @@
 
 #include <filesystem>
 #include <functional>
-#include <set>
 #include <span>
 
-#include "export/device_program.h"
+#include "engine/device_program.h"
 #include "export/module.h"
 #include "formats/violation.h"
 #include "io/folder.h"
@@ -60,6 +59,8 @@ struct Written {
   std::string target;
   bool chose_oldest_target = false;
   std::vector<std::string> warnings;
+  /// For a format with units: each function by its name, the default first.
+  std::vector<std::pair<std::string, DeviceProgram>> device_programs;
 };
 
 struct StoredWeight {
@@ -67,13 +68,6 @@ struct StoredWeight {
   std::string user;
   Type type;
   uint64_t bytes;
-};
-
-/// The types that a file has, where its graph does not show them.
-struct StoredForm {
-  std::vector<StoredWeight> weights;
-  /// By the names of their first results.
-  std::set<std::string> float32_ops;
 };
 
 /// What a format can say about a model's inputs and outputs.
@@ -149,7 +143,8 @@ struct Format {
   std::optional<std::vector<std::string>> (*inputs_without_shapes)(const Bytes&) = nullptr;
   /// Whether its files run on devices, whose rules `read` checks.
   bool has_device_rules = false;
-  StoredForm (*stored_form)(const StoredModel&) = nullptr;
+  /// For a format whose graph does not show the types that its file has.
+  std::vector<StoredWeight> (*stored_weights)(const StoredModel&) = nullptr;
   /// Null if it is only read.
   const Writer* writer = nullptr;
 

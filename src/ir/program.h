@@ -27,7 +27,8 @@ struct Signature {
   std::map<size_t, ColorLayout> output_images;
   /// If there are any, the only sizes that the model takes.
   std::vector<Bindings> enumerated_sizes;
-  /// Further functions to write, by name: the same graph with some of its sizes fixed.
+  /// Further functions to write, by name: the same graph with some of its sizes fixed. One with the name of the
+  /// function itself takes its place.
   std::map<std::string, Bindings> fixed_functions;
   /// What the source assumed of its input sizes. Where their ranges imply one of these, it is no guard of the graph,
   /// and a format without ranges still has to check it.

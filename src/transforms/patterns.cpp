@@ -49,6 +49,16 @@ std::optional<SumOfSquares> as_sum_of_squares(Value value) {
   return SumOfSquares{operand(squares), *reduce, scaled.number, padded.number};
 }
 
+Value softplus_operand(const Op& op, Value last_operand) {
+  if (op == Unary{UnaryFn::softplus}) return last_operand;
+  Value power = op == Unary{UnaryFn::log1p} ? last_operand : Value();
+  if (op == Unary{UnaryFn::log}) {
+    const std::optional<WithNumber> sum = with_number(last_operand, BinaryFn::add);
+    if (sum && sum->number == 1) power = sum->value;
+  }
+  return is_unary(power, UnaryFn::exp) ? operand(power) : Value();
+}
+
 std::optional<AttentionParts> as_attention(const Node& last, const std::vector<int>& uses) {
   if (last.op != MatMul{}) return std::nullopt;
   const Value weights = last.inputs[0];

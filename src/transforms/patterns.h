@@ -31,6 +31,9 @@ struct SumOfSquares {
 };
 std::optional<SumOfSquares> as_sum_of_squares(Value value);
 
+/// The x of softplus(x), where `op` on `last_operand` is that, or ends log(1 + exp(x)). Absent otherwise.
+Value softplus_operand(const Op& op, Value last_operand);
+
 /// softmax(query keyᵀ * row_factor + bias) value, in which only the bias broadcasts. The factor and the bias may be
 /// absent.
 struct AttentionParts {

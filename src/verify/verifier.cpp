@@ -220,7 +220,7 @@ Findings Verifier::check_trials(const Program& converted, FunctionRef<bool(const
   expect_comparable(source_.graph, graph);
   const Standard standard = standard_for(converted);
   const Executor executor(graph, converted.signature.inputs);
-  Findings found{.plain_verdicts = std::vector<Verdict>(trials().size())};
+  Findings found;
   bool looks_for_empty = options_.warn_of_empty_tensors;
   bool has_explained = has_failed_translation();
   bool has_warned_of_rounding = false;
@@ -230,6 +230,7 @@ Findings Verifier::check_trials(const Program& converted, FunctionRef<bool(const
   for (size_t index = 0; index < trials().size(); ++index) {
     const Trial& trial = trials()[index];
     if (!is_wanted(trial)) continue;
+    Verdict& plain = found.plain_verdicts.emplace_back(index, Verdict()).second;
     const auto translation = translations_.find(index);
     const bool is_settled = translation != translations_.end() && translation->second.outcome != Outcome::passed;
     Check& check = found.checks.emplace_back(is_settled ? translation->second : trial.check);
@@ -251,7 +252,6 @@ Findings Verifier::check_trials(const Program& converted, FunctionRef<bool(const
       // A run that is watched cannot fuse its ops.
       return looks_for_empty && may_have_empty_tensor(graph, fed) ? executor.run(fed, note_empty) : executor.run(fed);
     };
-    Verdict& plain = found.plain_verdicts[index];
     const Tensors actual = run_and_judge(trial, call, standard, check, plain);
     if (!actual.empty() && judge().has_excused_rounding(trial))
       plain = judge().judge(trial, actual, {true, kInfinity}, Excuses::near_ties);
@@ -288,14 +288,18 @@ Findings Verifier::check(const Program& converted) {
   return found;
 }
 
-Findings Verifier::check_at(const Program& converted, const Bindings& fixed) {
-  const Shape symbols = input_symbols(source_.graph);
-  Findings found = check_trials(converted, [&](const Trial& trial) {
-    const auto agrees = [&](const Dim& symbol) {
-      return !fixed.find(symbol) || fixed.find(symbol) == trial.sizes.find(symbol);
-    };
-    return std::ranges::all_of(symbols, agrees);
+bool Verifier::has_sizes(const Trial& trial, const Bindings& fixed) const {
+  return std::ranges::all_of(input_symbols(source_.graph), [&](const Dim& symbol) {
+    return !fixed.find(symbol) || fixed.find(symbol) == trial.sizes.find(symbol);
   });
+}
+
+Findings Verifier::check_simulation(const Program& simulated, const Bindings& fixed) {
+  return check_trials(simulated, [&](const Trial& trial) { return !trial.is_extreme && has_sizes(trial, fixed); });
+}
+
+Findings Verifier::check_at(const Program& converted, const Bindings& fixed) {
+  Findings found = check_trials(converted, [&](const Trial& trial) { return has_sizes(trial, fixed); });
   transom::check(!found.checks.empty(),
                  "a function that fixes sizes needs a sample of those sizes to be verified with");
   return found;

@@ -25,10 +25,11 @@ struct VerifierOptions {
 
 /// What running one model on all trials has shown.
 struct Findings {
-  /// One for each trial, and then any that are not of a trial.
+  /// One for each trial that it takes, and then any that are not of a trial.
   std::vector<Check> checks;
-  /// For each trial, before float16's own rounding is excused. Zeros if it did not run.
-  std::vector<Verdict> plain_verdicts;
+  /// For each of the first checks: the number of its trial, and the verdict before float16's own rounding is excused,
+  /// which is zeros if it did not run.
+  std::vector<std::pair<size_t, Verdict>> plain_verdicts;
   std::vector<std::string> warnings;
 };
 
@@ -54,11 +55,14 @@ class Verifier {
   Findings check(const Program& converted);
   /// For the source with some of its sizes fixed: checks it on the trials that have those.
   Findings check_at(const Program& converted, const Bindings& fixed);
+  /// For a model that stands for a device: the same, without the trials whose values are extreme.
+  Findings check_simulation(const Program& simulated, const Bindings& fixed);
   /// The error of each layer, in the first trial that ran.
   std::vector<LayerError> layer_errors(const Program& converted);
 
  private:
   Findings check_trials(const Program& converted, FunctionRef<bool(const Trial&)> is_wanted);
+  bool has_sizes(const Trial& trial, const Bindings& fixed) const;
   const Executor& source_executor();
   Reference reference(const Call& translation);
   Standard standard_for(const Program& converted) const;

@@ -311,7 +311,7 @@ def test_onnx_files_from_elsewhere(tmp_path, dtype, opset, ir_version):
         (PALETTIZE, {}, "need nbits"),
         (PALETTIZE, {"nbits": 5}, "cannot have 5 bits"),
         (PALETTIZE, {"nbits": 3}, "needs iOS 18"),
-        (PALETTIZE, {"nbits": 4, "cluster_dim": 2}, "cluster_dim is not supported"),
+        (PALETTIZE, {"nbits": 4, "cluster_dim": 2}, "needs iOS 18"),
         (MAGNITUDE, {}, "either target_sparsity"),
         (MAGNITUDE, {"target_sparsity": 1.5}, "from 0 to 1"),
         (MAGNITUDE, {"n_m_ratio": (5, 4)}, "5 of every 4"),
@@ -326,7 +326,6 @@ def test_wrong_models_and_plans_are_refused(source, packages):
     model, config = transom.load(packages[15]), cto.OptimizationConfig(cto.OpPalettizerConfig(nbits=4))
     for call, message in [
         (lambda: cto.prune_weights(model, config), "takes OpMagnitudePrunerConfig"),
-        (lambda: cto.palettize_weights(model, config, joint_compression=True), "joint_compression"),
         (lambda: cto.palettize_weights(model, cto.OptimizationConfig(op_name_configs={"typo": None})), '"typo"'),
         (lambda: cto.palettize_weights(transom.convert(source, convert_to="onnx"), config), "not palettized"),
         (lambda: cto.palettize_weights(transom.load(source), config), "convert it first"),

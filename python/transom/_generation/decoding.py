@@ -29,29 +29,38 @@ class Decoding:
             given: Arrays = {encoder["input"]: source[None]}
             if encoder["input"] == "input_ids":
                 given["attention_mask"] = np.ones_like(source[None])
+            if record["is_chunked"]:
+                given = {name: np.pad(x, ((0, 0), (0, encoder["longest"] - len(source)))) for name, x in given.items()}
             self._kept |= given | (self._predict(model._encoder, given, None) if self._has_states else {})
 
     def read(self, tokens: Sequence[int]) -> NDArray[np.float32]:
         """Returns the logits of the token after them."""
-        most = self._record["longest_call"]
-        for first in range(0, len(tokens), most):
-            logits = self._call(np.array([tokens[first : first + most]], np.int64))
-        return np.array(logits[0, -1], np.float32)
+        most, is_chunked = self._record["longest_call"], self._record["is_chunked"]
+        unread = np.array(tokens, np.int64)
+        while len(unread):
+            has_room = not is_chunked or self.length + most <= self._record["context"]
+            count = min(most if has_room else 1, len(unread))
+            # Whatever fills a chunk up is hidden by the mask, and is overwritten later.
+            logits = self._call(np.resize(unread, (1, most if is_chunked and count > 1 else count)))
+            self.length, unread = self.length + count, unread[count:]
+        return np.array(logits[0, count - 1 if is_chunked else -1], np.float32)
 
     def _predict(self, function: Model, inputs: Arrays, state: State | None) -> Arrays:
         return function.predict(inputs, state)  # type: ignore[no-any-return]
 
     def _call(self, tokens: NDArray[np.int64]) -> NDArray[Any]:
-        start, self.length = self.length, self.length + tokens.shape[1]
+        start, end = self.length, self.length + tokens.shape[1]
         prefix = "decoder_" if self._record["encoder"] else ""
         offered: Arrays = {
             f"{prefix}input_ids": tokens,
-            f"{prefix}attention_mask": np.ones((1, self.length), np.int64),
-            "position_ids": np.arange(start, self.length)[None],
+            f"{prefix}attention_mask": np.ones((1, end), np.int64),
+            "position_ids": np.arange(start, end)[None],
+            "position": np.array([start]),
             "use_cache_branch": np.array([start > 0]),
             **self._kept,
         }
-        function = self._model._first_function
+        is_apart = self._record["is_chunked"] and tokens.shape[1] < self._record["longest_call"]
+        function = self._model._decoder if is_apart else self._model._first_function
         outputs = self._predict(
             function, {name: offered[name] for name in function.input_names if name in offered}, self._state
         )

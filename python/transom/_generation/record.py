@@ -24,6 +24,8 @@ class Record(TypedDict):
     context: int
     vocabulary: int
     longest_call: int
+    is_chunked: bool
+    """Whether each call has `longest_call` tokens or one, and a source has its greatest length."""
     cache: Literal["states", "inputs"]
     empty_cache: dict[str, list[int]]
     """The shape of each input that is to be zeros in the first call."""

@@ -8,7 +8,7 @@ and its mask hides the old ones.
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -45,6 +45,10 @@ class Slot:
         layer = cache.layers[self.layer]
         held = getattr(layer, f"{self.kind}s") if self.grows else getattr(layer, f"{self.kind}_states")[self.number]
         return held  # type: ignore[no-any-return]
+
+    @property
+    def state_name(self) -> str:
+        return f"{self.kind}_cache_{self.place}"
 
     @property
     def place(self) -> str:
@@ -89,7 +93,7 @@ class CacheLayout:
     def tensors(self, cache: Any) -> list[torch.Tensor]:
         return [slot.of(cache) for slot in self.slots]
 
-    def cache_of(self, tensors: Sequence[torch.Tensor], length: Any, *, in_place: bool) -> Any:
+    def cache_of(self, tensors: Sequence[torch.Tensor], length: Any, *, in_place: bool, rows: Callable[..., Rows] | None = None) -> Any:
         """A cache that has seen `length` tokens. `in_place`, keys and values have room for the whole context."""
         cache = copy.copy(self._template)
         cache.layers = [copy.copy(layer) for layer in cache.layers]
@@ -97,16 +101,16 @@ class CacheLayout:
         for slot, tensor in given.items():
             layer = cache.layers[slot.layer]
             if slot.kind == "key":
-                _Rows(layer, tensor, given[Slot(slot.layer, "value")], length, in_place).install()
+                (rows or Rows)(layer, tensor, given[Slot(slot.layer, "value")], length, in_place).install()
             elif not slot.grows:
                 field = f"{slot.kind}_states"
                 setattr(layer, field, {**getattr(layer, field), slot.number: tensor if in_place else tensor.clone()})
-                layer.cumulative_length_linear = torch.full((), length, dtype=torch.int64)
+                layer.cumulative_length_linear = length + torch.zeros((), dtype=torch.int64)
         return cache
 
 
 @dataclass
-class _Rows:
+class Rows:
     """Takes the place of an attention layer's own methods."""
 
     layer: Any

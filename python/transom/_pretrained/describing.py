@@ -28,6 +28,7 @@ def describe(plan: Plan, tokenizer: Any, sample_rate: int | None, empty_cache: d
         "context": plan.context,
         "vocabulary": network.vocabulary,
         "longest_call": plan.longest_call,
+        "is_chunked": plan.is_chunked,
         "cache": "inputs" if empty_cache else "states",
         "empty_cache": empty_cache,
         "encoder": encoder,

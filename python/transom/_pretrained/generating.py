@@ -21,13 +21,14 @@ from transom._inputs import StateType, TensorType
 from transom._model import Model
 from transom._module import Function, encode_request, write_module
 from transom._pretrained.checking import StepCheck
+from transom._pretrained.chunked import CHUNK
 from transom._pretrained.compressing import compressed, own_samples
 from transom._pretrained.describing import describe
 from transom._pretrained.interface import Interface, Plan
 from transom._pretrained.loading import Pretrained
 from transom._pretrained.network import Network, Tensors
 from transom._pretrained.samples import calls
-from transom._pretrained.speech import front_end, voiced_sound
+from transom._pretrained.speech import Waveform, front_end, voiced_sound
 from transom._pretrained.stateful import stateful_functions
 from transom._pretrained.stateless import empty_cache, stateless_function
 from transom._pretrained.texts import Tokens
@@ -55,7 +56,7 @@ def convert_generating(pretrained: Pretrained, context: int | None, keywords: di
         progress.show("Running the model")
         tokenizer = pretrained.tokenizer()
         tokens = Tokens(tokenizer, pretrained.model.config.get_text_config(decoder=True).vocab_size)
-        plan, sample_rate = _plan(pretrained, pretrained.context(context), tokens)
+        plan, sample_rate = _plan(pretrained, pretrained.context(context), tokens, settings.is_for_engine)
         if goal and not samples:
             progress.show("Writing texts to calibrate with")
             samples = own_samples(plan, tokenizer, tokens)
@@ -88,7 +89,7 @@ def _settings(keywords: dict[str, Any]) -> Settings:
     return settings
 
 
-def _plan(pretrained: Pretrained, context: int, tokens: Tokens) -> tuple[Plan, int | None]:
+def _plan(pretrained: Pretrained, context: int, tokens: Tokens, is_chunked: bool) -> tuple[Plan, int | None]:
     """With the sample rate, for a speech model."""
     if context < _LEAST_CONTEXT:
         raise Error(f"the context must be at least {_LEAST_CONTEXT}")
@@ -105,10 +106,20 @@ def _plan(pretrained: Pretrained, context: int, tokens: Tokens) -> tuple[Plan, i
         texts = tokens.text(min(23, context - 1)), tokens.random(1), tokens.text(min(256, context)), tokens.random(6)
         sources = [[ids, torch.ones_like(ids)] for ids in texts]
         sources[-1][1][:, 4:] = 0
+    if is_chunked and isinstance(front, Waveform):
+        raise Error(
+            "the Neural Engine needs audio of a fixed length, and padding changes what this model hears; convert it "
+            "without optimize_for"
+        )
+    if is_chunked:
+        length = context if front is None else front.length
+        sources = [[torch.nn.functional.pad(x, (0, length - x.shape[1])) for x in source] for source in sources]
     network = Network(model, front, sources[0] if sources else ())
     # Such layers take another path through the code for several tokens, often a Python loop over them.
     longest = context if all(slot.grows for slot in network.layout.slots) else 1
-    return Plan(network, context, longest, list(calls(network, tokens, context, longest, sources))), rate
+    longest = min(longest, CHUNK, context // 2) if is_chunked else longest
+    planned = list(calls(network, tokens, context, longest, sources, is_chunked))
+    return Plan(network, context, longest, planned, is_chunked), rate
 
 
 def _write(

@@ -12,6 +12,8 @@ from transom._inputs import RangeDim, TensorType
 from transom._pretrained.network import Network, Tensors
 from transom._pretrained.samples import Call
 
+NEW_TOKENS = "new_tokens"
+
 
 class Step(torch.nn.Module):
     """Owns the weights, for a plain function that uses them."""
@@ -47,14 +49,17 @@ class Plan:
     context: int
     longest_call: int
     calls: Sequence[Call]
+    is_chunked: bool
+    """Whether each call has `longest_call` tokens or one, and a source has its greatest length."""
 
-    def new_tokens(self, symbol: str) -> int | RangeDim:
+    def new_tokens(self, symbol: str = NEW_TOKENS) -> int | RangeDim:
         return 1 if self.longest_call == 1 else RangeDim(1, self.longest_call, symbol=symbol)
 
     def source_inputs(self, batch: int | RangeDim, integers: Any = None) -> list[TensorType]:
         if self.network.cross_layout is None:
             return []
         if (front_end := self.network.front_end) is not None:
-            return [TensorType("audio", (batch, RangeDim(1, front_end.length, front_end.length, "audio_length")))]
-        length = RangeDim(1, self.context, symbol="encoder_sequence_length")
+            samples = RangeDim(1, front_end.length, front_end.length, "audio_length")
+            return [TensorType("audio", (batch, front_end.length if self.is_chunked else samples))]
+        length = self.context if self.is_chunked else RangeDim(1, self.context, symbol="encoder_sequence_length")
         return [TensorType(name, (batch, length), integers) for name in ("input_ids", "attention_mask")]

@@ -38,7 +38,7 @@ def long_length(network: Network, most: int) -> int:
     return min(most, max(_LEAST_LONG_PROMPT, int(_MOST_WORK / network.model.num_parameters())))
 
 
-def calls(network: Network, tokens: Tokens, context: int, longest: int, sources: Sequence[Tensors]) -> Iterator[Call]:
+def calls(network: Network, tokens: Tokens, context: int, longest: int, sources: Sequence[Tensors], is_chunked: bool) -> Iterator[Call]:
     """The first is the one to capture with. None has more than `longest` new tokens."""
     long = long_length(network, context)
     planned = [
@@ -47,6 +47,9 @@ def calls(network: Network, tokens: Tokens, context: int, longest: int, sources:
         (tokens.text(1, start=_LONGEST_REAL_PAST), context - 1),
         (tokens.random(1), 0),
     ]
+    if is_chunked and longest > 1:
+        planned[:2] = (tokens.random(longest), min(context - longest, 21)), (tokens.text(longest), 0)
+        planned.append((tokens.text(longest, start=_LONGEST_REAL_PAST), context - longest))
     if longest == 1:
         planned += ((tokens.text(1, start=length), length) for length in range(2, min(context, _LONGEST_REAL_PAST), 5))
     for number, (ids, length) in enumerate(planned):

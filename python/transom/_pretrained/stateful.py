@@ -13,17 +13,17 @@ import numpy as np
 import torch
 
 from transom._inputs import RangeDim, TensorType
-from transom._pretrained.interface import Interface, Plan, Step
+from transom._pretrained.chunked import chunked_decoder
+from transom._pretrained.interface import NEW_TOKENS, Interface, Plan, Step
 from transom._pretrained.network import Tensors
 from transom._pretrained.samples import Call
 
-_NEW_TOKENS = "new_tokens"
 
 
 def stateful_functions(plan: Plan) -> list[Interface]:
-    network = plan.network
+    network, decoder = plan.network, chunked_decoder if plan.is_chunked else _decoder
     if network.cross_layout is None:
-        return [_decoder(plan, [], [[] for _ in plan.calls])]
+        return [decoder(plan, [], [[] for _ in plan.calls])]
     names = [f"encoder_{slot.kind}_{slot.place}" for slot in network.cross_layout.slots]
     source_inputs, sources = plan.source_inputs(1, np.int32), [call.source for call in plan.calls]
     encoder = Interface(
@@ -41,13 +41,13 @@ def stateful_functions(plan: Plan) -> list[Interface]:
     length = longest if len(lengths) == 1 else RangeDim(1, longest, symbol="encoder_sequence_length")
     shapes = [network.cross_layout.shape(slot, 1, length) for slot in network.cross_layout.slots]
     inputs = [*source_inputs[1:], *map(TensorType, names, shapes)]
-    return [_decoder(plan, inputs, [[*a[1:], *b] for a, b in zip(sources, crosses, strict=True)]), encoder]
+    return [decoder(plan, inputs, [[*a[1:], *b] for a, b in zip(sources, crosses, strict=True)]), encoder]
 
 
 def _decoder(plan: Plan, from_encoder: Sequence[TensorType], encoded: Sequence[Tensors]) -> Interface:
     """`from_encoder` is the source's mask, if it has one, and then the keys and values of the cross-attention."""
     network, layout = plan.network, plan.network.layout
-    states = [f"{slot.kind}_cache_{slot.place}" for slot in layout.slots]
+    states = [slot.state_name for slot in layout.slots]
 
     def run(ids: torch.Tensor, mask: torch.Tensor | None = None, *more: torch.Tensor) -> torch.Tensor:
         start = 0 if mask is None else mask.shape[1] - ids.shape[1]
@@ -70,12 +70,12 @@ def _decoder(plan: Plan, from_encoder: Sequence[TensorType], encoded: Sequence[T
     for name, slot in zip(states, layout.slots, strict=True):
         step.register_buffer(name, torch.zeros(layout.shape(slot, 1, plan.context)))
     prefix = "decoder_" if from_encoder else ""
-    inputs = [TensorType(f"{prefix}input_ids", (1, plan.new_tokens(_NEW_TOKENS)), np.int32)]
+    inputs = [TensorType(f"{prefix}input_ids", (1, plan.new_tokens()), np.int32)]
     if layout.has_attention:
         inputs.append(
             TensorType(f"{prefix}attention_mask", (1, RangeDim(1, plan.context, symbol="all_tokens")), np.int32)
         )
-    name, fixed = ("decode", {}) if plan.longest_call == 1 else ("prefill", {"decode": {_NEW_TOKENS: 1}})
+    name, fixed = ("decode", {}) if plan.longest_call == 1 else ("prefill", {"decode": {NEW_TOKENS: 1}})
     example = sample(replace(plan.calls[0], past=()), encoded[0])
     samples = list(map(sample, plan.calls, encoded))
     return Interface(name, step, [*inputs, *from_encoder], ["logits"], example, samples, states, fixed)

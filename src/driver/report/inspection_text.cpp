@@ -38,6 +38,7 @@ std::string Inspection::str() const {
     text += target.blockers.empty() ? fmt::format("{}: nothing blocks it\n", target.name)
                                     : section(fmt::format("{} is blocked by", target.name), target.blockers);
   }
+  if (placement) text += placement->str();
   return printable_lines(text + section("Broken device rules", broken_rules) + section("Notes", warnings) + graph);
 }
 

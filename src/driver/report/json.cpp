@@ -65,11 +65,30 @@ JsonOutput json_of(const Benchmark::Kernel& kernel) {
   return {{"kind", kernel.kind}, {"place", kernel.place}, {"result", kernel.result}, {"seconds", kernel.seconds}};
 }
 
+JsonOutput json_of(const Placement::Chip& chip) {
+  return {{"name", chip.name}, {"regions", chip.regions}, {"share", chip.share}};
+}
+
+JsonOutput json_of(const Placement::Departure& op) {
+  return {{"rule", op.rule},       {"reason", op.reason}, {"cure", op.cure},     {"chips", op.chips}, {"count", op.count},
+          {"matters", op.matters}, {"op", op.op},         {"module", op.module}, {"line", op.line}};
+}
+
+JsonOutput json_of(const Placement& placement);
+
 template <class T>
 JsonOutput json_of(const std::vector<T>& items) {
   JsonOutput list = JsonOutput::array();
   for (const T& item : items) list.push_back(json_of(item));
   return list;
+}
+
+JsonOutput json_of(const Placement& placement) {
+  return {{"function", placement.function},
+          {"chips", json_of(placement.chips)},
+          {"convolution_share", placement.convolution_share},
+          {"leaves", json_of(placement.leaves)},
+          {"text", placement.str()}};
 }
 
 JsonOutput json_of(const CompressionReport& report) {
@@ -106,6 +125,7 @@ std::string Report::json() const {
        {"kept_in_fp32", json_of(kept_in_fp32)},
        {"warnings", warnings},
        {"conditions", conditions},
+       {"placements", json_of(placements)},
        {"compression", compression ? json_of(*compression) : JsonOutput()},
        {"float16", float16 ? JsonOutput{{"weights", float16->weights}, {"ops", float16->ops}} : JsonOutput()}});
 }
@@ -119,6 +139,7 @@ std::string Inspection::json() const {
                  {"ops", op_counts},          {"weight_bytes", weight_bytes},
                  {"blockers", blockers},      {"broken_rules", broken_rules},
                  {"warnings", warnings}};
+  if (placement) all["placement"] = json_of(*placement);
   if (!graph.empty()) all["graph"] = graph;
   return json_text(all);
 }

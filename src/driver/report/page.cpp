@@ -6,6 +6,7 @@
 #include "driver/report/compression.h"
 #include "driver/report/html.h"
 #include "driver/report/module_groups.h"
+#include "driver/report/placement.h"
 #include "driver/report/report.h"
 #include "io/foreign_files.h"
 #include "ir/ops/ops.h"
@@ -20,9 +21,6 @@ namespace fs = std::filesystem;
 
 constexpr size_t kLargestListed = 10;
 constexpr size_t kMostBars = 400;
-
-/// "model.py:41", without the folders.
-std::string file_and_line(std::string_view line) { return std::string(line.substr(line.rfind('/') + 1)); }
 
 /// The module and the op, which is enough to find it.
 std::string short_place(const LayerError& layer) {
@@ -147,47 +145,18 @@ std::string weights_tables(std::vector<StoredWeight> weights) {
 }
 
 /// For a format whose graph has the types of its file.
-StoredForm stored_form_of(const Graph& graph) {
-  StoredForm stored;
+std::vector<StoredWeight> weights_of(const Graph& graph) {
+  std::vector<StoredWeight> stored;
   std::vector<bool> seen(graph.value_count());
   for_each_node(graph.body(), [&](const Node& node) {
     for (const Value input : node.inputs) {
       const Tensor* tensor = constant_of(input);
       if (tensor == nullptr || seen[input.id()]) continue;
       seen[input.id()] = true;
-      stored.weights.push_back({node.describe(), input.type(), tensor->byte_size()});
+      stored.push_back({node.describe(), input.type(), tensor->byte_size()});
     }
   });
   return stored;
-}
-
-/// Empty if nothing is known against the op.
-std::string_view why_off_the_neural_engine(const Node& node, const StoredForm& stored) {
-  if (!node.regions.empty()) return "control flow";
-  if (node.op.definition().defines_sizes) return "a size that depends on the data";
-  const Shape sizes = node.op.sizes();
-  const auto computed = std::ranges::count_if(sizes, [](const Dim& size) { return !size.is_constant(); });
-  if (node.op.as<Reshape>() != nullptr && computed > 1) return "a reshape to a computed shape";
-  if (node.inputs.empty() || node.op.as<Cast>() != nullptr) return {};
-  return node.location && stored.float32_ops.contains(node.location->node) ? "computed in float32" : "";
-}
-
-std::string neural_engine_table(const ModelFile& written, const StoredForm& stored) {
-  std::map<std::string_view, std::pair<int, const Node*>> reasons;
-  for_each_node(written.program.graph.body(), [&](const Node& node) {
-    const std::string_view reason = why_off_the_neural_engine(node, stored);
-    if (!reason.empty()) ++reasons.try_emplace(reason, 0, &node).first->second.first;
-  });
-  Rows rows;
-  for (const auto& [reason, found] : reasons)
-    rows.push_back({std::string(reason), std::to_string(found.first), found.second->describe()});
-  const bool has_ranges =
-      !input_symbols(written.program.graph).empty() && written.program.signature.enumerated_sizes.empty();
-  return paragraph("An estimate from the file: the system decides on the device, and nothing ran on one.") +
-         (has_ranges ? paragraph("With ranges, only the default shape is likely to run on the Neural Engine. "
-                                 "Enumerated shapes all can.")
-                     : "") +
-         table({"Why", "Ops", "First"}, rows, "No op is known to be unsuitable.");
 }
 
 }  // namespace
@@ -195,8 +164,9 @@ std::string neural_engine_table(const ModelFile& written, const StoredForm& stor
 std::string report_page(const std::filesystem::path& path, const Format& format, const Report& report,
                         const ModelFile& written, const std::vector<LayerError>& layers) {
   const std::string title = path.filename().string();
-  const StoredForm stored = format.stored_form != nullptr ? format.stored_form(find_model(path).stored)
-                                                          : stored_form_of(written.program.graph);
+  const std::vector<StoredWeight> weights = format.stored_weights != nullptr
+                                                ? format.stored_weights(find_model(path).stored)
+                                                : weights_of(written.program.graph);
   const std::string_view verdict = report.checks.empty() ? "Not verified"
                                    : report.verified()   ? "Verified"
                                                          : "Verification failed";
@@ -211,9 +181,8 @@ std::string report_page(const std::filesystem::path& path, const Format& format,
   if (!report.checks.empty()) html += section("Error by layer", error_plot(layers, report.checks[0].tolerance));
   if (report.float16) html += section("Precision", kept_ops(report));
   if (report.compression) html += section("Compression", compression_html(*report.compression));
-  html += section("Weights", weights_tables(stored.weights));
-  if (format.has_device_rules)
-    html += section("What will probably leave the Neural Engine", neural_engine_table(written, stored));
+  html += section("Weights", weights_tables(weights));
+  if (!report.placements.empty()) html += section("Neural Engine", placement_html(report.placements));
   return html + "</html>\n";
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "driver/report/module_groups.h"
+#include "driver/report/placement.h"
 #include "support/error.h"
 
 namespace transom {
@@ -14,13 +15,6 @@ using Outcome = Check::Outcome;
 
 constexpr size_t kMostListed = 12;
 constexpr size_t kMostFailuresListed = 3;
-
-/// Only all is 100%.
-std::string percent(double share) {
-  const double tenths = std::floor(1000 * share);
-  return tenths > 990 && share < 1 ? fmt::format("{:.1f}%", tenths / 10)
-                                   : fmt::format("{:.0f}%", std::floor(tenths / 10));
-}
 
 std::string line_of(const Check& check) {
   const std::string where = check.sizes.empty() ? check.kind : fmt::format("{} ({})", check.kind, check.sizes);
@@ -74,6 +68,14 @@ std::string lines_of(const std::vector<KeptOp>& kept) {
 
 }  // namespace
 
+std::string percent(double share) {
+  const double tenths = std::floor(1000 * share);
+  return tenths > 990 && share < 1 ? fmt::format("{:.1f}%", tenths / 10)
+                                   : fmt::format("{:.0f}%", std::floor(tenths / 10));
+}
+
+std::string file_and_line(std::string_view line) { return std::string(line.substr(line.rfind('/') + 1)); }
+
 std::string in_words(const HalfShare& share) {
   return fmt::format("{} of the weights and {} of the ops are float16", percent(share.weights), percent(share.ops));
 }
@@ -110,6 +112,7 @@ std::string Report::str() const {
     text += fmt::format("Translation: error up to {:.2g}, before narrowing to fp16\n", *error);
   text += checks.empty() ? "Not verified\n" : "Checks, by running the file:\n" + lines_of(checks);
   if (!kept_in_fp32.empty()) text += "Kept in fp32:\n" + lines_of(kept_in_fp32);
+  text += placement_text(placements);
   if (compression) text += "Then compressed:\n" + compression->str();
   return printable_lines(text);
 }

@@ -8,6 +8,12 @@
 // Sentences that the text of a report and its page share.
 namespace transom {
 
+/// Only all is 100%.
+std::string percent(double share);
+
+/// "model.py:41", without the folders.
+std::string file_and_line(std::string_view line);
+
 /// "99.9% of the weights and 97% of the ops are float16"
 std::string in_words(const HalfShare& share);
 

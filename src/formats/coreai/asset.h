@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/location.h"
 #include "tensor/tensor.h"
 
 namespace transom::coreai {
@@ -92,6 +93,8 @@ struct Operation {
   std::string label;
   /// "model.py:41", where Apple's converter noted that.
   std::string source_line;
+  /// Not stored: the source op that it was written for.
+  LocationPtr origin;
 };
 
 /// Declares a function to be a well-known layer, for which a device may put its own kernel.

@@ -1,6 +1,7 @@
 #include "formats/coreai/format.h"
 
 #include "formats/coreai/bytecode/bytecode.h"
+#include "formats/coreai/device_program.h"
 #include "formats/coreai/read/reader.h"
 #include "formats/coreai/rules.h"
 #include "formats/coreai/write/writer.h"
@@ -27,6 +28,7 @@ ModelFile read_file(const StoredModel& stored, const InputRequests& requests, co
   ModelFile file{.violations = check_rules(package->asset), .metadata = package->metadata};
   for (const EntryPoint& entry : entries) file.functions.push_back(entry.name);
   const EntryPoint entry = chosen_entry(*package, entries, file, requests.function);
+  file.device_program = [package, entry] { return device_program(package->asset, *entry.variants[0]); };
   file.program = read(*package, entry, requests);
   file.read_for_shapes =
       at_fixed_shapes([package, entry](const InputRequests& fixed) { return read(*package, entry, fixed); });
@@ -39,10 +41,13 @@ void check_options(const ConvertOptions& options) {
 }
 
 Written write_file(const ModuleToWrite& module, const fs::path& path) {
-  Translation translation = translate(module.functions, module.precision);
+  Translation translation = translate(module);
   translation.package.metadata.insert(module.metadata.begin(), module.metadata.end());
   write_package(translation.package, path, module.original);
-  return {.target = "Core AI for OS 27" + precision_suffix(module.precision), .warnings = translation.warnings};
+  Written written{.target = "Core AI for OS 27" + precision_suffix(module.precision), .warnings = translation.warnings};
+  for (const EntryPoint& entry : entry_points(translation.package))
+    written.device_programs.emplace_back(entry.name, device_program(translation.package.asset, *entry.variants[0]));
+  return written;
 }
 
 bool copy_package(const ModelSource& source, const fs::path& path) {

@@ -3,9 +3,10 @@
 #include "formats/coreml/network/quantize.h"
 #include "formats/coreml/network/writer.h"
 #include "formats/coreml/program/compress.h"
+#include "formats/coreml/program/device_program.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/program/read/reader.h"
-#include "formats/coreml/program/stored_form.h"
+#include "formats/coreml/program/stored_weights.h"
 #include "formats/coreml/program/write/writer.h"
 #include "formats/coreml/reader.h"
 
@@ -51,9 +52,12 @@ Written write_program(const ModuleToWrite& module, const fs::path& path) {
     write_package(translation.functions, path);
   }
   const int ios = ios_of_version(translation.functions[0].version);
-  return {.target = fmt::format("Core ML for iOS {}{}", ios, precision_suffix(module.precision)),
+  Written written{.target = fmt::format("Core ML for iOS {}{}", ios, precision_suffix(module.precision)),
           .chose_oldest_target = !module.ios,
           .warnings = translation.warnings};
+  for (const MilModel& function : translation.functions)
+    written.device_programs.emplace_back(function.function, device_program(function));
+  return written;
 }
 
 Written write_network(const ModuleToWrite& module, const fs::path& path) {
@@ -129,7 +133,7 @@ const Format kMlProgram{
     .manifest = "Manifest.json",
     .open_package = model_in,
     .has_device_rules = true,
-    .stored_form = stored_form,
+    .stored_weights = stored_weights,
     .writer = &kProgramWriter,
 };
 

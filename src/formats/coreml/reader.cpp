@@ -4,6 +4,7 @@
 
 #include "formats/coreml/network/reader.h"
 #include "formats/coreml/network/rules.h"
+#include "formats/coreml/program/device_program.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/program/read/reader.h"
 #include "formats/coreml/rules/names.h"
@@ -21,6 +22,7 @@ ModelFile read(const StoredModel& stored, const InputRequests& requests) {
       contents.metadata = model->metadata;
       contents.version = ios_of_version(std::clamp(model->version, kIos15, kIos26));
       contents.violations = check_rules(*model);
+      contents.device_program = [model] { return device_program(*model); };
       contents.program = mil::read(*model, requests);
       contents.read_for_shapes =
           at_fixed_shapes([model](const InputRequests& fixed) { return mil::read(*model, fixed); });

@@ -37,6 +37,7 @@ class Narrower {
   class Run;
 
   const Graph& graph_;
+  const Marks& marks_;
   Evidence evidence_;
   ConstantRanges constants_;
   Roles roles_;

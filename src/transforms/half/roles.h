@@ -14,6 +14,9 @@ struct Marks {
   std::set<LocationPtr> mask_preparations;
   /// Whether an attention whose scores need float32 is to stay so as a whole, and so be one op.
   bool keeps_attention_whole = false;
+  /// For a unit that is less than float16 in places: the largest result of an op, and the ops that it must not run.
+  double (*largest_result)(const Node&) = nullptr;
+  bool (*is_too_coarse)(const Op&) = nullptr;
 };
 
 /// Where an op lies among the layers, which are the products with learned weights. A float32 op in the middle cuts a

@@ -163,6 +163,7 @@ class Rules {
       if (squares_raw_value(node)) return Reason::overflow;
     }
     if (roles_.is_in_loop(node) && zone != Zone::middle) return Reason::decision;
+    if (marks_.is_too_coarse != nullptr && marks_.is_too_coarse(op)) return Reason::angle;
     if (op == Unary{UnaryFn::sin} || op == Unary{UnaryFn::cos} || op == Unary{UnaryFn::tan})
       return range.magnitude() > kLargestAngle ? Reason::angle : Reason::none;
     if (op.as<GridSample>() != nullptr && index == 1) return Reason::coordinate;

@@ -76,9 +76,10 @@ std::optional<Op> rescaled_norm(const Op& op, int exponent) {
 
 class Planner {
  public:
-  Planner(const Node& node, const std::vector<int>& held, const Roles& roles, const Magnitudes& magnitudes)
+  Planner(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles, const Magnitudes& magnitudes)
       : node_(node),
         held_(held),
+        largest_result_(largest_result),
         roles_(roles),
         magnitudes_(magnitudes),
         plan_{node.op, std::vector<int>(held.size())} {}
@@ -109,7 +110,7 @@ class Planner {
 
   /// The least exponent at which the value fits.
   int needed(Value x) const {
-    const double excess = magnitude(x) / Half::kMax;
+    const double excess = magnitude(x) / (x == node_.result() ? largest_result_ : Half::kMax);
     return excess <= 1 ? 0 : static_cast<int>(std::min(std::ceil(std::log2(excess)), 1000.0));
   }
   /// An operand that comes scaled stays so, which saves an op.
@@ -180,6 +181,7 @@ class Planner {
 
   const Node& node_;
   const std::vector<int>& held_;
+  double largest_result_;
   const Roles& roles_;
   const Magnitudes& magnitudes_;
   Scaling plan_;
@@ -187,8 +189,8 @@ class Planner {
 
 }  // namespace
 
-Scaling plan_scaling(const Node& node, const std::vector<int>& held, const Roles& roles, const Magnitudes& magnitudes) {
-  return Planner(node, held, roles, magnitudes).plan();
+Scaling plan_scaling(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles, const Magnitudes& magnitudes) {
+  return Planner(node, held, largest_result, roles, magnitudes).plan();
 }
 
 }  // namespace transom::half

@@ -28,7 +28,7 @@ struct Scaling {
   Form form = Form::plain;
 };
 
-/// `held` are the exponents of the operands as they come.
-Scaling plan_scaling(const Node& node, const std::vector<int>& held, const Roles& roles, const Magnitudes& magnitudes);
+/// `held` are the exponents of the operands as they come. The result is held within `largest_result`.
+Scaling plan_scaling(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles, const Magnitudes& magnitudes);
 
 }  // namespace transom::half

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/channels_first.h"
+#include "engine/limits.h"
 #include "transforms/rewrite.h"
 
 namespace transom::coreai {
@@ -54,6 +56,22 @@ std::optional<Graph> compare_masks_in_floats(const Graph& graph) {
   return rebuild(graph, {}, [&](Builder& b, const Node& old, const Values& in) -> std::optional<Values> {
     if (!in_masks.contains(&old)) return std::nullopt;
     return Values{compare_in_floats(b, old.op.as<Binary>()->fn, in[0], in[1])};
+  });
+}
+
+Graph spell_out_layers(const Graph& graph) {
+  return rebuild(graph, {}, [](Builder& b, const Node& old, const Values& in) -> std::optional<Values> {
+    if (const auto* softmax = old.op.as<Softmax>(); softmax != nullptr && in[0].dtype() == DType::f16) {
+      const Value powers = b.exp(b.sub(in[0], b.reduce(ReduceFn::max, in[0], {softmax->axis})));
+      // More terms could overflow.
+      if (in[0].dim(softmax->axis).range().highest > engine::kLongestSide) return std::nullopt;
+      return Values{b.div(powers, b.reduce(ReduceFn::sum, powers, {softmax->axis}))};
+    }
+    const Value x = engine::channel_norm_source(old.op, in);
+    if (!x) return std::nullopt;
+    Value y = b.build(RmsNorm{{1}, old.op.as<LayerNorm>()->epsilon}, {b.sub(x, b.reduce(ReduceFn::mean, x, {1}))});
+    if (in.size() == 3) y = b.add(b.mul(y, b.along_axis(in[1], 1, y.rank())), b.along_axis(in[2], 1, y.rank()));
+    return Values{b.move_axis(y, 1, y.rank() - 1)};
   });
 }
 

@@ -11,4 +11,7 @@ std::optional<Graph> compare_masks_in_floats(const Graph& graph);
 /// Writes to a state through a mask wherever the position is computed from data. Nothing if there is no such write.
 std::optional<Graph> blend_state_writes(const Graph& graph, const Signature& signature);
 
+/// For the Neural Engine: a softmax as its arithmetic (rule 13), and so a norm over channels, which has no composite.
+Graph spell_out_layers(const Graph& graph);
+
 }  // namespace transom::coreai

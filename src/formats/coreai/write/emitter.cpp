@@ -113,6 +113,7 @@ ValueIds Emitter::emit_region(const Region& region, const ValueIds& arguments) {
     learn_from(arguments[i], region.parameters[i].shape());
   }
   for (const Node* node : region.nodes) {
+    set_origin(node->location);
     emit_op(*this, *node);
     if (!node->op.definition().defines_sizes) continue;
     for (const Value result : node->results()) learn_from((*this)[result], result.shape());

@@ -40,6 +40,7 @@ Block FunctionBuilder::region(const std::vector<ValueType>& arguments, Sight sig
 }
 
 ValueIds FunctionBuilder::add(Operation op, const std::vector<ValueType>& results) {
+  op.origin = origin_;
   if (const auto operand = chains_.endangered(op, function_)) op.operands[*operand] = opaque(op.operands[*operand]);
   if (is_high_level(op.name)) {
     std::vector<ValueType> arguments;

@@ -4,6 +4,7 @@
 
 #include "formats/coreai/asset.h"
 #include "formats/coreai/write/constant_chains.h"
+#include "transom/options.h"
 #include "support/function_ref.h"
 
 namespace transom::coreai {
@@ -50,6 +51,11 @@ class FunctionBuilder {
   ValueId part(ValueId vector, int64_t begin, int64_t end);
   ValueId concat(ValueIds vectors);
 
+  void aim_at(std::optional<Unit> unit) { unit_ = unit; }
+  std::optional<Unit> unit() const { return unit_; }
+  /// For the ops that are added from now on.
+  void set_origin(LocationPtr origin) { origin_ = std::move(origin); }
+
  private:
   struct Constants {
     std::vector<Operation> operations;
@@ -60,6 +66,8 @@ class FunctionBuilder {
 
   Function& function_;
   ConstantChains chains_;
+  std::optional<Unit> unit_;
+  LocationPtr origin_;
   Block* block_ = nullptr;
   Constants* constants_ = nullptr;
 };

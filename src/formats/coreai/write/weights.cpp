@@ -54,7 +54,7 @@ ValueId emit_lookup(FunctionBuilder& out, const Palettized& weight, const ValueT
 }
 
 ValueId emit_encoded(FunctionBuilder& out, const Quantized& given, const ValueType& result) {
-  const Quantized weight = in_blocks(given);
+  const Quantized weight = out.unit() == Unit::neural_engine ? given : in_blocks(given);
   // Integers of other widths than 4 and 8 are looked up as bytes.
   const Element integers = integer_element(weight.bits == 4 ? 4 : 8, weight.data.dtype());
   const ValueId data = weight.bits == traits_of(integers).bits

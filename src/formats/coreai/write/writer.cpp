@@ -15,7 +15,7 @@ namespace {
 
 Type boundary_type(const Type& type) { return {traits_of(storage_of(type.dtype)).dtype, type.shape}; }
 
-Backend backend(const Program& source, std::optional<Precision> precision) {
+Backend backend(const Program& source, std::optional<Precision> precision, std::optional<Unit> unit = {}) {
   // A loop that is written out for the longest input would answer wrongly for a longer one.
   const bool has_loop = any_node(source.graph, [](const Node& node) {
     return node.op.as<While>() || node.op.as<Recurrent>() || node.op.as<NonMaxSuppression>();
@@ -24,7 +24,9 @@ Backend backend(const Program& source, std::optional<Precision> precision) {
   return {.target = target(Nesting::outermost),
           .size_limits = source.signature.enumerated_sizes.empty() ? flexible : SizeLimits::declared,
           .boundary_type = boundary_type,
-          .precision = precision};
+          .precision = precision,
+          .before_legalizing = unit == Unit::neural_engine ? std::vector<Pass>{{"engine-layers", spell_out_layers}} : std::vector<Pass>(),
+          .unit = unit};
 }
 
 /// No limit on ranks is known, so an input, an output or an op that has no form of rank 5 keeps its own.
@@ -85,22 +87,24 @@ std::string name_at(const std::string& name, const Shape& symbols, const Binding
 
 class Translator {
  public:
-  void add(const FunctionToWrite& function, std::optional<Precision> precision) {
+  void add(const FunctionToWrite& function, const ModuleToWrite& module) {
     const Program& source = function.program;
-    Pipeline pipeline(source, backend(source, precision), function.hooks);
+    Pipeline pipeline(source, backend(source, module.precision, module.unit), function.hooks);
     // Narrowing runs the model, so what cannot be written is refused before that.
     if (pipeline.narrows()) expect_no_blockers(with_high_ranks(pipeline.preview()), source.signature);
     Program legal{pipeline.finish(), source.signature};
     note_narrowing(source.graph, translation_.warnings);
     const Shape symbols = input_symbols(legal.graph);
-    record_sizes(function.name, legal, source.graph);
+    const bool is_itself_fixed = source.signature.fixed_functions.contains(function.name);
+    if (!is_itself_fixed) record_sizes(function.name, legal, source.graph);
     for (const Bindings& sizes : source.signature.enumerated_sizes)
       emit(pipeline, name_at(function.name, symbols, sizes),
            with_sizes_fixed(legal, sizes, target(Nesting::outermost)).graph, legal.signature);
     std::vector<std::pair<std::string, Program>> further;
     for (const auto& [name, sizes] : source.signature.fixed_functions)
       further.emplace_back(name, with_sizes_fixed(legal, sizes, target(Nesting::outermost)));
-    if (source.signature.enumerated_sizes.empty())
+    std::ranges::stable_partition(further, [&](const auto& fixed) { return fixed.first == function.name; });
+    if (source.signature.enumerated_sizes.empty() && !is_itself_fixed)
       emit(pipeline, function.name, std::move(legal.graph), legal.signature);
     for (auto& [name, fixed] : further) {
       record_sizes(name, fixed, specialize(source.graph, source.signature.fixed_functions.at(name)));
@@ -133,8 +137,11 @@ class Translator {
     graph = pipeline.apply({"share-weights", share_weights}, std::move(graph));
     graph = pipeline.apply({"native-forms", [&](const Graph& before) { return to_native_forms(before, signature); }},
                            std::move(graph));
+    graph = pipeline.in_file_order(std::move(graph));
     Function& function = translation_.package.asset.functions.emplace_back(Function{name});
-    Emitter(function, graph, &composites_).emit_function(signature);
+    Emitter emitter(function, graph, &composites_);
+    emitter.aim_at(pipeline.unit());
+    emitter.emit_function(signature);
   }
 
   Translation translation_;
@@ -143,9 +150,9 @@ class Translator {
 
 }  // namespace
 
-Translation translate(std::span<const FunctionToWrite> functions, std::optional<Precision> precision) {
+Translation translate(const ModuleToWrite& module) {
   Translator translator;
-  for (const FunctionToWrite& function : functions) translator.add(function, precision);
+  for (const FunctionToWrite& function : module.functions) translator.add(function, module);
   return std::move(translator).finish();
 }
 

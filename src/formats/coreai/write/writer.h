@@ -10,8 +10,7 @@ struct Translation {
   std::vector<std::string> warnings;
 };
 
-/// Without a precision, the model keeps its own types.
-Translation translate(std::span<const FunctionToWrite> functions, std::optional<Precision> precision);
+Translation translate(const ModuleToWrite& module);
 
 /// What keeps the model out of Core AI, one line each.
 std::vector<std::string> blockers(const Program& source);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/coreml/description.h"
+#include "ir/location.h"
 #include "tensor/tensor.h"
 
 // An ML Program as plain data. The writer builds it, the reader and the rule checker consume it, and package.h
@@ -75,6 +76,8 @@ struct Operation {
   std::vector<std::string> texts;
   /// Empty for that of its first output.
   std::string name;
+  /// Not stored: the source op that it was written for.
+  LocationPtr origin;
 };
 
 /// One function of a model.

@@ -1,18 +1,23 @@
 // A product with blocks of integers could be written as DequantizeLinear and MatMul. But ONNX Runtime then either
 // expands the weight in every run, or fuses the two into a kernel that also rounds the activations. Its own MatMulNBits
-// does neither, so that is written.
+// does neither, so that is written. It fuses a scale for each channel in the same way, unless the activations are rounded
+// already. So such a scale is repeated for blocks, and where that does not fit, the weight is decoded by arithmetic.
 
 #include "formats/onnx/write/write_quantized.h"
 
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <numeric>
+#include <set>
 
 #include "export/stored_weights.h"
 #include "formats/onnx/schema.h"
 #include "ir/type_rule.h"
 #include "tensor/bits.h"
 #include "tensor/cast.h"
+#include "tensor/deferred.h"
+#include "tensor/strided.h"
 #include "transforms/rewrite.h"
 #include "weights/encoded_tensor.h"
 
@@ -22,6 +27,9 @@ namespace {
 using namespace compression;
 using Name = Emitter::Name;
 using Names = Emitter::Names;
+
+constexpr int64_t kSmallestBlock = 16;
+constexpr int64_t kLargestBlock = 256;
 
 /// (x, packed rows, scales[, packed zero points]): a `Linear` without a bias, or with indices for x a `Gather`.
 struct BlockedLayer {
@@ -97,14 +105,35 @@ Tensor packed_rows(const Tensor& integers, int bits) {
   return pack_bits(padded, bits).reshaped({rows, bytes});
 }
 
-std::optional<PackedRows> as_packed_rows(const WeightUse& use, bool is_looked_up) {
-  constexpr int64_t kSmallestBlock = 16, kLargestBlock = 256;
-  const std::optional<Quantized> weight = upright_integers(use);
+/// Whether the node is a product of a weight and of activations that the model does not round.
+bool multiplies_floats(const Node& node) {
+  if (node.op.as<Linear>() == nullptr && node.op.as<MatMul>() == nullptr) return false;
+  Value x = node.inputs[0];
+  while (only_moves_data(x.node().op)) x = x.node().inputs[0];
+  return !is_quantizer(x.node().op);
+}
+
+/// Short blocks would make the file larger.
+Quantized with_scales_for_blocks(Quantized weight) {
+  constexpr int64_t kShortest = 64;
+  const int64_t length = weight.data.shape()[1];
+  const int64_t block = std::gcd(length, kLargestBlock);
+  if (weight.scale.shape()[1] != 1 || block < kShortest) return weight;
+  const Layout repeated{0, {weight.scale.size() == 1 ? 0 : 1, 0}};
+  if (weight.scale.size() != 1 && weight.scale.size() != weight.data.shape()[0]) return weight;
+  for (Tensor* part : {&weight.scale, &weight.zero_point})
+    *part = gather_strided(*part, {weight.data.shape()[0], length / block}, repeated);
+  return weight;
+}
+
+std::optional<PackedRows> as_packed_rows(const WeightUse& use, bool is_looked_up, bool meets_floats) {
+  std::optional<Quantized> weight = upright_integers(use);
+  if (weight && meets_floats) weight = with_scales_for_blocks(std::move(*weight));
   if (!weight || weight->scale.shape()[0] != weight->data.shape()[0]) return std::nullopt;
   const int bits = weight->bits;
   const int64_t block = weight->data.shape()[1] / weight->scale.shape()[1];
   const bool has_blocks =
-      (bits < 8 || weight->scale.shape()[1] > 1) && std::has_single_bit(static_cast<uint64_t>(block));
+      (bits < 8 || meets_floats || weight->scale.shape()[1] > 1) && std::has_single_bit(static_cast<uint64_t>(block));
   if (!has_blocks || block < kSmallestBlock || block > kLargestBlock) return std::nullopt;
   if (bits != 4 && bits != 8 && (bits != 2 || is_looked_up)) return std::nullopt;
   PackedRows packed{{bits, block}, {packed_rows(weight->data, bits), weight->scale}};
@@ -127,7 +156,8 @@ std::map<size_t, PackedRows> find_packed_weights(const Graph& graph) {
     const auto agrees = [&](const auto& layer) { return layer.second.is_upright == first.is_upright; };
     const auto looks_up = [](const auto& layer) { return layer.first->op == Gather{0}; };
     if (std::ssize(layers) < uses[id] || !std::ranges::all_of(layers, agrees)) continue;
-    if (std::optional<PackedRows> rows = as_packed_rows(first, std::ranges::any_of(layers, looks_up)))
+    const auto meets_floats = [](const auto& layer) { return multiplies_floats(*layer.first); };
+    if (auto rows = as_packed_rows(first, std::ranges::any_of(layers, looks_up), std::ranges::any_of(layers, meets_floats)))
       packed.emplace(id, std::move(*rows));
   }
   return packed;
@@ -232,6 +262,19 @@ bool is_native_weight(const Tensor& constant, int opset) {
   const std::optional<Quantized> weight = integers_of(constant);
   const std::optional<DequantizeForm> form = weight ? dequantize_form(*weight) : std::nullopt;
   return form && form->since <= opset && weight->scale.dtype() == constant.dtype();
+}
+
+std::optional<Graph> decode_other_weights(const Graph& graph, int opset) {
+  std::set<const void*> endangered;
+  for_each_node(graph.body(), [&](const Node& node) {
+    if (!multiplies_floats(node)) return;
+    Value weight = node.inputs[1];
+    while (only_moves_data(weight.node().op)) weight = weight.node().inputs[0];
+    if (const Tensor* constant = constant_of(weight)) endangered.insert(identity_of(*constant));
+  });
+  return decode_weights(graph, [&](const Tensor& weight) {
+    return is_native_weight(weight, opset) && !endangered.contains(identity_of(weight));
+  });
 }
 
 void emit_weight(Emitter& out, const Name& name, const Tensor& constant) {

@@ -29,6 +29,8 @@ void emit_weight(Emitter& out, const Emitter::Name& name, const Tensor& constant
 /// Gives layers on integers their own ops: those on blocks of 2, 4 or 8 bits, and those that quantize dynamically.
 /// Nothing if there are none.
 std::optional<Graph> to_integer_layers(const Graph& graph);
+/// Spells as arithmetic each compressed weight that ONNX has no op for, or that ONNX Runtime would not compute exactly.
+std::optional<Graph> decode_other_weights(const Graph& graph, int opset);
 /// Whether any op of the graph is in ONNX Runtime's own domain.
 bool has_contributed_ops(const Graph& graph);
 

@@ -48,8 +48,7 @@ Program lower(const Program& source, const WriteOptions& options) {
   graph = pipeline.apply({"avoid-pad-fusion", avoid_pad_fusion}, std::move(graph));
   graph = pipeline.apply({"share-weights", share_weights}, std::move(graph));
   graph = pipeline.apply({"integer-layers", to_integer_layers}, std::move(graph));
-  const auto is_native = [&](const Tensor& weight) { return is_native_weight(weight, options.opset); };
-  graph = pipeline.apply({"decode-weights", [&](const Graph& before) { return decode_weights(before, is_native); }},
+  graph = pipeline.apply({"decode-weights", [&](const Graph& before) { return decode_other_weights(before, options.opset); }},
                          std::move(graph));
   return {std::move(graph), source.signature};
 }

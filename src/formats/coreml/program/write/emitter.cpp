@@ -119,8 +119,10 @@ Block Emitter::emit_region(const Region& region) {
     learn_from(names_[parameter], parameter.shape());
   }
   for (const Node* node : region.nodes) {
+    const size_t first = operations_.size();
     with_context([&] { return node->describe(); }, [&] { emit_op(*this, *node); });
     if (needs_wrapping(*node)) wrap_small_integer(*node);
+    for (Operation& op : std::span(operations_).subspan(first)) op.origin = node->location;
     if (!node->op.definition().defines_sizes) continue;
     for (const Value result : node->results()) learn_from(names_[result], result.shape());
   }

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include "engine/channels_first.h"
 #include "formats/coreml/description.h"
 #include "formats/coreml/program/write/native_ops.h"
 #include "transforms/patterns.h"
@@ -85,14 +86,29 @@ Value at_rank_1(Builder& b, const Op& op, Values operands) {
   return b.reshape(b.build(op, operands), {});
 }
 
+/// The ops of Apple's transformers for the Neural Engine.
+Value engine_form(Builder& b, const Op& op, Values in) {
+  if (const Value source = engine::channel_norm_source(op, in)) {
+    in[0] = source;
+    return b.move_axis(b.build(ChannelNorm{op.as<LayerNorm>()->epsilon}, in), 1, 3);
+  }
+  const auto is_one_matrix = [&](Value x) { return x.rank() == 4 && x.dim(0) == in[0].dim(0) && x.dim(1) == 1; };
+  if (op != MatMul{} || !is_float(in[0].dtype()) || !std::ranges::all_of(in, is_one_matrix)) return {};
+  const Value left = b.swap_axes(in[0], 1, 2);
+  const Value right = b.swap_axes(in[1], 1, 2);
+  return b.swap_axes(left.dim(3) == 1 ? b.mul(left, right) : b.build(ChannelProduct{}, {left, right}), 1, 2);
+}
+
 }  // namespace
 
-Graph to_native_forms(const Graph& graph, const Signature& signature, int version) {
+Graph to_native_forms(const Graph& graph, const Signature& signature, int version, std::optional<Unit> unit) {
+  const bool is_for_engine = unit == Unit::neural_engine;
   const std::map<const Node*, SplitPart> splits = find_splits(graph);
   AttentionFinder attentions(graph);
   const auto native_form = [&](Builder& b, const Node& old, const Values& inputs) -> Value {
     const std::optional<AttentionParts> parts = attentions.ending_in(old, inputs);
-    if (parts && version >= kIos18) return build_attention(b, *parts);
+    if (parts && version >= kIos18 && !is_for_engine) return build_attention(b, *parts);
+    if (const Value form = is_for_engine ? engine_form(b, old.op, inputs) : Value()) return form;
     if (const auto part = splits.find(&old); part != splits.end())
       return b.build_node(part->second.split, inputs)[part->second.index];
     return is_elementwise(old.op) && old.types[0].rank() == 0 ? at_rank_1(b, old.op, inputs) : Value();

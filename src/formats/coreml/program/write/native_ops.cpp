@@ -17,6 +17,12 @@ Types ScaledAttention::types(TypeRule& rule) const {
   return {{query.dtype, query.shape.with(query.rank() - 1, rule.input(2).shape.back())}};
 }
 
+Types ChannelProduct::types(TypeRule& rule) const {
+  return {{rule.input(0).dtype, rule.input(0).shape.with(3, rule.input(1).shape[3])}};
+}
+
+Types ChannelNorm::types(TypeRule& rule) const { return {rule.input(0)}; }
+
 Types SelectBoxes::types(TypeRule& rule) const { return {{DType::i32, {rule.input(0).shape[0], most_kept}}}; }
 
 }  // namespace transom::coreml

@@ -17,6 +17,17 @@ struct ScaledAttention {
   TRANSOM_OP("scaled_dot_product_attention");
 };
 
+/// The product of [batch, rows, 1, inner] and [batch, inner, 1, columns], as [batch, rows, 1, columns].
+struct ChannelProduct {
+  TRANSOM_OP("channel_product");
+};
+
+/// (x[, scale, shift]): a layer norm over axis 1.
+struct ChannelNorm {
+  double epsilon = 0;
+  TRANSOM_OP("channel_norm", epsilon);
+};
+
 /// (boxes, scores): the positions of the boxes that greedy suppression keeps, as int32 of [rows, most_kept], filled up
 /// with -1. Boxes are [rows, count, 4], each as its centre and its sides. Scores are [rows, count, 1], and not
 /// negative.

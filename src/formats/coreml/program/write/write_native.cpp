@@ -78,6 +78,18 @@ struct Rules {
     out.call("scaled_dot_product_attention").operands(node, {"query", "key", "value", "attn_mask"}).finish(node);
   }
 
+  static void emit(Emitter& out, const Node& node, const ChannelProduct& /*op*/) {
+    Call call = out.call("einsum");
+    call.bind_all("values", {out.names()[node.inputs[0]], out.names()[node.inputs[1]]});
+    call.text("equation", "nchw,nwhu->nchu").finish(node);
+  }
+
+  static void emit(Emitter& out, const Node& node, const ChannelNorm& op) {
+    Call call = out.call("layer_norm");
+    call.operands(node, {"x", "gamma", "beta"}).integers("axes", {1});
+    call.number("epsilon", data_dtype(node), op.epsilon).finish(node);
+  }
+
   /// From iOS 17 the boxes lie along the last axis, and the op has neither a least score nor a count among its results.
   static void emit(Emitter& out, const Node& node, const SelectBoxes& op) {
     const bool boxes_last = out.version() >= kIos17;
@@ -110,7 +122,7 @@ struct Rules {
 
 const EmitTable<Emitter>& native_rules() {
   static const auto rows = EmitTable<Emitter>::of<Rules, SliceUpdate, WindowUpdate, Split, PixelShuffle, PixelUnshuffle,
-                                                  FakeQuantize, ScaledAttention, SelectBoxes>();
+                                                  FakeQuantize, ScaledAttention, ChannelProduct, ChannelNorm, SelectBoxes>();
   return rows;
 }
 

@@ -11,7 +11,7 @@
 #include "formats/coreml/program/write/native_forms.h"
 #include "formats/coreml/program/write/write_ops.h"
 #include "formats/coreml/traits.h"
-#include "ir/ops/recurrent.h"
+#include "ir/ops/ops.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "transforms/specialize.h"
@@ -28,11 +28,12 @@ Target target(int version) {
           .largest_integer = integer_limits(DType::i32).highest};
 }
 
-Backend backend(int version, std::optional<Precision> precision) {
+Backend backend(int version, std::optional<Precision> precision, std::optional<Unit> unit = {}) {
   return {.target = target(version),
           .size_limits = SizeLimits::declared,
           .boundary_type = [version](const Type& type) { return boundary_type(type, version); },
-          .precision = precision};
+          .precision = precision,
+          .unit = unit};
 }
 
 std::vector<std::string> all_blockers(const Graph& graph, const Signature& signature, int version) {
@@ -42,7 +43,10 @@ std::vector<std::string> all_blockers(const Graph& graph, const Signature& signa
 
 /// The first version that has the interface and the native ops, and that keeps the weights in the precision that is
 /// asked for.
-int oldest_version(const Program& source, std::optional<Precision> precision) {
+int oldest_version(const Program& source, const ModuleToWrite& module) {
+  const std::optional<Precision> precision = module.precision;
+  const auto attends = [](const Node& node) { return node.op.as<Attention>() || node.op.as<Softmax>(); };
+  if (module.unit == Unit::gpu && any_node(source.graph, attends)) return kIos18;
   if (!trait_blockers(source.graph, source.signature, kIos17).empty()) return kIos18;
   const auto is_native_recurrence = [](const Node* node) {
     return node->op.as<Recurrent>() != nullptr && node->op.as<Recurrent>()->cell != Cell::gru;
@@ -90,9 +94,9 @@ void keep_weights_compressed(Block& main, int version, std::vector<std::string>&
 MilModel assemble(const Pipeline& pipeline, const std::string& name, Program program, const Graph& source, int version,
                   std::vector<std::string>& warnings) {
   const Description description = describe(program, source, version, name);
-  const auto native_forms = [&](const Graph& graph) { return to_native_forms(graph, program.signature, version); };
+  const auto native_forms = [&](const Graph& graph) { return to_native_forms(graph, program.signature, version, pipeline.unit()); };
   program.graph = pipeline.apply({"share-weights", share_weights}, std::move(program.graph));
-  program.graph = pipeline.apply({"native-forms", native_forms}, std::move(program.graph));
+  program.graph = pipeline.in_file_order(pipeline.apply({"native-forms", native_forms}, std::move(program.graph)));
   Block main = emit_function(program, version);
   keep_weights_compressed(main, version, warnings);
   return {description, opset_name(version), std::move(main)};
@@ -102,15 +106,19 @@ MilModel assemble(const Pipeline& pipeline, const std::string& name, Program pro
 void add_functions(const Pipeline& pipeline, const FunctionToWrite& function, Program legal, int version,
                    Translation& translation) {
   std::vector<MilModel> further;
+  const bool is_itself_fixed = legal.signature.fixed_functions.contains(function.name);
   for (const auto& [name, sizes] : legal.signature.fixed_functions) {
     const Graph source = specialize(function.program.graph, sizes);
     Program fixed = with_sizes_fixed(legal, sizes, pipeline.target());
     const std::vector<std::string> found = all_blockers(fixed.graph, fixed.signature, version);
     check(found.empty(), "Core ML cannot hold the function \"{}\" exactly:{}", name, TextBlock::of(found));
-    further.push_back(assemble(pipeline, name, std::move(fixed), source, version, translation.warnings));
+    (name == function.name ? translation.functions : further)
+        .push_back(assemble(pipeline, name, std::move(fixed), source, version, translation.warnings));
   }
-  translation.functions.push_back(
-      assemble(pipeline, function.name, std::move(legal), function.program.graph, version, translation.warnings));
+  if (!is_itself_fixed) {
+    translation.functions.push_back(
+        assemble(pipeline, function.name, std::move(legal), function.program.graph, version, translation.warnings));
+  }
   std::ranges::move(further, std::back_inserter(translation.functions));
 }
 
@@ -118,12 +126,12 @@ void translate(const ModuleToWrite& module, const FunctionToWrite& function, std
                Translation& translation) {
   const Program& source = function.program;
   const std::optional<Precision> precision = module.precision;
-  const int oldest = ios ? version_of_ios(*ios) : std::max(oldest_version(source, precision), version_kept(module));
+  const int oldest = ios ? version_of_ios(*ios) : std::max(oldest_version(source, module), version_kept(module));
   const int newest = ios ? oldest : std::max(oldest, kIos18);  // Nothing that is written needs a later one.
 
   const Signature signature = adapted_signature(source, translation.warnings);
   for (int version = oldest;; ++version) {
-    Pipeline pipeline(source, backend(version, precision), function.hooks);
+    Pipeline pipeline(source, backend(version, precision, module.unit), function.hooks);
     Program program{pipeline.narrows() ? pipeline.preview() : pipeline.finish(), signature};
     if (version < std::min(newest, version_for_weights(program.graph))) continue;
     std::vector<std::string> found = all_blockers(program.graph, signature, version);

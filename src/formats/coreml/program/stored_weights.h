@@ -6,6 +6,6 @@ namespace transom::coreml {
 
 /// An ML Program's graph does not show its types, since its reader widens the operands of the ops that it computes in
 /// several steps.
-StoredForm stored_form(const StoredModel& model);
+std::vector<StoredWeight> stored_weights(const StoredModel& model);
 
 }  // namespace transom::coreml
