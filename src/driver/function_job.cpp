@@ -153,13 +153,13 @@ void FunctionJob::add(Findings findings, const std::string& function) {
 /// The trials become one check, which is the worst of them.
 Findings FunctionJob::simulate_engine(const Program& written, const Bindings& sizes) {
   const Program simulated{engine::with_engine_numerics(written.graph), written.signature};
-  std::vector<Check> checks = verifier_->check_simulation(simulated, sizes).checks;
+  std::vector<Check> checks = verifier_->check_simulation(simulated, sizes);
   std::erase_if(checks, [](const Check& check) { return check.outcome == Check::Outcome::not_run; });
   if (checks.empty()) return {};
   Check worst = std::ranges::max(checks, {}, &Check::error);
   worst.kind = "simulated Neural Engine";
+  worst.fault = Check::Fault::none;
   if (worst.outcome == Check::Outcome::failed) {
-    worst.fault = Check::Fault::none;
     worst.detail += ". Keep that module in fp32, which takes it off the Neural Engine, or convert for the GPU.";
   }
   return {{std::move(worst)}};

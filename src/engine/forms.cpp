@@ -20,6 +20,9 @@ using namespace patterns;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// Each costs a pass over the whole operand.
 constexpr int64_t kMostSelectedPlaces = 8;
+/// With this many keys, the weights that are flushed add up to less than 1%.
+constexpr int64_t kMostUnliftedKeys = 128;
+constexpr double kLift = 64;
 
 /// By the ids of the values.
 std::vector<bool> find_values_after_products(const Graph& graph) {
@@ -126,6 +129,15 @@ Graph use_finite_masks(const Graph& graph) {
         operands[i] = b.select(b.equal(in[i], -kInfinity), kMask, in[i]);
     }
     return b.build(old.op, operands);
+  });
+}
+
+Graph lift_attention_weights(const Graph& graph) {
+  return with_forms(graph, [](Builder& b, const Node& old, const Values& in) -> Value {
+    if (old.op != MatMul{} || in[0].dim(-1).range().highest <= kMostUnliftedKeys) return {};
+    const Value weights = in[0].produced_by<Reshape>() != nullptr ? operand(in[0]) : in[0];
+    if (weights.produced_by<Softmax>() == nullptr) return {};
+    return b.mul(b.build(old.op, {b.mul(in[0], kLift), in[1]}), 1 / kLift);
   });
 }
 

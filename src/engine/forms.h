@@ -11,6 +11,9 @@ Graph use_native_arithmetic(const Graph& graph);
 /// Masks scores with a finite number, since the engine has its own arithmetic of infinities.
 Graph use_finite_masks(const Graph& graph);
 
+/// Holds the weights of a long attention larger during their product, which would flush the small ones to zero.
+Graph lift_attention_weights(const Graph& graph);
+
 /// After narrowing: avoids the coarse tables of activations, and between layers computes conditions in float16 and pads
 /// channels by concatenating.
 Graph use_native_half_ops(const Graph& graph);

@@ -47,11 +47,37 @@ Value by_parts(Builder& b, Conv op, const Values& in, int64_t axis, int64_t most
   return sum;
 }
 
+/// The same for a transposed convolution, where it is the results that are shifted.
+Value transposed_by_parts(Builder& b, ConvTranspose op, const Values& in, const Dim& result_width) {
+  const int64_t taps = in[1].dim(kWidth).value();
+  const int64_t count = (taps + kWidestKernel - 1) / kWidestKernel;
+  const int64_t before = std::exchange(op.pad_before[1], 0);
+  op.pad_after[1] = 0;
+  Value sum = in.size() == 3 ? b.along_axis(in[2], 1, 4) : Value();
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t first = i * taps / count;
+    const Value part = b.build(op, {in[0], b.slice(in[1], kWidth, first, (i + 1) * taps / count - first)});
+    const int64_t shift = first * op.dilations[1] - before;
+    const Value placed = b.pad_axis(part, kWidth, shift, result_width - part.dim(kWidth) - shift);
+    sum = sum ? b.add(sum, placed) : placed;
+  }
+  return sum;
+}
+
 std::optional<Values> with_smaller_kernel(Builder& b, const Node& node) {
   const auto* conv = node.op.as<Conv>();
+  const auto* transposed = node.op.as<ConvTranspose>();
   const Values& in = node.inputs;
-  if (conv == nullptr || in[0].rank() != 4 || constant_of(in[1]) == nullptr) return simplify_node(b, node);
+  if ((conv == nullptr && transposed == nullptr) || in[0].rank() != 4 || constant_of(in[1]) == nullptr)
+    return simplify_node(b, node);
   const Shape& result = node.types[0].shape;
+  if (transposed != nullptr) {
+    const int64_t taps = in[1].dim(kWidth).value();
+    // Each part has to reach into the result.
+    const bool can_split = taps > kWidestKernel && taps <= kWidestKernel * kMostTerms &&
+                           b.proves(less(taps * transposed->dilations[1], result[kWidth]));
+    return can_split ? std::optional(Values{transposed_by_parts(b, *transposed, in, result[kWidth])}) : std::nullopt;
+  }
   if (in[1].dim(kWidth).value() > kWidestKernel && conv->strides[1] > 1 && conv->dilations[1] == 1 &&
       in[0].dim(kWidth).is_constant())
     return Values{by_phases(b, *conv, in, result[kWidth])};

@@ -79,7 +79,8 @@ class Predictor {
       const std::optional<Breach> breach = find_breach(op, program_, chip);
       // A model without layers is weighed by its ops.
       const double work = has_layers_ ? multiply_adds(op) : converts_at_boundary(op) ? 0 : 1;
-      if (breach && !converts_at_boundary(op)) note(*breach, op.place, matters(*breach, crossings.size()), chip);
+      // A cast only marks where the ops that leave begin and end.
+      if (breach && (op.type != "cast" || breach->rule != "P1") && !converts_at_boundary(op)) note(*breach, op.place, matters(*breach, crossings.size()), chip);
       crossings.push_back(breach ? before + before % 2 : before | (work > 0 && op.terms != 1 ? 1 : 0));
       total += work;
       staying += breach ? 0 : work;

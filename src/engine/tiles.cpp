@@ -5,6 +5,7 @@
 #include "engine/tiles.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "engine/limits.h"
@@ -116,6 +117,17 @@ Value reduced_in_tiles(Builder& b, const Reduce& op, Value x, int64_t axis) {
                   {axis});
 }
 
+/// The norm of the tiles' norms, none of which overflows in float16.
+Value norm_in_tiles(Builder& b, const VectorNorm& op, Value x, int64_t axis) {
+  const int64_t length = x.dim(axis).value();
+  const auto tile = [&](int64_t begin, int64_t end) {
+    const Value partial = b.build(VectorNorm{op.axes, op.averages}, {stretch(b, x, axis, begin, end)});
+    return op.averages ? b.mul(partial, std::sqrt(static_cast<double>(end - begin) / static_cast<double>(length)))
+                       : partial;
+  };
+  return b.build(VectorNorm{{axis}, false, op.epsilon}, {b.concat(for_tiles(length, kLongestSide, tile), axis)});
+}
+
 /// The axes whose places the op does not treat alike. Nothing for an op that cannot work in tiles.
 std::optional<Ints> mixed_axes(const Node& node) {
   const Op& op = node.op;
@@ -168,6 +180,10 @@ Value in_tiles(Builder& b, const Node& node, int64_t axis) {
     return tile_by_tile(b, node, axis, operand_axis, [&](const Shape&) { return op; });
   }
   if (const auto* reduce = op.as<Reduce>()) return reduced_in_tiles(b, *reduce, x, axis);
+  if (const auto* norm = op.as<VectorNorm>()) return norm_in_tiles(b, *norm, x, axis);
+  if (const auto* norm = op.as<RmsNorm>()) return b.div(x, b.build(VectorNorm{norm->axes, true, norm->epsilon}, {x}));
+  if (const auto* norm = op.as<LayerNorm>(); norm != nullptr && node.inputs.size() == 1)
+    return b.build(RmsNorm{axis_range(norm->axis, x.rank()), norm->epsilon}, {b.sub(x, b.reduce(ReduceFn::mean, x, axis_range(norm->axis, x.rank())))});
   if (op.as<Softmax>() != nullptr) {
     const Value powers = b.exp(b.sub(x, b.reduce(ReduceFn::max, x, {axis})));
     return b.div(powers, b.reduce(ReduceFn::sum, powers, {axis}));

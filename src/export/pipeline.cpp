@@ -47,6 +47,7 @@ void Pipeline::prepare_for_engine(Graph graph) {
   prepared_.marks.is_too_coarse = engine::has_coarse_table;
   const Pass passes[] = {
       {"finite-masks", engine::use_finite_masks},
+      {"lift-weights", engine::lift_attention_weights},
       {"split-heads", engine::split_heads},
       {"channels-first", engine::put_channels_first},
       {"shrink-kernels", engine::shrink_kernels},

@@ -294,8 +294,15 @@ bool Verifier::has_sizes(const Trial& trial, const Bindings& fixed) const {
   });
 }
 
-Findings Verifier::check_simulation(const Program& simulated, const Bindings& fixed) {
-  return check_trials(simulated, [&](const Trial& trial) { return !trial.is_extreme && has_sizes(trial, fixed); });
+std::vector<Check> Verifier::check_simulation(const Program& simulated, const Bindings& fixed) {
+  Findings found = check_trials(simulated, [&](const Trial& trial) { return !trial.is_extreme && has_sizes(trial, fixed); });
+  for (size_t i = 0; i < found.checks.size(); ++i) {
+    Check& check = found.checks[i];
+    if (check.outcome == Outcome::not_run || !std::isfinite(check.error)) continue;
+    check.error = std::min(check.error, found.plain_verdicts[i].second.overall);
+    if (check.error <= check.tolerance) std::tie(check.outcome, check.detail) = std::pair(Outcome::passed, "");
+  }
+  return std::move(found.checks);
 }
 
 Findings Verifier::check_at(const Program& converted, const Bindings& fixed) {

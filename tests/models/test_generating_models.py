@@ -13,7 +13,7 @@ from scipy.signal import resample_poly
 import transom
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-from language_models import GROUPED, PLAIN, SUFFIXES, converted_file, greedy, seeded
+from language_models import GROUPED, PLAIN, SUFFIXES, converted_file, expect_likeliest, greedy, seeded
 
 ARCHITECTURES = {
     "t5": lambda: hf.T5Config(
@@ -176,7 +176,11 @@ def test_architecture(name, target, tmp_path):
     model = seeded(ARCHITECTURES[name]())
     loaded = transom.load(converted_file(model, target, tmp_path))
     for prompt in ([9], list(range(5, 30))):
-        assert loaded.generate(input_ids=prompt, max_new_tokens=12) == greedy(model, prompt, 12)
+        tokens = loaded.generate(input_ids=prompt, max_new_tokens=12)
+        # Core ML's states are float16 in any precision.
+        if target != "mlprogram":
+            assert tokens == greedy(model, prompt, 12)
+        expect_likeliest(model, prompt, tokens)
 
 
 @pytest.mark.parametrize("target", SUFFIXES)

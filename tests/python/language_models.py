@@ -42,6 +42,18 @@ def greedy(model, prompt, count):
     return tokens[1 if model.config.is_encoder_decoder else len(prompt) :]
 
 
+def expect_likeliest(model, prompt, tokens):
+    """Each token is the model's own choice after those before it, or as good as tied with it in float16."""
+    tokens = list(tokens)
+    assert tokens
+    if model.config.is_encoder_decoder:
+        start = torch.tensor([[model.generation_config.decoder_start_token_id, *tokens[:-1]]])
+        logits = model(torch.tensor([prompt]), decoder_input_ids=start).logits[0].detach().numpy()
+    else:
+        logits = logits_of(model, [*prompt, *tokens[:-1]])[len(prompt) - 1 :]
+    assert np.all(logits.max(1) - logits[np.arange(len(tokens)), tokens] < 0.02 * logits.std())
+
+
 def logits_of(model, tokens):
     with torch.no_grad():
         return model(torch.tensor([tokens])).logits[0].numpy()

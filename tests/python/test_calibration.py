@@ -157,9 +157,9 @@ def test_a_result_beyond_the_limit_is_refused(tmp_path):
     plain = convert(perceptron(), x)
     with pytest.raises(transom.VerificationError, match=r"beyond its limit[\s\S]*limit 0\.2"):
         transom.compress(plain, samples=samples, weight_bits=2)
-    assert max(
-        transom.compress(plain, samples=samples, weight_bits=2, max_error=0.9).report.output_errors.values()
-    ) > 0.2
+    assert (
+        max(transom.compress(plain, samples=samples, weight_bits=2, max_error=0.9).report.output_errors.values()) > 0.2
+    )
 
 
 @pytest.mark.parametrize(
@@ -238,7 +238,8 @@ def test_activations_in_coremltools_spelling(tmp_path):
     assert first.val.shape == (512, 128) and first.child_ops[0].op_type == "linear"
     config = cto.OptimizationConfig.from_yaml(
         io.StringIO(
-            f"config_type: OpLinearQuantizerConfig\nglobal_config: {{}}\nop_name_configs: {{{first.child_ops[0].name}: null}}"
+            "config_type: OpLinearQuantizerConfig\nglobal_config: {}\n"
+            f"op_name_configs: {{{first.child_ops[0].name}: null}}"
         )
     )
     rounded = cto.linear_quantize_activations(plain, config, [{"x": each} for each in samples])

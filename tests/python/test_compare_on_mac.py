@@ -2,11 +2,13 @@
 
 import runpy
 import types
+from types import SimpleNamespace as Bag
 
 import coremltools
 import numpy as np
 import pytest
 import torch
+from coremltools.models.compute_plan import MLComputePlan
 from PIL import Image
 
 import transom
@@ -22,7 +24,9 @@ def compare(tmp_path, monkeypatch, capsys):
 
     def compare(answer, **options):
         transom.convert(source, **options).save(path := tmp_path / "m.mlpackage")
-        stand_in = types.SimpleNamespace(get_spec=transom.load(path).get_spec, predict=answer)
+        stand_in = types.SimpleNamespace(
+            get_spec=transom.load(path).get_spec, predict=answer, get_compiled_model_path=str
+        )
         monkeypatch.setattr(coremltools.models, "MLModel", lambda *_, **__: stand_in)
         monkeypatch.setitem(SCRIPT["main"].__globals__, "sys", types.SimpleNamespace(platform="darwin"))
         return SCRIPT["main"]([str(path), "--units", "ALL"]), capsys.readouterr().out
@@ -45,6 +49,28 @@ def test_it_tells_agreement_from_a_difference_and_a_refusal(compare):
         raise RuntimeError("no plan")
 
     assert "Core ML refuses it: no plan" in compare(refuse)[1]
+
+
+def test_it_prints_the_plan_beside_the_prediction(compare, monkeypatch):
+    def op(name, device):
+        unit = device and type(f"ML{device}ComputeDevice", (), {})()
+        return Bag(operator_name=name, blocks=[], usage=unit and Bag(preferred_compute_device=unit))
+
+    block = Bag(operations=[op("const", None), op("cast", "CPU"), op("mul", "NeuralEngine"), op("cast", "CPU")])
+    plan = Bag(
+        model_structure=Bag(program=Bag(functions={"main": Bag(block=block)})),
+        get_compute_device_usage_for_mlprogram_operation=lambda op: op.usage,
+        get_estimated_cost_for_mlprogram_operation=lambda op: Bag(weight=0.8 if op.operator_name == "mul" else 0.1),
+    )
+    monkeypatch.setattr(MLComputePlan, "load_from_path", lambda *_: plan)
+    printed = compare(scaled(2))[1]
+    for words in (
+        " ms\n",
+        "Neural Engine, predicted: ",
+        "80.0% of the cost, in 1 stretches",
+        "CPU              2  cast",
+    ):
+        assert words in printed
 
 
 def test_it_feeds_and_compares_images(compare):

@@ -93,7 +93,9 @@ class CacheLayout:
     def tensors(self, cache: Any) -> list[torch.Tensor]:
         return [slot.of(cache) for slot in self.slots]
 
-    def cache_of(self, tensors: Sequence[torch.Tensor], length: Any, *, in_place: bool, rows: Callable[..., Rows] | None = None) -> Any:
+    def cache_of(
+        self, tensors: Sequence[torch.Tensor], length: Any, *, in_place: bool, rows: Callable[..., Rows] | None = None
+    ) -> Any:
         """A cache that has seen `length` tokens. `in_place`, keys and values have room for the whole context."""
         cache = copy.copy(self._template)
         cache.layers = [copy.copy(layer) for layer in cache.layers]

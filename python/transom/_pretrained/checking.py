@@ -25,7 +25,8 @@ class StepCheck:
 
     def __init__(self, plan: Plan, record: Record, tokens: Tokens) -> None:
         source = plan.calls[0].source
-        self._source = source[0][0].numpy() if source else None
+        # A second tensor is the mask of the padding.
+        self._source = source[0][0, : int(source[1].sum()) if source[1:] else None].numpy() if source else None
         self._ids = [*(choices[0] for choices in record["start"]), *tokens.text(_PROMPT + _STEPS)[0].tolist()][
             : plan.context
         ]

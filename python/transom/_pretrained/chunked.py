@@ -1,8 +1,8 @@
 """The decoder of a generating model for the Neural Engine, in which no size varies.
 
-A call has a whole chunk of tokens or a single one, and their position is an input. Attention reads the whole cache, and a
-mask hides what is not filled. New rows are blended into a state by products with zeros and ones, since writing at a place
-that depends on data would leave the engine.
+A call has a whole chunk of tokens or a single one, and their position is an input. Attention reads the whole cache,
+and a mask hides what is not filled. New rows are blended into a state by products with zeros and ones, since writing
+at a place that depends on data would leave the engine.
 """
 
 from __future__ import annotations
@@ -89,4 +89,6 @@ def chunked_decoder(plan: Plan, from_encoder: Sequence[TensorType], encoded: Seq
     sizes = {"prefill": {NEW_TOKENS: plan.longest_call}, "decode": {NEW_TOKENS: 1}}
     name, fixed = ("decode", {}) if plan.longest_call == 1 else ("prefill", sizes)
     example = sample(replace(plan.calls[0], past=()), encoded[0])
-    return Interface(name, step, inputs, ["logits"], example, list(map(sample, plan.calls, encoded)), list(states), fixed)
+    return Interface(
+        name, step, inputs, ["logits"], example, list(map(sample, plan.calls, encoded)), list(states), fixed
+    )

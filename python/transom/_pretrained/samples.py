@@ -38,7 +38,9 @@ def long_length(network: Network, most: int) -> int:
     return min(most, max(_LEAST_LONG_PROMPT, int(_MOST_WORK / network.model.num_parameters())))
 
 
-def calls(network: Network, tokens: Tokens, context: int, longest: int, sources: Sequence[Tensors], is_chunked: bool) -> Iterator[Call]:
+def calls(
+    network: Network, tokens: Tokens, context: int, longest: int, sources: Sequence[Tensors], is_chunked: bool
+) -> Iterator[Call]:
     """The first is the one to capture with. None has more than `longest` new tokens."""
     long = long_length(network, context)
     planned = [

@@ -19,7 +19,6 @@ from transom._pretrained.network import Tensors
 from transom._pretrained.samples import Call
 
 
-
 def stateful_functions(plan: Plan) -> list[Interface]:
     network, decoder = plan.network, chunked_decoder if plan.is_chunked else _decoder
     if network.cross_layout is None:
