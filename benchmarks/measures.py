@@ -176,6 +176,35 @@ def pretrained(cache: Path, suffix: str, _rounds: int) -> Row:
     return row
 
 
+# By row: the file to start from, the contestant, and its setting.
+COMPRESSIONS = {
+    "SmolLM2, Transom, 8 bits": ("text.mlpackage", "in_transom", "weight_bits=8"),
+    "SmolLM2, coremltools, int8": ("text.mlpackage", "in_coremltools", "int8"),
+    "SmolLM2, Transom, `max_error=0.03`": ("text.mlpackage", "in_transom", "max_error=0.03"),
+    "SmolLM2, Transom, 4 bits": ("text.mlpackage", "in_transom", "weight_bits=4"),
+    "SmolLM2, Transom, 4-bit palettes": ("text.mlpackage", "in_transom", "weight_bits=4,palettes=1"),
+    "SmolLM2, coremltools, int4 in blocks": ("text.mlpackage", "in_coremltools", "int4"),
+    "SmolLM2, Transom, 3 bits": ("text.mlpackage", "in_transom", "weight_bits=3"),
+    "SmolLM2, Transom, 4 bits, ONNX": ("text.onnx", "in_transom", "weight_bits=4"),
+    "SmolLM2, ONNX Runtime, `MatMulNBits`": ("text.onnx", "in_onnx_runtime", "blocks"),
+    "ResNet-18, Transom, int8 activations": ("image.onnx", "in_transom", "weight_bits=8,activation_bits=8"),
+    "ResNet-18, ONNX Runtime, static int8": ("image.onnx", "in_onnx_runtime", "static"),
+}
+
+
+def compression(cache: Path, row: str, _rounds: int) -> Row:
+    name, contestant, setting = COMPRESSIONS[row]
+    source = cache / "compression" / name
+    source.parent.mkdir(parents=True, exist_ok=True)
+    if not source.exists():
+        processes.call("benchmarks.compressors:convert", source)
+    written = source.with_stem(f"{source.stem}-small")
+    result = processes.call(f"benchmarks.compressors:{contestant}", source, written, Path(setting))
+    judged = processes.call("benchmarks.compressors:judge", written)
+    files.remove(written)
+    return {"result": judged | result}
+
+
 ROUTES = (".pt2 to .onnx", ".pt2 to .mlpackage", ".pt2 to .mlmodel", ".onnx to .mlpackage", ".mlpackage to .onnx")
 MEASURES = {
     "converters": Measure(files.MODELS, converters),
@@ -184,6 +213,7 @@ MEASURES = {
     "scaling": Measure(ROUTES, scaling),
     "large": Measure(TARGETS, large),
     "pretrained": Measure(TARGETS, pretrained),
+    "compression": Measure(tuple(COMPRESSIONS), compression),
     "inference": Measure(files.MODELS, inference),
     "onnx": Measure(files.MODELS, onnx),
     "training": Measure(files.TRAINED_MODELS, training),

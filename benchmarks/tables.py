@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from benchmarks import files
-from benchmarks.measures import ROUTES, TARGETS, Row
+from benchmarks.measures import COMPRESSIONS, ROUTES, TARGETS, Row
 from benchmarks.processes import Result
 
 # By measure, and then by row.
@@ -134,6 +134,14 @@ def _training(results: Results) -> str:
     return _table(["Model", "Transom", "PyTorch", "Speed-up", "Memory", "Memory, PyTorch"], rows)
 
 
+def _compression(results: Results) -> str:
+    rows: dict[str, list[Cell]] = {}
+    for name in COMPRESSIONS:
+        found = results["compression"][name]["result"]
+        rows[name] = [f"{found['bits']:.2f}", f"{found['divergence']:.2g}", duration(found), megabytes(found)]
+    return _table(["Model and method", "Bits a weight", "Divergence", "Time", "Memory"], rows, with_means=False)
+
+
 # Each raises KeyError until all that it needs has been measured.
 TABLES: dict[str, Callable[[Results], str]] = {
     "to-onnx": partial(_conversion, ".onnx"),
@@ -142,6 +150,7 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "scaling": _scaling,
     "large": _large,
     "pretrained": _pretrained,
+    "compression": _compression,
     "inference": _inference,
     "inference-memory": _inference_memory,
     "onnx": _onnx,

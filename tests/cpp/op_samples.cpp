@@ -23,6 +23,8 @@ constexpr Row kRows[] = {
     {"x: f32[n]", "y = clamp(x, alpha=-0.5, beta=1)"},
     {"x: f32[n]", "y = leaky_relu(x, alpha=0.25)"},
     {"x: f32[n]", "y = elu(x, alpha=1.5)"},
+    {"x: f32[n]", "y = fake_quantize(x, scale=0.25, zero_point=3)"},
+    {"x: f32[n, 3]", "y = fake_quantize_dynamic(x, levels=255)"},
     {"x: f32[n]", "y = hard_sigmoid(x, alpha=0.75, beta=0.5)"},
     {"x: f32[n]", "c = constant(value=f32[]{2}); y = pow(c, x)"},
     {"x: i64[n]", "c = constant(value=i64[4, 1]{3, -3, 2, -1}); d = neg(x); y: i64[4, n] = floor_div(d, c)"},

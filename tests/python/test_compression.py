@@ -353,5 +353,6 @@ def test_the_command(packages, tmp_path):
 
 def test_the_manuals_example_runs(source, monkeypatch):
     monkeypatch.chdir(source.parent)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "compression.md").read_text(), re.DOTALL)[1], {})
+    block = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "compression.md").read_text(), re.DOTALL)[-1]
+    exec(block, {"transom": transom})
     assert forms(source.with_name("small.mlpackage")) == {"blockwise_shift_scale": 3}

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 import transom
-from support import COMMAND, ROOT, cli, save
+from support import COMMAND, RANDOM, ROOT, cli, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGE = torch.zeros(1, 3, 96, 96)
@@ -102,6 +102,31 @@ def test_the_page_on_generating(tmp_path):
         part.save_pretrained(tmp_path / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
     exec(*blocks("docs/generating.md", "python"), names := {"transom": transom})
     assert names["chat"].function_names == ["prefill", "decode"]
+
+
+def test_the_page_on_the_neural_engine(capsys):
+    save_filter()
+    for command in commands("docs/neural-engine.md"):
+        assert "Neural Engine, predicted: 100% of the work, in 1 region" in cli(*command).stdout
+    with pytest.warns(transom.ConversionWarning, match="fixed shapes"):
+        exec(*blocks("docs/neural-engine.md", "python"), {"transom": transom})
+    assert "in 1 region" in capsys.readouterr().out
+
+
+def test_the_page_on_compression(tmp_path):
+    layers = nn.Conv2d(3, 64, 5), nn.ReLU(), nn.Flatten(), nn.Linear(1024, 32)
+    save("model.pt2", nn.Sequential(*layers), torch.randn(1, 3, 8, 8))
+    cli("convert", "model.pt2", "-o", "model.mlpackage")
+    samples = [(np.float32(RANDOM.standard_normal((1, 3, 8, 8))),) for _ in range(20)]
+    (tmp_path / "samples").mkdir()
+    for number, (sample,) in enumerate(samples):
+        np.save(tmp_path / "samples" / f"{number}.npy", sample)
+    names = {"samples": samples}
+    for block in blocks("docs/compression.md", "python"):
+        exec(block, names)
+        assert names["small"].report.bytes_after < 0.7 * names["small"].report.bytes_before
+    for command in commands("docs/compression.md"):
+        assert "calibration did not see" in cli(*command).stdout
 
 
 def test_the_page_on_pytorch():
