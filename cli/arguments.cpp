@@ -134,7 +134,7 @@ void add_image(std::string_view text, ConvertOptions& options) {
   for (const std::string_view part : std::span(parts).subspan(1)) {
     expect_once(settings.insert(part.substr(0, part.find('=') + 1)).second);
     if (part.starts_with("scale=")) {
-      image.scale = fraction(part.substr(6));
+      for (const std::string_view scale : split(part.substr(6), ",")) image.channel_scales.push_back(fraction(scale));
     } else if (part.starts_with("bias=")) {
       for (const std::string_view bias : split(part.substr(5), ",")) image.bias.push_back(fraction(bias));
     } else {
@@ -150,10 +150,32 @@ void add_image(std::string_view text, ConvertOptions& options) {
   const auto output = std::ranges::find(options.outputs, parts[0], &OutputSpec::name);
   if (output == options.outputs.end())
     throw UsageError(fmt::format("--image {}: name it with --input or --output-name first", text));
-  if (image.scale != 1 || !image.bias.empty())
+  if (!image.channel_scales.empty() || !image.bias.empty())
     throw UsageError(fmt::format("--image {}: an output has no scale or bias", text));
   expect_once(!output->image);
   output->image = image.layout;
+}
+
+std::pair<std::string, std::optional<double>> parse_value(std::string_view flag, std::string_view text) {
+  const size_t equals = text.rfind('=');
+  const auto expect = [&](bool holds) { expect_form(holds, flag, text, "rate=16000"); };
+  expect(equals != std::string_view::npos && equals > 0);
+  std::string name(text.substr(0, equals));
+  std::string_view word = text.substr(equals + 1);
+  if (word == "none" || word == "None") return {name, std::nullopt};
+  if (word == "true" || word == "True") return {name, 1};
+  if (word == "false" || word == "False") return {name, 0};
+  const std::optional<double> number = take_real(word);
+  expect(number && word.empty());
+  return {name, number};
+}
+
+void add_default(std::string_view text, ConvertOptions& options) {
+  const auto [name, value] = parse_value("--default", text);
+  const auto input = std::ranges::find(options.inputs, name, &InputSpec::name);
+  if (!value || input == options.inputs.end())
+    throw UsageError(fmt::format("--default {}: name the input with --input first, and give a number", text));
+  input->default_value = value;
 }
 
 NamedTensors read_tensors(const std::vector<std::string>& assignments) {

@@ -27,6 +27,9 @@ void add_size(std::string_view text, ConvertOptions& options);
 
 /// Makes an input or output that the options name an image: `NAME[:rgb][:scale=1/255][:bias=-1,-1,-1]`.
 void add_image(std::string_view text, ConvertOptions& options);
+/// NAME=VALUE, where the value is a number, true, false or none.
+std::pair<std::string, std::optional<double>> parse_value(std::string_view flag, std::string_view text);
+void add_default(std::string_view text, ConvertOptions& options);
 
 /// Each is `NAME=FILE`, or a bare `FILE` whose arrays go by their own names or positions.
 NamedTensors read_tensors(const std::vector<std::string>& assignments);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 
@@ -68,7 +69,16 @@ ConvertOptions convert_options(const Flags& flags) {
   for (const std::string& size : flags.sizes) add_size(size, options);
   for (const std::string& image : flags.images) add_image(image, options);
   for (const std::string& buffer : flags.states) options.states.push_back({buffer});
-  if (!flags.labels.empty()) options.classifier = ClassifierSpec{read_labels(flags.labels)};
+  for (const std::string& value : flags.defaults) add_default(value, options);
+  for (const std::string& value : flags.fixed) {
+    if (!options.fixed_inputs.insert(parse_value("--fix", value)).second)
+      throw UsageError(fmt::format("--fix {}: that input is fixed twice", value));
+  }
+  if (flags.detector) {
+    options.detector = DetectorSpec{read_labels(flags.labels)};
+  } else if (!flags.labels.empty()) {
+    options.classifier = ClassifierSpec{read_labels(flags.labels)};
+  }
   options.report_page = flags.report;
   if (flags.has_goal()) options.compression = flags.goal;
   if (!flags.unit.empty()) options.optimize_for = flags.unit == "gpu" ? Unit::gpu : Unit::neural_engine;
@@ -77,6 +87,23 @@ ConvertOptions convert_options(const Flags& flags) {
   options.samples = read_tensors(flags.tensors);
   options.more_samples = read_samples(flags.samples);
   return options;
+}
+
+std::vector<std::pair<std::string, double>> best_classes(const Classes& classes, const NamedTensors& results) {
+  constexpr size_t kShown = 5;
+  if (!classes.scores_output) return {};
+  const std::vector<double> scores = to_doubles(results[*classes.scores_output].second);
+  std::vector<std::pair<std::string, double>> ranked;
+  std::visit(
+      [&](const auto& labels) {
+        for (size_t i = 0; i < std::min(labels.size(), scores.size()); ++i) {
+          if (!std::isnan(scores[i])) ranked.emplace_back(fmt::format("{}", labels[i]), scores[i]);
+        }
+      },
+      classes.labels);
+  std::ranges::stable_sort(ranked, std::greater(), &std::pair<std::string, double>::second);
+  ranked.resize(std::min(ranked.size(), kShown));
+  return ranked;
 }
 
 }  // namespace
@@ -153,7 +180,11 @@ ExitStatus run_command(const Flags& flags) {
   {
     const ProgressLine progress(flags);
     progress.show("Running");
-    results = Session(model).run(read_tensors(flags.tensors));
+    NamedTensors inputs = read_tensors(flags.tensors);
+    if (!flags.resize.empty())
+      inputs =
+          model.with_pictures_resized(std::move(inputs), flags.resize == "crop" ? Resizing::crop : Resizing::stretch);
+    results = Session(model).run(inputs);
   }
   if (output) {
     if (wants_picture) {
@@ -176,6 +207,10 @@ ExitStatus run_command(const Flags& flags) {
     const std::string label = names != nullptr ? names->at(number) : std::to_string(number);
     text += fmt::format("Class: {}\n", printable(label));
     json["class"] = label;
+    for (const auto& [name, score] : best_classes(*classes, results)) {
+      text += fmt::format("  {:<9.4g} {}\n", score, printable(name));
+      json["scores"].push_back({{"class", name}, {"score", score}});
+    }
   }
   show(flags, text, json_text(json));
   return kDone;

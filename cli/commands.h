@@ -38,7 +38,11 @@ struct Flags {
   std::vector<std::string> outputs;
   std::vector<std::string> images;
   std::vector<std::string> states;
+  std::vector<std::string> fixed;
+  std::vector<std::string> defaults;
   std::string labels;
+  std::string resize;
+  bool detector = false;
   std::string report;
   std::string precision;
   std::string unit;

@@ -38,6 +38,8 @@ class CommandLine {
     add_model(run);
     add_list(run, "-i,--input", flags_.tensors, "NAME=FILE",
              "An input, from an .npy, .npz, PNG or JPEG file. A bare FILE goes by its arrays' names.");
+    run.add_option("--resize", flags_.resize, "Brings a picture to the model's size.")
+        ->check(CLI::IsMember({"crop", "stretch"}));
     run.add_option("-o,--output", flags_.output, "The .npz file for the outputs, or a .png for an image.");
 
     CLI::App& verify = add("verify", "Compare two models by running both.", "model.pt2 model.onnx", verify_command);
@@ -147,10 +149,17 @@ class CommandLine {
         ->required();
     add_shapes(convert);
     add_list(convert, "--output-name", flags_.outputs, "NAME[:DTYPE]", "Renames and retypes the outputs, in order.");
-    add_list(convert, "--image", flags_.images, "NAME[:rgb|bgr|gray|gray16][:scale=S][:bias=B,B,B]",
+    add_list(convert, "--image", flags_.images, "NAME[:rgb|bgr|gray|gray16][:scale=S,S,S][:bias=B,B,B]",
              "Makes a named input or output an image.");
     add_list(convert, "--state", flags_.states, "BUFFER", "Keeps a buffer between predictions.");
-    convert.add_option("--labels", flags_.labels, "Makes a classifier, from a file with a class on each line.");
+    add_list(convert, "--fix", flags_.fixed, "NAME=VALUE",
+             "Makes an input part of the model: a number, true, false or none.");
+    add_list(convert, "--default", flags_.defaults, "NAME=VALUE", "Makes a named input optional.");
+    convert.add_flag("--noise-as-input", flags_.convert.noise_as_input, "Makes an input of each random draw.");
+    CLI::Option* labels =
+        convert.add_option("--labels", flags_.labels, "Makes a classifier, from a file with a class on each line.");
+    convert.add_flag("--detector", flags_.detector, "With --labels, makes an object detector for Vision instead.")
+        ->needs(labels);
     add_list(convert, "--keep-fp32", flags_.convert.keep_fp32, "NAME",
              "Leaves a module, an op, or all ops of an ML Program type out of fp16.");
     convert.add_option("--report", flags_.report, "Also writes the report as a web page.")->type_name("FILE.html");

@@ -75,8 +75,10 @@ bool names_pretrained_model(std::string_view model) { return model.starts_with(k
 ExitStatus convert_pretrained_command(const Flags& flags) {
   const ConvertOptions& options = flags.convert;
   const bool has_lists = !flags.inputs.empty() || !flags.sizes.empty() || !flags.outputs.empty() ||
-                         !flags.images.empty() || !flags.states.empty() || !flags.tensors.empty();
-  if (has_lists || !flags.labels.empty() || !flags.samples.empty() || !options.function.empty())
+                         !flags.images.empty() || !flags.states.empty() || !flags.tensors.empty() ||
+                         !flags.fixed.empty() || !flags.defaults.empty();
+  if (has_lists || options.noise_as_input || !flags.labels.empty() || !flags.samples.empty() ||
+      !options.function.empty())
     throw UsageError("an hf: model has its own interface and samples, so no option may describe them");
   hand_over(flags,
             {{"command", "convert"},

@@ -26,6 +26,7 @@
 #include "mil_bindings.h"
 #include "onnx_bindings.h"
 #include "options.h"
+#include "runtime/draws.h"
 #include "support/error.h"
 #include "tensor/cast.h"
 #include "tensor/images.h"
@@ -103,7 +104,7 @@ std::tuple<std::string, std::string> convert_functions(const nb::list& functions
     ConvertOptions& options = module.functions.emplace_back(function_source(function)).options;
     if (!may_use_fp16.is_none()) {
       options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
-        return call_python([&] { return nb::cast<bool>(may_use_fp16(std::string(type), printable(name))); });
+        return call_python([&] { return nb::cast<bool>(may_use_fp16(std::string(type), printable(name), "", "")); });
       };
     }
     // This also lets Ctrl-C in between steps.
@@ -170,7 +171,9 @@ void save_spec_file(const nb::bytes& encoded, const std::string& weights_folder,
 
 void define(nb::module_& module) {
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-  const nb::exception<Error> error(module, "Error");
+  // Scripts that were written for other converters catch one of these two.
+  const nb::exception<Error> error(module, "Error",
+                                   nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError)));
   const nb::exception<VerificationError> mismatch(module, "VerificationError", error);
   const nb::exception<InternalError> bug(module, "InternalError", PyExc_RuntimeError);
 
@@ -200,6 +203,9 @@ void define(nb::module_& module) {
              nb::arg("prefix").none(), nb::arg("function"), nb::arg("verify"), Unlocked());
   module.def("printable_lines", [](const std::string& text) { return printable_lines(text); });
   module.def("to_picture", to_picture);
+  module.def("pinned_draws", [](bool is_normal, const Ints& shape) {
+    return to_python({{"", pinned_draws(is_normal ? Distribution::normal : Distribution::uniform, shape)}});
+  });
   module.def("read_labels", read_labels);
   module.def("leaf_names", leaf_names);
   module.def("save_spec", save_spec_file);

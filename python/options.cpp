@@ -29,11 +29,13 @@ InputSpec input_in(const Json& input) {
     return size.is_string() ? AxisSpec(text_in(size)) : AxisSpec(size.integer());
   };
   const auto image = [](const Json& json) {
-    return ImageSpec{layout_in(json["layout"]), json["scale"].number(), list_of(json["bias"], &Json::number)};
+    return ImageSpec{layout_in(json["layout"]), 1, list_of(json["bias"], &Json::number),
+                     list_of(json["scales"], &Json::number)};
   };
   return {text_in(input["name"]),
           optional_member(input, "shape", [&](const Json& shape) { return list_of(shape, axis); }),
-          optional_member(input, "dtype", dtype_in), optional_member(input, "image", image)};
+          optional_member(input, "dtype", dtype_in), optional_member(input, "image", image),
+          optional_member(input, "default_value", &Json::number)};
 }
 
 SizeSpec size_in(const Json& size) {
@@ -63,6 +65,9 @@ Optimizer optimizer_in(const Json& json) {
   set(optimizer.beta2, "beta2");
   set(optimizer.epsilon, "epsilon");
   set(optimizer.bias_correction, "bias_correction");
+  set(optimizer.decouples_decay, "decouples_decay");
+  set(optimizer.most_weight_norm, "most_weight_norm");
+  set(optimizer.is_as_in_tensorflow, "is_as_in_tensorflow");
   return optimizer;
 }
 
@@ -110,6 +115,13 @@ ConvertOptions options_in(const Json& json) {
     options.states.push_back(
         {text_in(state["buffer"]), text_in(state["name"]),
          optional_member(state, "shape", [](const Json& shape) { return list_of(shape, &Json::integer); })});
+  for (const Json& input : json["fixed_inputs"].items())
+    options.fixed_inputs[text_in(input["name"])] = optional_member(input, "value", &Json::number);
+  options.noise_as_input = json["noise_as_input"].boolean();
+  options.detector = optional_member(json, "detector", [](const Json& detector) {
+    return DetectorSpec{list_of(detector["labels"], text_in), detector["iou_threshold"].number(),
+                        detector["confidence_threshold"].number(), detector["per_class"].boolean()};
+  });
   options.compression = optional_member(json, "compression", goal_in);
   options.optimize_for =
       optional_member(json, "unit", [](const Json& number) { return static_cast<Unit>(number.integer()); });

@@ -65,19 +65,21 @@ TrainingSession make(nb::handle model, const std::optional<Path>& evaluated, con
   return TrainingAccess::make(source, evaluated ? training_source(*evaluated, options) : source, options);
 }
 
-nb::list weights(const TrainingSession& session) {
+template <NamedTensors (TrainingSession::*kGet)() const>
+nb::list get_tensors(const TrainingSession& session) {
   NamedTensors tensors;
   {
     const nb::gil_scoped_release unlocked;
-    tensors = session.weights();
+    tensors = (session.*kGet)();
   }
   return to_python(tensors);
 }
 
-void set_weights(TrainingSession& session, const std::vector<Array>& arrays) {
+template <void (TrainingSession::*kSet)(const NamedTensors&)>
+void set_tensors(TrainingSession& session, const std::vector<Array>& arrays) {
   const NamedTensors tensors = borrow(arrays);
   const nb::gil_scoped_release unlocked;
-  session.set_weights(tensors);
+  (session.*kSet)(tensors);
 }
 
 void set_optimizers(TrainingSession& session, const std::string& optimizers) {
@@ -98,8 +100,10 @@ void define_training(nb::module_& module) {
       .def("step", run<&TrainingSession::step>)
       .def("evaluate", run<&TrainingSession::evaluate>)
       .def("fit", fit)
-      .def("weights", weights)
-      .def("set_weights", set_weights)
+      .def("weights", get_tensors<&TrainingSession::weights>)
+      .def("set_weights", set_tensors<&TrainingSession::set_weights>)
+      .def("optimizer_state", get_tensors<&TrainingSession::optimizer_state>)
+      .def("set_optimizer_state", set_tensors<&TrainingSession::set_optimizer_state>)
       .def("set_optimizers", set_optimizers, Unlocked())
       .def("learning_rates", learning_rates, Unlocked())
       .def("seed", &TrainingSession::seed, Unlocked())

@@ -26,7 +26,12 @@ struct ImageSpec {
   double scale = 1;
   /// One for each channel in the layout's order, one for all, or none.
   std::vector<double> bias;
+  /// A further factor for each channel in the layout's order, or none.
+  std::vector<double> channel_scales;
 };
+
+/// How a picture is brought to another shape: by cutting out its middle, or by stretching it.
+enum class Resizing : uint8_t { crop, stretch };
 
 /// Describes the model's input of this name, or else renames and describes the next one. What is left empty stays as
 /// the model has it.
@@ -35,7 +40,13 @@ struct InputSpec {
   std::optional<std::vector<AxisSpec>> shape;
   std::optional<DType> dtype;
   std::optional<ImageSpec> image;
+  /// Makes the input optional in Core ML. If it is left out, all its elements are this.
+  std::optional<double> default_value;
 };
+
+/// Inputs that are to be part of the model, by name. All the elements of one have this value. No value stands for
+/// None, which only TorchScript takes.
+using FixedInputs = std::map<std::string, std::optional<double>>;
 
 /// Renames or retypes the model's output at the same position. What is left empty stays as the model has it.
 struct OutputSpec {
@@ -69,6 +80,17 @@ struct Classes {
   /// Positions among the outputs. Not every file has the second.
   size_t label_output;
   std::optional<size_t> scores_output;
+};
+
+/// Makes a Core ML model an object detector for Apple's Vision. The model gives the confidence of each class as
+/// [boxes, classes], and then the centre, width and height of each box as [boxes, 4], in parts of the image's size.
+struct DetectorSpec {
+  std::vector<std::string> labels;
+  /// The defaults of the two optional inputs.
+  double iou_threshold = 0.45;
+  double confidence_threshold = 0.25;
+  /// Whether only boxes of one class suppress each other.
+  bool per_class = true;
 };
 
 /// A buffer of a PyTorch model that Core ML or Core AI keeps between predictions, such as a key-value cache.
@@ -126,6 +148,10 @@ struct ConvertOptions {
   std::optional<compression::Goal> compression;
   /// For an ML Program or Core AI: chooses the forms that suit this unit.
   std::optional<Unit> optimize_for;
+  FixedInputs fixed_inputs;
+  /// Makes each random draw an input: "noise", "noise_1" and so on.
+  bool noise_as_input = false;
+  std::optional<DetectorSpec> detector;
 };
 
 /// A function of a model that is to become one of several in a file.

@@ -30,13 +30,13 @@ struct Loss {
   bool sums = false;
   /// Where the classes are. A vector's are on its only axis.
   int64_t axis = 1;
-  /// A target that does not count.
+  /// A target that does not count. If empty, -100, as in PyTorch.
   std::optional<int64_t> ignore_index;
 };
 
-/// The rules are PyTorch's.
+/// The rules of the first three kinds are PyTorch's, and those of the others PopART's.
 struct Optimizer {
-  enum class Kind : uint8_t { sgd, adam, adamw };
+  enum class Kind : uint8_t { sgd, adam, adamw, adamax, lamb, adagrad, rmsprop, centered_rmsprop, adadelta };
 
   Kind kind = Kind::sgd;
   double learning_rate = 1e-3;
@@ -57,6 +57,14 @@ struct Optimizer {
 
   /// The pattern of the names of its weights. In all patterns, `*` stands for any text.
   std::string weights = "*";
+
+  // For PopART's kinds. From AdaGrad on they also take `momentum` and `epsilon`, and `beta2` is their alpha.
+  /// Whether the weight decay is added to the step, and not to the gradient.
+  bool decouples_decay = false;
+  /// Lamb counts a weight's norm only up to this.
+  double most_weight_norm = 10;
+  /// TensorFlow's RMSProp has epsilon under the root, squares that start at one, and the learning rate in the velocity.
+  bool is_as_in_tensorflow = false;
 };
 
 struct TrainingOptions {
@@ -127,6 +135,10 @@ class TrainingSession {
   std::vector<Optimizer> optimizers() const;
   /// Their state carries over, unless they need other state than the old ones.
   void set_optimizers(const std::vector<Optimizer>& optimizers);
+  /// The optimizers' running sums as "KIND/WEIGHT", where they have begun, and the number of "updates".
+  NamedTensors optimizer_state() const;
+  /// Replaces those that are named.
+  void set_optimizer_state(const NamedTensors& state);
   uint64_t seed() const;
   /// Starts the random draws again.
   void set_seed(uint64_t seed);

@@ -32,6 +32,8 @@ class Model {
   const std::map<size_t, ColorLayout>& input_images() const;
   const std::map<size_t, ColorLayout>& output_images() const;
   const std::optional<Classes>& classes() const;
+  /// The inputs, with each picture that an image input does not take brought to that input's default size.
+  NamedTensors with_pictures_resized(NamedTensors inputs, Resizing how) const;
   /// The states are the model's last inputs, and their next values are its last outputs.
   size_t state_count() const;
   /// Zeros for each of them.

@@ -13,7 +13,7 @@ from typing import Any
 from transom import _core
 from transom._arrays import listed_samples, pack_samples
 from transom._core import Error, VerificationError
-from transom._inputs import ClassifierConfig, InputType, StateType
+from transom._inputs import ClassifierConfig, DetectorConfig, InputType, StateType
 from transom._mil.program import Program
 from transom._mil.registry import TORCH_OPS
 from transom._model import Model
@@ -25,6 +25,7 @@ from transom._request import Request
 from transom._settings import Settings, checked_settings
 from transom._source import Source
 from transom._training import TrainingSession
+from transom._tuning import PassPipeline
 from transom.transform import FP16ComputePrecision
 
 
@@ -41,7 +42,7 @@ def convert(
     compute_units: ComputeUnit = ComputeUnit.ALL,
     package_dir: str | os.PathLike[str] | None = None,
     debug: bool = False,
-    pass_pipeline: None = None,
+    pass_pipeline: PassPipeline | None = None,
     states: Sequence[StateType] | None = None,
     *,
     example_inputs: Any = None,
@@ -59,6 +60,9 @@ def convert(
     activation_bits: int | None = None,
     max_error: float | None = None,
     palettes: bool = False,
+    fixed_inputs: Mapping[str, float | None] | None = None,
+    noise_as_input: bool = False,
+    detector_config: DetectorConfig | None = None,
 ) -> Model:
     """Converts a model, reads the result back, and checks it against the source by running both.
 
@@ -78,7 +82,7 @@ def convert(
         compute_units: Kept as the model's `compute_unit`. `CPU_AND_NE` implies `optimize_for="neural_engine"`.
         package_dir: Where to save the result.
         debug: Makes no difference: an error always lists all unsupported ops.
-        pass_pipeline: Must be None.
+        pass_pipeline: Makes no difference: it chooses among coremltools' passes.
         states: The buffers that the model is to keep between predictions.
         example_inputs: What to capture a module with, and to verify with: a tuple by position, or a dict by name.
         verify: Whether to run the written file, and to find the ops that are unsafe in float16.
@@ -93,6 +97,10 @@ def convert(
         optimize_for: "neural_engine" or "gpu" chooses the forms that suit that unit.
         weight_bits, activation_bits, max_error, palettes: Compress the verified model as `compress` does, with
             `samples` for calibration.
+        fixed_inputs: Inputs that are to be part of the model, with a number or None for each name. `inputs` and the
+            examples leave them out.
+        noise_as_input: Makes an input of each random draw: "noise", "noise_1" and so on.
+        detector_config: Makes a Core ML model an object detector, with non-maximum suppression.
 
     Warns:
         ConversionWarning: For each note in the report.
@@ -126,7 +134,8 @@ def convert(
     more_samples = listed_samples(samples)
     if example_inputs is None and more_samples:
         example_inputs = more_samples.pop(0)
-    request = Request(inputs, outputs, classifier_config, states)
+    request = Request(inputs, outputs, classifier_config, states, detector_config, fixed_inputs, noise_as_input)
+    request.declares_ranges = settings.suffix != ".onnx"
 
     def write(saved: Source, opened: Convertible, chosen: Settings, progress: ProgressLine, *more: Any) -> Model:
         first = saved.samples if verify or saved.capture is None or chosen.options["compression"] else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 import os
 from collections.abc import Sequence
@@ -101,14 +102,19 @@ class InputType:
 
 
 class TensorType(InputType):
-    """An array."""
+    """An array. With a `default_value`, it is optional in Core ML, and all its elements are that if it is left out."""
 
     def __init__(
         self, name: str | None = None, shape: AnyShape | None = None, dtype: Any = None, default_value: Any = None
     ) -> None:
         super().__init__(name, shape)
+        self.default_value = default_value
         if default_value is not None:
-            raise Error("default_value is not supported: every input has to be passed")
+            values = np.asarray(default_value)
+            if values.dtype.kind not in "biuf" or len(np.unique(values)) != 1 or not np.isfinite(values).all():
+                raise Error("Core ML keeps one finite number as a default_value, so all its elements must be equal")
+            if values.ndim > 0 and isinstance(self.shape, Shape) and values.shape != self.shape.default:
+                raise Error(f"the default_value has the shape {values.shape}, and the input {self.shape.default}")
         try:
             self.dtype = None if dtype is None else np.dtype(dtype).type
         except TypeError:
@@ -119,29 +125,32 @@ class TensorType(InputType):
 
 
 class ImageType(InputType):
-    """An image of 1 x channels x height x width. For an input, the model gets `pixel * scale + bias`."""
+    """An image of 1 x channels x height x width. For an input, the model gets `pixel * scale + bias`.
+
+    Each of the two is one number, or one for each channel. A gray image of bytes always reaches the model as floats, so
+    `grayscale_use_uint8` makes no difference.
+    """
 
     def __init__(
         self,
         name: str | None = None,
         shape: AnyShape | None = None,
-        scale: float = 1.0,
+        scale: float | Sequence[float] = 1.0,
         bias: float | Sequence[float] | None = None,
         color_layout: colorlayout | str = colorlayout.RGB,
         channel_first: bool | None = None,
+        grayscale_use_uint8: bool = False,
     ) -> None:
         super().__init__(name, shape)
         if channel_first is not None and not channel_first:
             raise Error("channel_first=False is not supported; permute the image inside the model")
         try:
             self.color_layout = colorlayout(getattr(color_layout, "value", color_layout))
-            self.scale = float(scale)
+            self.scale = float(scale) if np.ndim(scale) == 0 else [float(value) for value in np.ravel(scale)]  # type: ignore[arg-type]
             self.bias = [] if bias is None else [float(value) for value in np.ravel(bias)]
         except (TypeError, ValueError) as error:
-            raise Error(
-                f"an image takes a colorlayout, a number as its scale and numbers as its bias: {error}"
-            ) from None
-        if not np.isfinite([self.scale, *self.bias]).all():
+            raise Error(f"an image takes a colorlayout, and numbers as its scale and its bias: {error}") from None
+        if not np.isfinite([*np.ravel(self.scale), *self.bias]).all() or np.size(self.scale) == 0:
             raise Error("an image's scale and bias must be finite")
 
     def __repr__(self) -> str:
@@ -154,8 +163,8 @@ class StateType:
     def __init__(self, wrapped_type: TensorType, name: str | None = None) -> None:
         if not isinstance(wrapped_type, TensorType) or wrapped_type.name is not None or not name:
             raise Error("a StateType takes a TensorType without a name, and the name of a buffer")
-        if wrapped_type.dtype not in (None, np.float16):
-            raise Error("a state can only be float16")
+        if wrapped_type.dtype not in (None, np.float16, np.float32):
+            raise Error("a state can only hold floats")
         shape = wrapped_type.shape
         if shape is not None and (not isinstance(shape, Shape) or shape.to_list() is None):
             raise Error("a state has a fixed shape")
@@ -186,3 +195,25 @@ class ClassifierConfig:
         self.class_labels = labels
         self.predicted_feature_name = predicted_feature_name or "classLabel"
         self.predicted_probabilities_output = predicted_probabilities_output
+
+
+class DetectorConfig:
+    """Makes a Core ML model an object detector for Apple's Vision, by a pipeline with non-maximum suppression.
+
+    The model gives the confidence of each class as [boxes, classes], and then the centre, width and height of each box
+    as [boxes, 4], in parts of the image's size. The thresholds are the defaults of two optional inputs.
+    """
+
+    def __init__(
+        self,
+        class_labels: Any,
+        iou_threshold: float = 0.45,
+        confidence_threshold: float = 0.25,
+        per_class: bool = True,
+    ) -> None:
+        self.class_labels = [str(label) for label in ClassifierConfig(class_labels).class_labels]
+        for threshold in (iou_threshold, confidence_threshold):
+            if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) <= 1:
+                raise Error(f"a threshold lies between 0 and 1, and cannot be {threshold!r}")
+        self.iou_threshold, self.confidence_threshold = float(iou_threshold), float(confidence_threshold)
+        self.per_class = bool(per_class)

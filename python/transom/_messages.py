@@ -7,7 +7,9 @@ _NETWORK = "layers:NeuralNetworkLayer*=1 preprocessing:NeuralNetworkPreprocessin
 _MESSAGES = {
     "Model": "specificationVersion:int32=1 description:ModelDescription=2 isUpdatable:bool=10 "
     "neuralNetworkRegressor:NeuralNetwork=303|Type neuralNetworkClassifier:NeuralNetworkClassifier=403|Type "
-    "neuralNetwork:NeuralNetwork=500|Type mlProgram:Program=502|Type",
+    "neuralNetwork:NeuralNetwork=500|Type mlProgram:Program=502|Type pipelineClassifier:PipelineHolder=200|Type "
+    "pipelineRegressor:PipelineHolder=201|Type pipeline:Pipeline=202|Type "
+    "nonMaximumSuppression:NonMaximumSuppression=610|Type",
     "ModelDescription": "input:FeatureDescription*=1 output:FeatureDescription*=10 predictedFeatureName:string=11 "
     "predictedProbabilitiesName:string=12 state:FeatureDescription*=13 defaultFunctionName:string=21 "
     "metadata:Metadata=100",
@@ -31,7 +33,17 @@ _MESSAGES = {
     "DictionaryFeatureType": "int64KeyType:Opaque=1|KeyType stringKeyType:Opaque=2|KeyType",
     "StateFeatureType": "arrayType:ArrayFeatureType=1|Type",
     "Opaque": "",
-    # Of the networks, only where they use names.
+    "PipelineHolder": "pipeline:Pipeline=1",
+    "Pipeline": "models:Model*=1 names:string*=2",
+    "NonMaximumSuppression": "pickTop:PickTop=1 stringClassLabels:StringVector=100|ClassLabels "
+    "int64ClassLabels:Int64Vector=101|ClassLabels iouThreshold:double=110 confidenceThreshold:double=111 "
+    "confidenceInputFeatureName:string=200 coordinatesInputFeatureName:string=201 "
+    "iouThresholdInputFeatureName:string=202 confidenceThresholdInputFeatureName:string=203 "
+    "confidenceOutputFeatureName:string=210 coordinatesOutputFeatureName:string=211",
+    "PickTop": "perClass:bool=1",
+    "StringVector": "vector:string*=1",
+    "Int64Vector": "vector:int64*=1",
+    # Of the networks, only where they use names, and the names of their weights' files.
     "NeuralNetwork": _NETWORK,
     "NeuralNetworkClassifier": f"{_NETWORK} labelProbabilityLayerName:string=200",
     "NeuralNetworkPreprocessing": "featureName:string=1",
@@ -41,10 +53,12 @@ _MESSAGES = {
     "Program": "version:int64=1 functions:Function{}=2",
     "Function": "inputs:NamedValueType*=1 opset:string=2 block_specializations:Block{}=3",
     "Block": "inputs:NamedValueType*=1 outputs:string*=2 operations:Operation*=3",
-    "Operation": "type:string=1 inputs:Argument{}=2 outputs:NamedValueType*=3 blocks:Block*=4",
+    "Operation": "type:string=1 inputs:Argument{}=2 outputs:NamedValueType*=3 blocks:Block*=4 attributes:Value{}=5",
+    "Value": "blobFileValue:BlobFileValue=5",
+    "BlobFileValue": "fileName:string=1 offset:uint64=2",
     "NamedValueType": "name:string=1",
     "Argument": "arguments:Binding*=1",
-    "Binding": "name:string=1|binding value:Opaque=2|binding",
+    "Binding": "name:string=1|binding value:Value=2|binding",
 }
 _ENUMS = {
     "ColorSpace": {"INVALID_COLOR_SPACE": 0, "GRAYSCALE": 10, "RGB": 20, "BGR": 30, "GRAYSCALE_FLOAT16": 40},

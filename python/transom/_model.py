@@ -21,7 +21,7 @@ from transom._generation.text import Messages, TextStream
 from transom._options import ComputeUnit, colorlayout
 from transom._report import Report
 from transom._scratch import ScratchFolder
-from transom._spec import save_spec, spec_of
+from transom._spec import save_spec, spec_of, suffix_for
 
 T = TypeVar("T")
 
@@ -106,8 +106,11 @@ class Model:
         compute_units: ComputeUnit = ComputeUnit.ALL,
         weights_dir: str | os.PathLike[str] | None = None,
         function_name: str | None = None,
+        optimization_hints: Mapping[str, Any] | None = None,
     ) -> None:
         self.function_name = function_name
+        self.optimization_hints = optimization_hints
+        """They tune Apple's compiler, and have no effect here."""
         try:
             self.compute_unit = ComputeUnit(getattr(compute_units, "value", compute_units))
         except ValueError:
@@ -119,7 +122,7 @@ class Model:
             self._path = Path(model).absolute()
         elif hasattr(model, "specificationVersion"):
             self._folder = ScratchFolder()
-            self._path = self._folder.path / ("model.mlpackage" if model.HasField("mlProgram") else "model.mlmodel")
+            self._path = self._folder.path / f"model{suffix_for(model)}"
             save_spec(model, self._path, weights_dir=weights_dir)
         else:
             raise Error(f"a model is made from a path or a spec, not from a {type(model).__name__}")
@@ -283,7 +286,7 @@ class Model:
             raise Error("a model that generates has another interface in ONNX; call from_pretrained with convert_to=")
         if self._in_full_precision is not None and path.suffix in (".onnx", ".mlmodel"):
             self._in_full_precision().save(path)
-        elif self._is_edited and path.suffix == (".mlpackage" if self._spec.HasField("mlProgram") else ".mlmodel"):
+        elif self._is_edited and path.suffix == suffix_for(self._spec):
             save_spec(self._spec, path, weights_dir=self.weights_dir)
         else:
             self._with_edits()._core.save(path)

@@ -11,6 +11,7 @@ from typing import Any
 from transom._core import Error
 
 _LOSSES = ("identity", "l1", "mse", "nll", "cross_entropy")
+_OPTIMIZERS = ("sgd", "adam", "adamw", "adamax", "lamb", "adagrad", "rmsprop", "centered_rmsprop", "adadelta")
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Loss:
     reduction: str = "mean"
     """"mean" or "sum"."""
     ignore_index: int | None = None
-    """A target that does not count."""
+    """A target that does not count. By default -100, as in PyTorch."""
     axis: int = 1
     """Where the classes are."""
 
@@ -59,7 +60,24 @@ class AdamW(Adam):
     weight_decay: float = 1e-2
 
 
-Optimizer = SGD | Adam
+@dataclass(frozen=True)
+class PopartRule:
+    """The optimizers that only `transom.popart` offers, with the fields of the core's `Optimizer`."""
+
+    kind: str
+    learning_rate: float
+    weight_decay: float
+    decouples_decay: bool
+    epsilon: float
+    beta2: float
+    beta1: float = 0.9
+    momentum: float = 0
+    bias_correction: bool = True
+    most_weight_norm: float = 10
+    is_as_in_tensorflow: bool = False
+
+
+Optimizer = SGD | Adam | PopartRule
 Optimizers = Optimizer | Mapping[str, Optimizer] | None
 
 
@@ -101,12 +119,14 @@ def optimizer_options(optimizers: Optimizers) -> list[dict[str, Any]]:
 
 
 def _settings(optimizer: Optimizer) -> dict[str, Any]:
-    if not isinstance(optimizer, (SGD, Adam)):
+    if not isinstance(optimizer, (SGD, Adam, PopartRule)):
         raise Error(f"an optimizer must be transom's SGD, Adam or AdamW, not a {type(optimizer).__name__}")
     settings = dict(vars(optimizer))
     if isinstance(optimizer, Adam):
         if not isinstance(optimizer.betas, (tuple, list)) or len(optimizer.betas) != 2:
             raise Error(f"betas must be two numbers, not {optimizer.betas!r}")
         settings["beta1"], settings["beta2"] = settings.pop("betas")
-    kind = 2 if isinstance(optimizer, AdamW) else 1 if isinstance(optimizer, Adam) else 0
-    return {"kind": kind} | {name: number(name, value) for name, value in settings.items()}
+    kind = settings.pop(
+        "kind", "adamw" if isinstance(optimizer, AdamW) else "adam" if isinstance(optimizer, Adam) else "sgd"
+    )
+    return {"kind": _OPTIMIZERS.index(kind)} | {name: number(name, value) for name, value in settings.items()}

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from transom._core import Error
 from transom._inputs import (
     ClassifierConfig,
+    DetectorConfig,
     EnumeratedShapes,
     ImageType,
     InputType,
@@ -33,10 +36,20 @@ class Input:
     shape: tuple[int | RangeDim, ...] | None
     dtype: Any
     image: ImageType | None
+    default_value: Any = None
 
 
 class Request:
-    def __init__(self, inputs: Any, outputs: Any, classifier: Any, states: Any) -> None:
+    def __init__(
+        self,
+        inputs: Any,
+        outputs: Any,
+        classifier: Any,
+        states: Any,
+        detector: Any = None,
+        fixed: Any = None,
+        noise_as_input: bool = False,
+    ) -> None:
         described = list(_flattened(inputs, "inputs"))
         if isinstance(outputs, (list, tuple)):
             outputs = [TensorType(entry) if isinstance(entry, str) else entry for entry in outputs]
@@ -45,7 +58,12 @@ class Request:
             raise Error("classifier_config must be a ClassifierConfig")
         if not isinstance(states or [], (list, tuple)) or not all(isinstance(s, StateType) for s in states or ()):
             raise Error("states must be a list of StateType")
-        self._classifier = classifier
+        if detector is not None and not isinstance(detector, DetectorConfig):
+            raise Error("detector_config must be a DetectorConfig")
+        self._classifier, self._detector, self._noise_as_input = classifier, detector, bool(noise_as_input)
+        self.fixed = _fixed_values({} if fixed is None else fixed)
+        self.declares_ranges = True
+        """Whether the file will say which sizes it takes."""
         self.states: Sequence[StateType] = states or ()
 
         shapes = [entry.shape for entry in described]
@@ -67,6 +85,7 @@ class Request:
                 self._sizes_of(entry.shape),
                 getattr(entry, "dtype", None),
                 entry if isinstance(entry, ImageType) else None,
+                getattr(entry, "default_value", None),
             )
             for entry in described
         ]
@@ -80,6 +99,19 @@ class Request:
         while ordered and ordered[-1] is blank:
             ordered.pop()
         self.inputs = ordered
+
+    @property
+    def has_enumerated_shapes(self) -> bool:
+        return bool(self._lists)
+
+    def hold(self, symbol: str | None, value: int) -> None:
+        """Makes a flexible size a fixed one."""
+        del self._ranges[symbol or ""]
+
+        def held(size: int | RangeDim) -> int | RangeDim:
+            return value if isinstance(size, RangeDim) and size.symbol == symbol else size
+
+        self.inputs = [replace(entry, shape=entry.shape and tuple(map(held, entry.shape))) for entry in self.inputs]
 
     def _sizes_of(self, shape: Shape | EnumeratedShapes | None) -> tuple[int | RangeDim, ...] | None:
         if isinstance(shape, Shape):
@@ -105,7 +137,10 @@ class Request:
     def options(self, input_names: Sequence[str], output_names: Sequence[str], buffer_prefix: str) -> Options:
         """The names are the model's own, for where the descriptions have none."""
         inputs = itertools.zip_longest(map(_input_options, self.inputs), input_names)
-        outputs = itertools.zip_longest(map(_output_options, self._outputs), output_names)
+        # A name that the model made up makes way for the same one from the user.
+        asked = {entry.name for entry in self._outputs}
+        own_names = [name + "_" * (name in asked) for name in output_names]
+        outputs = itertools.zip_longest(map(_output_options, self._outputs), own_names)
         return {
             "inputs": [_with_name(options, name) for options, name in inputs],
             "outputs": [_with_name(options, name) for options, name in outputs],
@@ -122,6 +157,9 @@ class Request:
                 dict(zip(self._lists, values, strict=True)) for values in zip(*self._lists.values(), strict=True)
             ],
             "classifier": self._classifier and _classifier_options(self._classifier),
+            "detector": self._detector and {"labels": self._detector.class_labels, **vars(self._detector)},
+            "fixed_inputs": [{"name": name, "value": value} for name, value in self.fixed.items()],
+            "noise_as_input": self._noise_as_input,
             "states": [
                 {
                     "buffer": buffer_prefix + state.name,
@@ -131,6 +169,15 @@ class Request:
                 for state in self.states
             ],
         }
+
+
+def _fixed_values(given: Any) -> dict[str, float | None]:
+    if not isinstance(given, Mapping):
+        raise Error("fixed_inputs must be a dict from the name of an input to a number or None")
+    for name, value in given.items():
+        if value is not None and not (isinstance(value, (numbers.Real, np.bool_)) and math.isfinite(value)):
+            raise Error(f"the input {name!r} can be fixed to a finite number or to None, not to {value!r}")
+    return {str(name): None if value is None else float(value) for name, value in given.items()}
 
 
 def _flattened(entries: Any, role: str) -> Iterator[InputType]:
@@ -168,13 +215,17 @@ def _input_options(entry: Input) -> Options:
         "name": entry.name,
         "shape": entry.shape and [size.symbol if isinstance(size, RangeDim) else size for size in entry.shape],
         "dtype": _dtype_name(entry.dtype),
-        "image": image and {"layout": _layout_number(image), "scale": image.scale, "bias": image.bias},
+        "image": image
+        and {"layout": _layout_number(image), "scales": np.ravel(image.scale).tolist(), "bias": image.bias},
+        "default_value": None if entry.default_value is None else float(np.ravel(entry.default_value)[0]),
     }
 
 
 def _output_options(entry: InputType) -> Options:
     if entry.shape is not None:
         raise Error("an output cannot be given a shape: it follows from the inputs")
+    if getattr(entry, "default_value", None) is not None:
+        raise Error("an output cannot have a default_value")
     if not isinstance(entry, ImageType):
         return {"name": entry.name, "dtype": _dtype_name(getattr(entry, "dtype", None))}
     if entry.scale != 1 or any(entry.bias):

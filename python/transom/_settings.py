@@ -12,6 +12,7 @@ from typing import Any
 from transom._core import Error
 from transom._goal import encode_goal
 from transom._options import ComputeUnit, precision, target
+from transom._tuning import PassPipeline
 from transom.transform import FP16ComputePrecision
 
 UNITS = ("neural_engine", "gpu")
@@ -23,7 +24,7 @@ class Settings:
     suffix: str
     options: dict[str, Any]
     """As the core reads them."""
-    may_use_fp16: Callable[[str, str], bool] | None
+    may_use_fp16: Callable[[str, str, str, str], bool] | None
     compute_units: ComputeUnit
 
     @property
@@ -49,7 +50,7 @@ def checked_settings(
     convert_to: str | None = None,
     compute_precision: precision | FP16ComputePrecision | None = None,
     compute_units: ComputeUnit = ComputeUnit.ALL,
-    pass_pipeline: None = None,
+    pass_pipeline: PassPipeline | None = None,
     verify: bool = True,
     opset: int | None = None,
     report: str | os.PathLike[str] | None = None,
@@ -63,8 +64,8 @@ def checked_settings(
     max_error: float | None = None,
     palettes: bool = False,
 ) -> Settings:
-    if pass_pipeline is not None:
-        raise Error("pass_pipeline is not supported: Transom's passes are not coremltools'")
+    if pass_pipeline is not None and not isinstance(pass_pipeline, PassPipeline):
+        raise Error(f"pass_pipeline must be a PassPipeline, not {pass_pipeline!r}")
     half, ios = _is_half(compute_precision), _ios_version(minimum_deployment_target)
     suffix = SUFFIXES.get(convert_to or ("neuralnetwork" if ios in (13, 14) else "mlprogram"))
     if suffix is None:

@@ -18,6 +18,19 @@ def spec_of(source: _core.ModelSource) -> Any:
     return message_class("Model").FromString(source.spec()[0])
 
 
+def stages_of(spec: Any) -> list[Any]:
+    """The models in a pipeline, however deep, or else the model itself."""
+    kind = spec.WhichOneof("Type")
+    if kind not in ("pipeline", "pipelineClassifier", "pipelineRegressor"):
+        return [spec]
+    pipeline = spec.pipeline if kind == "pipeline" else getattr(spec, kind).pipeline
+    return [stage for model in pipeline.models for stage in stages_of(model)]
+
+
+def suffix_for(spec: Any) -> str:
+    return ".mlpackage" if any(stage.HasField("mlProgram") for stage in stages_of(spec)) else ".mlmodel"
+
+
 def _unfix_outputs(spec: Any) -> None:
     """A device pads or refuses an output whose declared shape is not the one that it computes."""
     for output in spec.description.output:

@@ -17,8 +17,11 @@ from transom._model import Model
 __all__ = ["export"]
 
 # These choose how PyTorch's exporter works, and not what the file computes.
-_EXPORTER_SETTINGS = ("dynamo", "optimize", "do_constant_folding", "external_data")
-_FIXED_SETTINGS = {"export_params": True, "keep_initializers_as_inputs": False}
+_EXPORTER_SETTINGS = ("dynamo", "optimize", "do_constant_folding", "external_data", "fallback", "artifacts_dir")
+# These are only taken at PyTorch's defaults: as true, or as false, None or empty.
+_ON = ("export_params", "onnx_shape_inference", "autograd_inlining")
+_OFF = """keep_initializers_as_inputs custom_opsets custom_translation_table export_modules_as_functions report profile
+    dump_exported_program""".split()  # noqa: SIM905
 
 
 def export(
@@ -44,12 +47,12 @@ def export(
         args: The example's positional arguments. A dict at their end holds keyword arguments.
         f: A path or a binary file. Without one, the result is only returned.
         kwargs: The example's keyword arguments.
-        input_names: For the tensors among the arguments, in order.
+        input_names: For the tensors among the arguments, in order. Any further ones, meant for weights, are dropped.
         output_names: For the tensors in the result, in order.
-        opset_version: 12 to 26; 18 by default.
+        opset_version: 11 to 26; 18 by default.
         dynamic_axes: The flexible axes of inputs, by name. Those of outputs follow from them.
         dynamic_shapes: The same in the form of `torch.export.export`, where a name can stand for a `Dim`.
-        training: A `torch.onnx.TrainingMode`. By default the model is exported in eval mode, and left as it was.
+        training: A `torch.onnx.TrainingMode`, or a bool. By default, eval mode. The model is left as it was.
         verify: Whether to run the written file.
         verbose: Prints the report.
 
@@ -60,7 +63,8 @@ def export(
     from transom._torch.onnx_arguments import Example, in_mode
 
     for name, value in settings.items():
-        if name not in _EXPORTER_SETTINGS and (name not in _FIXED_SETTINGS or bool(value) != _FIXED_SETTINGS[name]):
+        is_usual = name in (_ON if value else _OFF) or (name == "operator_export_type" and _is_plain_onnx(value))
+        if name not in _EXPORTER_SETTINGS and not is_usual:
             raise Error(f"{name}={value!r} is not supported")
     example = Example(model, args, kwargs)
 
@@ -88,6 +92,11 @@ def export(
     if f is not None:
         _save(converted, f)
     return converted
+
+
+def _is_plain_onnx(export_type: Any) -> bool:
+    """The other types only say what becomes of an op that ONNX lacks, which is an error here."""
+    return export_type is None or getattr(export_type, "name", "") in ("ONNX", "ONNX_FALLTHROUGH", "ONNX_ATEN_FALLBACK")
 
 
 def _save(model: Model, f: str | os.PathLike[str] | IO[bytes]) -> None:

@@ -2,8 +2,11 @@
 
 from transom.models.utils import (
     MultiFunctionDescriptor,
+    _is_macos,
+    _macos_version,
     bisect_model,
     load_spec,
+    make_pipeline,
     rename_feature,
     save_multifunction,
     save_spec,
@@ -12,8 +15,11 @@ from transom.models.utils import (
 
 __all__ = [
     "MultiFunctionDescriptor",
+    "_is_macos",
+    "_macos_version",
     "bisect_model",
     "load_spec",
+    "make_pipeline",
     "rename_feature",
     "save_multifunction",
     "save_spec",

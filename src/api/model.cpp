@@ -4,6 +4,7 @@
 
 #include "driver/convert.h"
 #include "driver/fallback.h"
+#include "driver/pictures.h"
 #include "formats/model_file.h"
 #include "io/staged_output.h"
 #include "runtime/executor.h"
@@ -24,13 +25,7 @@ struct Runner {
       : program(std::move(source)), executor(program->graph, program->signature.inputs, Use::repeatedly) {}
 
   NamedTensors run(const NamedTensors& inputs, Fallback* fallback) const {
-    Tensors arguments;
-    for (const std::optional<Tensor>& tensor : arrange(*program, inputs)) {
-      if (!tensor)
-        fail("the input \"{}\" ({}) is missing", program->signature.inputs[arguments.size()],
-             program->graph.inputs()[arguments.size()].type());
-      arguments.push_back(*tensor);
-    }
+    const Tensors arguments = with_defaults(*program, arrange(*program, inputs));
     expect_enumerated(*program, arguments);
     NamedTensors outputs;
     const auto fitted = fallback != nullptr ? fallback->executor_for(*program, arguments) : nullptr;
@@ -121,6 +116,10 @@ NamedTensors Model::make_state() const {
     state.emplace_back(program.signature.inputs[i], std::move(zeros));
   }
   return state;
+}
+
+NamedTensors Model::with_pictures_resized(NamedTensors inputs, Resizing how) const {
+  return resize_pictures(state_->file.program, std::move(inputs), how);
 }
 
 void Model::save(const fs::path& path) const {

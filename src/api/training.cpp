@@ -73,6 +73,8 @@ NamedTensors TrainingSession::weights() const { return trainer_->weights(); }
 void TrainingSession::set_weights(const NamedTensors& weights) { trainer_->set_weights(weights); }
 std::vector<Optimizer> TrainingSession::optimizers() const { return trainer_->optimizers(); }
 void TrainingSession::set_optimizers(const std::vector<Optimizer>& optimizers) { trainer_->set_optimizers(optimizers); }
+NamedTensors TrainingSession::optimizer_state() const { return trainer_->optimizer_state(); }
+void TrainingSession::set_optimizer_state(const NamedTensors& state) { trainer_->set_optimizer_state(state); }
 uint64_t TrainingSession::seed() const { return trainer_->seed(); }
 void TrainingSession::set_seed(uint64_t seed) { trainer_->set_seed(seed); }
 int64_t TrainingSession::steps() const { return trainer_->steps(); }

@@ -79,7 +79,10 @@ Value unary(const Unary& op, const GradientContext& context) {
     case sigmoid: return chained(context, b.mul(y, b.sub(1, y)));
     case gelu: return chained(context, gelu_derivative(b, x));
     case gelu_tanh: return chained(context, gelu_tanh_derivative(b, x));
-    case silu: return chained(context, b.add(y, b.mul(backward::sigmoid(b, x), b.sub(1, y))));
+    case silu: {
+      const Value gate = backward::sigmoid(b, x);
+      return chained(context, b.add(gate, b.mul(y, b.sub(1, gate))));
+    }
     case softplus: return chained(context, backward::sigmoid(b, x));
     case real: return b.cast(g, x.dtype());
     case imag: return b.complex(b.scalar(g.dtype(), 0), g);
@@ -98,9 +101,11 @@ Value power_gradient(const GradientContext& context) {
   Builder& b = context.b;
   const Value base = context.input(0);
   const Value exponent = context.input(1);
-  // x^0 and 0^y are constant.
-  if (context.position == 1)
-    return chained_where_used(context, b.select(b.equal(base, 0), 0, b.mul(context.result(), b.log(base))));
+  // x^0 is constant, and so is 0^y unless y is negative.
+  if (context.position == 1) {
+    const Value is_flat = b.logical_and(b.equal(base, 0), b.less_equal(0, b.real(exponent)));
+    return chained_where_used(context, b.select(is_flat, 0, b.mul(context.result(), b.log(base))));
+  }
   const Value derivative = b.mul(exponent, b.pow(base, b.sub(exponent, 1)));
   return chained_where_used(context, b.select(b.equal(exponent, 0), 0, derivative));
 }

@@ -38,7 +38,7 @@ Value sum_to(Builder& b, Value x, const Shape& shape) {
 
 }  // namespace
 
-bool has_rule(const Op& op) { return find_rule(op) != nullptr || op.as<If>() || op.as<While>() || op.as<Recurrent>(); }
+bool has_rule(const Op& op) { return find_rule(op) != nullptr || op.as<If>() || op == While{} || op.as<Recurrent>(); }
 
 void Cotangents::add(Builder& b, Value value, Value cotangent) {
   if (!cotangent) return;
@@ -101,7 +101,7 @@ Cotangents Sweep::run(Cotangents pending, size_t first, Cotangents* passed) {
 
 Cotangents Sweep::through(const Node& node, const Values& cotangents) {
   if (node.op.as<If>() != nullptr) return through_if(*this, node, cotangents);
-  if (node.op.as<While>() != nullptr) return through_while(*this, node, cotangents);
+  if (node.op == While{}) return through_while(*this, node, cotangents);
   if (node.op.as<Recurrent>() != nullptr) return through_recurrent(*this, node, cotangents);
   const Rule rule = find_rule(node.op);
   if (rule == nullptr) fail("{} has no gradient; detach its result, or freeze the weights before it", node.op.name());

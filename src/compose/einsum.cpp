@@ -59,6 +59,7 @@ Labelled without_repeats(Builder& b, Labelled x) {
 Labelled summed_to(Builder& b, const Labelled& x, const Labels& needed) {
   Ints axes = axis_range(0, x.value.rank());
   std::erase_if(axes, [&](int64_t axis) { return has(needed, x.labels[axis]); });
+  if (axes.empty()) return x;
   return {b.squeeze(b.reduce(ReduceFn::sum, x.value, axes), axes),
           those_of(x.labels, [&](char c) { return has(needed, c); })};
 }

@@ -70,24 +70,6 @@ Solution eliminate(Builder& b, Value system) {
   return {end[0], b.squeeze(end[1], {last})};
 }
 
-Value column_dots(Builder& b, Value x, Value y) { return b.reduce(ReduceFn::sum, b.mul(b.conj(x), y), {x.rank() - 2}); }
-
-/// Rotates each column i with column (round - i) mod n, so that the two become orthogonal.
-Value orthogonalize_pairs(Builder& b, Value a, Value round) {
-  const Value own = b.iota(a.dim(-1));
-  const Value partners = b.mod(b.sub(round, own), a.dim(-1));
-  const Value others = b.gather(a, partners, a.rank() - 1);
-  const Value coupling = b.select(b.equal(own, partners), 0, column_dots(b, others, a));
-  const Value gap = b.mul(b.real(b.sub(column_dots(b, others, others), column_dots(b, a, a))), 0.5);
-  const Value radius = b.add(b.abs(gap), b.sqrt(b.add(b.mul(gap, gap), b.mul(b.abs(coupling), b.abs(coupling)))));
-  // The two columns of a pair turn in opposite senses, also when their lengths are equal.
-  const Value forward = b.select(b.equal(gap, 0), b.less(own, partners), b.greater(gap, 0));
-  const Value divisor = b.select(b.equal(radius, 0), 1, b.select(forward, radius, b.neg(radius)));
-  const Value tangent = b.div(coupling, b.cast(divisor, a.dtype()));
-  const Value secant = b.sqrt(b.add(b.mul(b.abs(tangent), b.abs(tangent)), 1));
-  return b.div(b.sub(a, b.mul(tangent, others)), b.cast(secant, a.dtype()));
-}
-
 }  // namespace
 
 Value identity(Builder& b, DType dtype, const Dim& rows, const Dim& columns) {
@@ -162,24 +144,6 @@ Value cholesky(Builder& b, Value a) {
     return {b.select(b.less(k, b.iota(n)), b.sub(state[0], b.mul(scaled, adjoint(b, scaled))), finished)};
   });
   return triangle(b, end[0], false);
-}
-
-Value singular_values(Builder& b, Value a) {
-  expect_inexact(a);
-  check(a.rank() >= 2, "needs matrices, got {}", a.type());
-  if (b.proves(less_equal(a.dim(-2), a.dim(-1)))) a = b.swap_axes(a, -2, -1);
-  const int64_t last = a.rank() - 1;
-  const Value peak = b.reduce(ReduceFn::max, b.abs(a), {last - 1, last});
-  const Value scale = b.select(b.equal(peak, 0), 1, peak);
-  // One-sided Jacobi: once the columns are orthogonal, their lengths are the singular values. It converges
-  // quadratically, after a number of sweeps that grows with the logarithm of the size.
-  const Dim rounds = a.dim(-1) * (halvings(a.dim(-1)) + 8);
-  const Value orthogonal =
-      iterate(b, rounds, {b.div(a, b.cast(scale, a.dtype()))},
-              [&](Value round, const Values& state) { return Values{orthogonalize_pairs(b, state[0], round)}; })[0];
-  const Value lengths = b.mul(b.sqrt(b.real(column_dots(b, orthogonal, orthogonal))), scale);
-  const Value order = b.build(ArgSort{last, true, min(a.dim(-2), a.dim(-1))}, {lengths});
-  return b.squeeze(b.build(GatherAlong{last}, {lengths, order}), {last - 1});
 }
 
 Value matrix_power(Builder& b, Value a, int64_t exponent) {

@@ -38,9 +38,6 @@ Value solve_triangular(Builder& b, Value a, Value rhs, bool upper, bool unit_dia
 /// The lower factor, from the lower triangle of `a`.
 Value cholesky(Builder& b, Value a);
 
-/// In descending order. The matrices need not be square.
-Value singular_values(Builder& b, Value a);
-
 Value matrix_power(Builder& b, Value a, int64_t exponent);
 Value matrix_exp(Builder& b, Value a);
 

@@ -43,8 +43,9 @@ Value reverse_sequences(Builder& b, Value x, Value lengths) {
 }
 
 Values recur(Builder& b, const RecurrentLayer& layer, Value x, Values state, bool reverse, Value lengths) {
-  check(x.rank() == 3 && layer.input_weight.rank() == 2 && layer.hidden_weight.rank() == 2,
-        "a recurrent layer needs [steps, batch, features] and matrices as weights, got {}", x.type());
+  if (x.rank() != 3 || layer.input_weight.rank() != 2 || layer.hidden_weight.rank() != 2)
+    throw TypeError(
+        fmt::format("a recurrent layer needs [steps, batch, features] and matrices as weights, got {}", x.type()));
   state.resize(layer.cell == Cell::lstm ? 2 : 1);
   const Shape widths{layer.hidden_weight.dim(1), floor_div(layer.hidden_weight.dim(0), gate_count(layer.cell))};
   for (size_t i = 0; i < state.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compose/random.h"
 #include "ir/ops/training.h"
 #include "support/text.h"
 
@@ -90,11 +91,10 @@ Value detach(Builder& b, Value x, Value carrier) {
   return constant_of(x) != nullptr ? x : b.build(Detach{}, {x});
 }
 
-Value dropout_mask(Builder& b, const Shape& shape, Value ratio) {
-  check(is_training(b), "dropout is random in training mode");
+Value dropout_mask(Builder& b, const Shape& shape, Value ratio, int64_t seed) {
   const double known = scalar_of(ratio).value_or(0);
   check(known >= 0 && known <= 1, "the probability of dropout is {}", known);
-  return b.less_equal(b.cast(ratio, DType::f32), b.training()->uniform(shape));
+  return Draws(b, seed).bernoulli(shape, b.cast(b.sub(1, ratio), DType::f32));
 }
 
 Value apply_dropout(Builder& b, Value x, Value mask, Value ratio) {

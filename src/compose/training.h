@@ -65,8 +65,8 @@ bool is_evaluating(const Builder& b);
 /// x, as something that no gradient passes through. It goes to `carrier` instead, if that is given.
 Value detach(Builder& b, Value x, Value carrier = {});
 
-/// A bool tensor in which each element is false with the probability `ratio`. Fails unless `is_training`.
-Value dropout_mask(Builder& b, const Shape& shape, Value ratio);
+/// A bool tensor in which each element is false with the probability `ratio`.
+Value dropout_mask(Builder& b, const Shape& shape, Value ratio, int64_t seed = Random::kNoSeed);
 /// Zeros where the mask is false, and the rest scaled so that the expected value stays.
 Value apply_dropout(Builder& b, Value x, Value mask, Value ratio);
 /// Both, for a layer that is in training mode. In evaluation it is x.

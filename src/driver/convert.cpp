@@ -32,6 +32,8 @@ void check_options(const ConvertOptions& options, const Writer& writer) {
         "{} has no forms for a unit of a device; write an .mlpackage or an .aimodel", writer.title);
   check(options.optimize_for != Unit::neural_engine || precision == Precision::fp16,
         "the Neural Engine only computes in float16; convert with fp16 precision, or for another unit");
+  check(!options.detector || writer.add_suppression != nullptr,
+        "only Core ML has a detector's pipeline; for {}, call torchvision.ops.nms in the model", writer.title);
   expect_valid_tolerance(options.tolerance);
   if (options.compression) validate(*options.compression);
   check(!options.compression || writer.keeps_compressed_weights, "a {} cannot be calibrated; write an .mlpackage",
@@ -87,7 +89,8 @@ ModelFile read_source(const FunctionSource& function) {
 bool describes_interface(const ConvertOptions& options) {
   return !options.inputs.empty() || !options.outputs.empty() || !options.sizes.empty() ||
          !options.enumerated_sizes.empty() || options.classifier || !options.samples.empty() ||
-         !options.more_samples.empty() || !options.keep_fp32.empty();
+         !options.more_samples.empty() || !options.keep_fp32.empty() || !options.fixed_inputs.empty() ||
+         options.detector;
 }
 
 /// The sizes are recorded anew, and other tools' entries may be about the file that they wrote.
@@ -212,6 +215,16 @@ void compress_written(const FunctionJob& job, const StagedOutput& output, Report
   report.compression = compressed.compression;
 }
 
+/// Replaces the file that was just written by the pipeline around it.
+void add_suppression(const DetectorSpec& detector, const StagedOutput& output, const Writer& writer, Report& report) {
+  const ModelSource network = find_model(output.path());
+  read_model(network);
+  output.start_over();  // What was read stays mapped.
+  writer.add_suppression(network, output.path(), detector);
+  read_model(output.path());
+  report.target += ", in a pipeline with non-maximum suppression";
+}
+
 }  // namespace
 
 Report convert_module(ModuleSource module, const fs::path& destination) {
@@ -250,6 +263,8 @@ Report convert_module(ModuleSource module, const fs::path& destination) {
     }
     if (failed != jobs.end()) fail_verification(failed->source().shown_name, report);
     if (report.compression) expect_within_limit(*report.compression);
+    if (const auto& detector = module.functions[0].options.detector)
+      add_suppression(*detector, output, *format.writer, report);
   });
   in_file(destination, [&] {
     for (const FunctionSource& function : module.functions) expect_source_spared(output, function.source);

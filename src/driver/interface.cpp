@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "driver/noise.h"
 #include "export/guard_checks.h"
 #include "runtime/executor.h"
 #include "support/error.h"
@@ -19,19 +20,31 @@ DType pixel_dtype(ColorLayout layout) { return layout == ColorLayout::grayscale_
 
 void expect_image(const Shape& shape, ColorLayout layout, std::string_view role, const std::string& name) {
   check(shape.rank() == 4 && shape[0] == 1 && shape[1] == channel_count(layout),
-        "the {} \"{}\" is {}, but an image in that color layout is [1, {}, height, width]", role, name, shape,
-        channel_count(layout));
+        "the {} \"{}\" is {}, but an image must have rank 4, and in that color layout is [1, {}, height, width]", role,
+        name, shape, channel_count(layout));
+}
+
+Value per_channel(Builder& b, const std::vector<double>& numbers, std::string_view what, ColorLayout layout,
+                  DType dtype) {
+  const int64_t count = std::ssize(numbers);
+  check(count == 1 || count == channel_count(layout), "an image with {} channels has {} {}", channel_count(layout),
+        count, what);
+  return b.constant(tensor_of(dtype, count == 1 ? Ints() : Ints{1, count, 1, 1}, numbers));
 }
 
 Value bias_of(Builder& b, const ImageSpec& image, DType dtype) {
-  const int64_t count = std::ssize(image.bias);
-  check(count == 1 || count == channel_count(image.layout), "an image with {} channels has {} biases",
-        channel_count(image.layout), count);
-  return b.constant(tensor_of(dtype, count == 1 ? Ints() : Ints{1, count, 1, 1}, image.bias));
+  return per_channel(b, image.bias, "biases", image.layout, dtype);
+}
+
+std::vector<double> scales_of(const ImageSpec& image) {
+  std::vector<double> scales = image.channel_scales.empty() ? std::vector<double>{1} : image.channel_scales;
+  for (double& scale : scales) scale *= image.scale;
+  return scales;
 }
 
 Value from_pixels(Builder& b, Value x, const ImageSpec& image) {
-  if (image.scale != 1) x = b.mul(x, image.scale);
+  const std::vector<double> scales = scales_of(image);
+  if (scales != std::vector<double>{1}) x = b.mul(x, per_channel(b, scales, "scales", image.layout, x.dtype()));
   const bool has_bias = std::ranges::any_of(image.bias, [](double bias) { return bias != 0; });
   return has_bias ? b.add(x, bias_of(b, image, x.dtype())) : x;
 }
@@ -46,11 +59,12 @@ Tensors run_step(const Step& step, const Tensors& tensors) {
 
 /// A sample in bytes is pixels already. One in floats is what the model itself takes.
 Tensor as_pixels(const Tensor& sample, const ImageSpec& image) {
-  if (!is_float(sample.dtype()) || image.scale == 0) return sample;
+  if (!is_float(sample.dtype()) || std::ranges::count(scales_of(image), 0) > 0) return sample;
   return run_step(
       [&](Builder& b, Values in) {
         const Value x = b.cast(in[0], DType::f32);
-        return Values{b.div(image.bias.empty() ? x : b.sub(x, bias_of(b, image, x.dtype())), image.scale)};
+        return Values{b.div(image.bias.empty() ? x : b.sub(x, bias_of(b, image, x.dtype())),
+                            per_channel(b, scales_of(image), "scales", image.layout, x.dtype()))};
       },
       {sample})[0];
 }
@@ -68,8 +82,12 @@ void adapt_inputs(Adapted& model, const std::vector<InputSpec>& specs) {
   Program& program = model.program;
   for (size_t i = 0; i < specs.size(); ++i) {
     const std::optional<ImageSpec>& image = specs[i].image;
-    if (!image) continue;
     const std::string& name = program.signature.inputs[i];
+    if (specs[i].default_value) {
+      check(!image, "the image \"{}\" cannot have a default value", name);
+      program.signature.input_defaults[i] = *specs[i].default_value;
+    }
+    if (!image) continue;
     expect_image(program.graph.inputs()[i].shape(), image->layout, "input", name);
     program.signature.input_images[i] = image->layout;
     if (!program.samples.empty()) program.samples[i] = as_pixels(program.samples[i], *image);
@@ -104,6 +122,12 @@ void describe_outputs(Program& program, const std::vector<OutputSpec>& specs) {
   Signature& signature = program.signature;
   check(specs.size() <= plain_output_count(signature), "{} outputs are described, but the model has {}: {}",
         specs.size(), plain_output_count(signature), join(signature.outputs));
+  // An output that nobody named makes way for one that is to have its name.
+  for (size_t i = 0; i < signature.outputs.size(); ++i) {
+    std::string& name = signature.outputs[i];
+    if (i < specs.size() && !specs[i].name.empty()) continue;
+    while (std::ranges::count(specs, name, &OutputSpec::name) > 0) name += '_';
+  }
   for (size_t i = 0; i < specs.size(); ++i) {
     if (!specs[i].name.empty()) signature.outputs[i] = specs[i].name;
     const Value output = program.graph.outputs()[i];
@@ -179,8 +203,25 @@ std::vector<size_t> make_classifier(Program& program, const ClassifierSpec& spec
   return order;
 }
 
+/// The suppression takes two float32 matrices, under names of their own.
+void prepare_detector(Program& program, const DetectorSpec& spec) {
+  Signature& signature = program.signature;
+  const Values& outputs = program.graph.outputs();
+  const auto is_table = [&](size_t position, int64_t columns) {
+    const Type& type = outputs[position].type();
+    return is_float(type.dtype) && type.rank() >= 2 && type.shape.back() == columns &&
+           type.shape.first(type.rank() - 2).product() == 1 && outputs[position].dim(-2) == outputs[0].dim(-2);
+  };
+  check(outputs.size() == 2 && !signature.classes && is_table(0, std::ssize(spec.labels)) && is_table(1, 4),
+        "a detector returns the confidences as [boxes, {}] and then the coordinates as [boxes, 4], but this model "
+        "returns {}",
+        spec.labels.size(), join(types_of(outputs), " and "));
+  signature.outputs = {"raw_confidence", "raw_coordinates"};
+}
+
 Step adapt_outputs(Program& program, const ConvertOptions& options, const InterfaceTraits& traits) {
   describe_outputs(program, options.outputs);
+  if (options.detector) prepare_detector(program, *options.detector);
   const std::vector<size_t> order =
       options.classifier ? make_classifier(program, *options.classifier, traits.classifier) : std::vector<size_t>();
   const size_t scores = order.empty() ? 0 : order[*program.signature.classes->scores_output];
@@ -196,6 +237,9 @@ Step adapt_outputs(Program& program, const ConvertOptions& options, const Interf
     }
     for (const size_t i : in_bytes)
       outputs.at(i) = b.unary(UnaryFn::round, b.build(Activation{ActivationFn::clamp, 0, 255}, {outputs.at(i)}));
+    if (options.detector) {
+      for (Value& table : outputs) table = b.reshape(b.cast(table, DType::f32), {table.dim(-2), table.dim(-1)});
+    }
     if (order.empty()) return outputs;
     outputs.at(scores) = b.flatten(b.cast(outputs.at(scores), DType::f32));
     outputs.push_back(b.build(ArgExtreme{0, true}, {outputs[scores]}));
@@ -242,6 +286,30 @@ void narrow_states(Adapted& model) {
   program.graph = std::move(b).finish(std::move(outputs));
 }
 
+void wrap(Adapted& model, const Step& before, const Step& after) {
+  Graph& graph = model.program.graph;
+  Builder b;
+  Values inputs = copy_inputs(b, graph);
+  b.set_location(std::make_shared<const Location>(Location{.op = "the image's scale and bias"}));
+  Values outputs = after(b, inline_graph(b, graph, before(b, std::move(inputs))));
+  graph = std::move(b).finish(std::move(outputs));
+  if (!model.original) return;
+  model.original = [inner = model.original, before, after](const Tensors& tensors) {
+    return run_step(after, inner(run_step(before, tensors)));
+  };
+}
+
+/// Verification fills these inputs with the numbers that the live model is made to draw.
+void add_noise_inputs(Adapted& model) {
+  take_noise_as_inputs(model.program);
+  if (!model.original) return;
+  model.original = [inner = model.original, noises = model.program.signature.noise_inputs](Tensors tensors) {
+    const auto first = tensors.begin() + static_cast<ptrdiff_t>(noises.begin()->first);
+    tensors.erase(first, first + std::ssize(noises));
+    return inner(tensors);
+  };
+}
+
 void expect_distinct_names(const Signature& signature) {
   std::set<std::string> taken(signature.inputs.begin(), signature.inputs.end());
   for (const std::string& name : signature.outputs)
@@ -260,6 +328,8 @@ void note_what_is_lacking(Program& program, const Writer& writer) {
   if (writer.interface.images == Images::color_bytes &&
       std::erase_if(signature.input_images, is_gray_image) + std::erase_if(signature.output_images, is_gray_image) > 0)
     note("gray images: they are arrays of pixel values, as [1, 1, height, width].");
+  if (!writer.interface.has_optional_inputs && !std::exchange(signature.input_defaults, {}).empty())
+    note("optional inputs, so all have to be passed.");
   if (!writer.interface.has_enumerated_shapes && !signature.enumerated_sizes.empty())
     note("enumerated shapes, so the file takes the sizes between them too.");
   if (writer.interface.states == InterfaceTraits::States::none && signature.state_count > 0)
@@ -269,7 +339,7 @@ void note_what_is_lacking(Program& program, const Writer& writer) {
 }  // namespace
 
 InputRequests input_requests(const ConvertOptions& options) {
-  InputRequests requests{options.inputs, options.sizes, options.states, {}, options.function};
+  InputRequests requests{options.inputs, options.sizes, options.states, {}, options.function, options.fixed_inputs};
   for (InputSpec& input : requests.inputs) {
     check(!input.image || !input.dtype, "the image \"{}\" cannot be given a dtype", input.name);
     if (input.image) input.dtype = pixel_dtype(input.image->layout);
@@ -299,7 +369,7 @@ Adapted adapt(Program source, const ConvertOptions& options, const Writer& write
   const std::vector<InputSpec> input_specs = in_order_of(program.signature.inputs, options.inputs);
   adapt_inputs(model, input_specs);
   enumerate_sizes(program, options);
-  if (writer.interface.has_ranges) narrow_ranges(program);
+  if (writer.interface.has_ranges) narrow_ranges(program, writer.interface.needs_upper_bounds);
   const Step before = input_step(input_specs);
   const Step after = adapt_outputs(program, options, writer.interface);
   if (!options.outputs.empty() || options.classifier) expect_distinct_names(program.signature);
@@ -307,17 +377,9 @@ Adapted adapt(Program source, const ConvertOptions& options, const Writer& write
   note_what_is_lacking(program, writer);
 
   const auto retypes = [](const OutputSpec& spec) { return spec.dtype.has_value(); };
-  if (!has_images && !options.classifier && std::ranges::none_of(options.outputs, retypes)) return model;
-  Builder b;
-  Values inputs = copy_inputs(b, program.graph);
-  b.set_location(std::make_shared<const Location>(Location{.op = "the image's scale and bias"}));
-  Values outputs = after(b, inline_graph(b, program.graph, before(b, std::move(inputs))));
-  program.graph = std::move(b).finish(std::move(outputs));
-  if (original) {
-    model.original = [&original, before, after](const Tensors& tensors) {
-      return run_step(after, original(run_step(before, tensors)));
-    };
-  }
+  if (has_images || options.classifier || options.detector || std::ranges::any_of(options.outputs, retypes))
+    wrap(model, before, after);
+  if (options.noise_as_input) add_noise_inputs(model);
   return model;
 }
 

@@ -127,7 +127,7 @@ class Unchecked {
       for (const Region* inner : node->regions) {
         Conditions inside = facts;
         if (taken) inside.push_back(inner == node->regions[0] ? *taken : negation(*taken));
-        visit(*inner, inside, symbols);
+        visit(*inner, inside, node->op.as<While>() ? symbols.followed_by(symbols_defined_by(*node)) : symbols);
       }
       symbols = symbols.followed_by(symbols_defined_by(*node));
     }
@@ -192,18 +192,41 @@ std::optional<Graph> with_guard_checks(const Program& program, SizeLimits limits
   return std::move(b).finish(std::move(outputs));
 }
 
-void narrow_ranges(Program& program) {
+namespace {
+
+/// Room for an ordinary use, since a device may set memory aside for the upper bound.
+int64_t usual_upper_bound(const Program& program, const Dim& symbol) {
+  constexpr int64_t kLargestBatch = 64;
+  constexpr int64_t kLongestAxis = 1024;
+  constexpr int64_t kRoomAboveDefault = 4;
+  const bool is_batch =
+      std::ranges::any_of(program.graph.inputs(), [&](Value x) { return x.rank() > 2 && x.dim(0) == symbol; });
+  const int64_t usual = program.signature.default_sizes.find(symbol).value_or(symbol.range().lowest);
+  return std::max(is_batch ? kLargestBatch : kLongestAxis, kRoomAboveDefault * usual);
+}
+
+}  // namespace
+
+void narrow_ranges(Program& program, bool needs_upper_bounds) {
   Signature& signature = program.signature;
   if (!signature.enumerated_sizes.empty()) return;
   std::unordered_map<Dim, Dim, MemberHash> narrowed;
   Bindings default_sizes = signature.default_sizes;
   for (const Dim& symbol : input_symbols(program.graph)) {
-    const Range range = range_given(symbol, program.graph.body().guards).value_or(symbol.range());
+    Range range = range_given(symbol, program.graph.body().guards).value_or(symbol.range());
+    const bool is_capped = needs_upper_bounds && !range.is_bounded();
+    if (is_capped) range.highest = std::max(usual_upper_bound(program, symbol), 4 * range.lowest);
     // A size that is held to one value keeps its name and its guard.
     if (range == symbol.range() || range.lowest == range.highest) continue;
     const Dim& smaller = narrowed[symbol] = Dim::symbol(symbol.str(), range);
     std::string change = fmt::format("The model only takes {} in {}, so the file declares that in place of {}", symbol,
                                      range, symbol.range());
+    if (is_capped) {
+      change = fmt::format(
+          "The size {0} has no upper bound, and the format needs one, so the file takes {1}. For another, use --dim "
+          "{0}={2}..MOST or RangeDim({2}, MOST)",
+          symbol, range, range.lowest);
+    }
     if (const std::optional<int64_t> usual = signature.default_sizes.find(symbol)) {
       default_sizes.bind(smaller, std::clamp(*usual, range.lowest, range.highest));
       if (!range.contains(*usual))

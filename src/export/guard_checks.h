@@ -21,7 +21,8 @@ enum class SizeLimits : uint8_t {
 /// already see to every guard.
 std::optional<Graph> with_guard_checks(const Program& program, SizeLimits limits);
 
-/// Takes from each input size's range the values at its ends that the guards rule out, and warns of that.
-void narrow_ranges(Program& program);
+/// Takes from each input size's range the values at its ends that the guards rule out, and warns of that. With
+/// `needs_upper_bounds`, a range without an end also gets one.
+void narrow_ranges(Program& program, bool needs_upper_bounds = false);
 
 }  // namespace transom

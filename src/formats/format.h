@@ -91,6 +91,8 @@ struct InterfaceTraits {
   bool has_functions = false;
   /// Whether its ops decide which unit of a device runs them.
   bool has_units = false;
+  bool needs_upper_bounds = false;
+  bool has_optional_inputs = false;
 };
 
 struct Writer {
@@ -116,6 +118,8 @@ struct Writer {
   StagedOutput::Repoint repoint = nullptr;
   /// Writes a model in which only the weights differ, and returns all of the report but the new size and the deviation.
   CompressionReport (*compress)(const ModelSource&, const std::filesystem::path&, const CompressOptions&) = nullptr;
+  /// Writes a model of this format again, with the suppression of overlapping boxes after it.
+  void (*add_suppression)(const ModelSource&, const std::filesystem::path&, const DetectorSpec&) = nullptr;
 };
 
 struct Format {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/coreml/formats.h"
+#include "formats/coreml/pipeline/pipeline.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/rules/interface_rules.h"
 #include "formats/model_file.h"
@@ -104,13 +105,16 @@ void save_spec(const Spec& spec, const fs::path& path, bool check_shapes) {
   in_file(path, [&] {
     const fs::path file = is_package ? coreml::start_package(output.path()) : output.path();
     write_file(file, spec.encoded);
-    const coreml::Container container = coreml::open_container(StoredModel::at(file));
-    const bool is_program = container.is_program();
+    const StoredModel stored = StoredModel::at(file);
+    const bool is_program = coreml::holds_program(stored);
     check(!is_program || is_package, "an ML Program is saved as an .mlpackage");
     if (is_program && !spec.weights_folder.empty())
       fs::copy(spec.weights_folder, file.parent_path() / "weights", fs::copy_options::recursive);
-    if (is_program && spec.weights_folder.empty())
-      with_context([] { return "an ML Program needs its weights_dir"; }, [&] { coreml::decode_program(container); });
+    for (const StoredModel& stage : coreml::stages_of(stored)) {
+      if (!spec.weights_folder.empty() || !coreml::holds_program(stage)) continue;
+      with_context([] { return "an ML Program needs its weights_dir"; },
+                   [&] { coreml::decode_program(coreml::open_container(stage)); });
+    }
     if (check_shapes) expect_described_shapes(output.path());
     output.commit();
   });

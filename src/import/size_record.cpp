@@ -99,7 +99,10 @@ std::vector<Condition> apply_size_record(const std::vector<std::pair<std::string
 Values build_inputs(Builder& b, const ResolvedInputs& inputs, const std::vector<Condition>& declared_guards) {
   Values values;
   for (size_t i = 0; i < inputs.types.size(); ++i) {
-    values.push_back(b.cast(b.input({inputs.passed_dtypes[i], inputs.types[i].shape}), inputs.types[i].dtype));
+    const auto& [dtype, shape] = inputs.types[i];
+    const auto fixed = inputs.fixed_values.find(i);
+    values.push_back(fixed != inputs.fixed_values.end() ? b.filled_constant(dtype, shape, fixed->second)
+                                                        : b.cast(b.input({inputs.passed_dtypes[i], shape}), dtype));
   }
   for (const Condition& guard : inputs.guards) b.require(guard, "the input sizes are ones that the model allows");
   for (const Condition& guard : declared_guards) {

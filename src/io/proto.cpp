@@ -170,6 +170,11 @@ ProtoWriter& ProtoWriter::real(uint32_t number, float value) {
   return *this;
 }
 
+ProtoWriter& ProtoWriter::wide_real(uint32_t number, double value) {
+  protozero::pbf_writer(encoded_).add_double(number, value);
+  return *this;
+}
+
 ProtoWriter& ProtoWriter::bytes(uint32_t number, std::string_view value) {
   begin_delimited(number, value.size());
   return append(value);

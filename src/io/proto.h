@@ -68,6 +68,7 @@ class ProtoWriter {
  public:
   ProtoWriter& integer(uint32_t number, int64_t value);
   ProtoWriter& real(uint32_t number, float value);
+  ProtoWriter& wide_real(uint32_t number, double value);
   ProtoWriter& bytes(uint32_t number, std::string_view value);
   /// The tensor's raw elements, which is also the packed form of floats and doubles.
   ProtoWriter& tensor(uint32_t number, const Tensor& value);

@@ -60,7 +60,11 @@ Values Builder::build_node(Op op, Values inputs, std::vector<const Region*> regi
   if (auto results = find_built(node, hash)) return std::move(*results);
 
   TypeRule rule(*this, node);
-  node.types = with_context([&] { return call_text(node); }, [&] { return node.op.types(rule); });
+  try {
+    node.types = node.op.types(rule);
+  } catch (const Error& error) {
+    throw TypeError(fmt::format("{}: {}", call_text(node), error.what()));
+  }
   for (const Type& type : node.types)
     check(type.rank() <= limits::kRank, "a tensor has more axes than the limit of rank {}", limits::kRank);
 
@@ -142,8 +146,9 @@ void Builder::require(const Condition& condition, std::string_view what) {
   const Truth quick = prove(condition);
   const Truth truth = quick == Truth::unknown ? prove_by_search(condition) : quick;
   if (truth == Truth::no) {
-    if (condition.difference().is_constant()) fail("it must hold that {}", what);
-    fail("it must hold that {}, but {} is never true", what, condition);
+    const std::string never =
+        condition.difference().is_constant() ? "" : fmt::format(", but {} is never true", condition);
+    throw TypeError(fmt::format("it must hold that {}{}", printable(what), never));
   }
   if (truth == Truth::unknown) scopes_.back().region->guards.push_back(condition);
   if (!condition.difference().is_constant()) scopes_.back().facts.insert(condition);

@@ -58,6 +58,9 @@ class Builder {
   /// Values with this id or a higher one are yet to be built.
   size_t next_value_id() const { return graph_.value_count(); }
   bool is_at_top_level() const { return scopes_.size() == 1; }
+  /// A number for a draw, which keeps it apart from all others.
+  int64_t new_stream() { return stream_count_++; }
+  int64_t stream_count() const { return stream_count_; }
   /// Null unless a model is being read for training.
   compose::Training* training() const { return training_; }
   void set_training(compose::Training* training) { training_ = training; }
@@ -192,6 +195,7 @@ class Builder {
   compose::Training* training_ = nullptr;
   int depth_ = 0;
   int symbol_count_ = 0;
+  int64_t stream_count_ = 0;
 };
 
 /// first, first + 1, ..., end - 1

@@ -19,12 +19,6 @@ Dim slice_bound(const Builder& b, const Dim& size, const Dim& bound) {
   return min(max(bound + size * indicator(less(bound, 0)), 0), size);
 }
 
-Types types_of(const Values& values) {
-  Types types;
-  for (const Value value : values) types.push_back(value.type());
-  return types;
-}
-
 /// Whether the value is never negative, as far as a look at the last few ops shows.
 bool is_nonnegative(Value x, int depth) {
   const Node& node = x.node();

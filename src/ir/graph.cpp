@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/ops/control.h"
 #include "support/error.h"
 #include "support/hash.h"
 
@@ -17,11 +18,13 @@ class Dependencies {
     for (const Dim& symbol : input_symbols) definers_.emplace(symbol, nullptr);
   }
 
-  /// To be called in order of creation: the first node that names a symbol defines it.
+  /// To be called in order of creation: the first node that names a symbol defines it. Only a loop comes after the
+  /// nodes that use its symbols.
   void note(const Node& node) {
     if (!node.op.definition().defines_sizes) return;
     has_definers_ = true;
     for (const Dim& size : node.op.sizes()) {
+      if (node.op.as<While>() != nullptr) definers_.erase(size);
       if (size.as_symbol() != nullptr) definers_.emplace(size, &node);
     }
   }
@@ -134,6 +137,12 @@ void for_each_node(const Region& region, FunctionRef<void(const Node&)> visit) {
     for (const Region* inner : node->regions) for_each_node(*inner, visit);
     visit(*node);
   }
+}
+
+Types types_of(const Values& values) {
+  Types types;
+  for (const Value value : values) types.push_back(value.type());
+  return types;
 }
 
 std::vector<const Node*> all_nodes(const Graph& graph) {

@@ -124,6 +124,8 @@ bool any_node(const Graph& graph, FunctionRef<bool(const Node&)> holds);
 /// How often each value, by id, is an operand or a result.
 std::vector<int> count_uses(const Graph& graph);
 
+Types types_of(const Values& values);
+
 /// The symbols of the inputs' sizes, in order of first appearance.
 Shape input_symbols(const Graph& graph);
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "ir/program.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tensor/cast.h"
 
 namespace transom {
 namespace {
@@ -21,13 +23,20 @@ class Resolver {
   }
 
   ResolvedInputs resolve() && {
-    check(requests_.inputs.size() <= declared_.names.size(), "{} inputs are described, but the model has {}: {}",
-          requests_.inputs.size(), declared_.names.size(), join(declared_.names));
-    const std::vector<InputSpec> specs = in_order_of(declared_.names, requests_.inputs);
-    for (size_t i = 0; i < specs.size(); ++i) {
+    for (const auto& [name, value] : requests_.fixed) fix(name, value);
+    std::vector<std::string> open = declared_.names;
+    std::erase_if(open, [&](const std::string& name) { return requests_.fixed.contains(name); });
+    check(requests_.inputs.size() <= open.size(), "{} inputs are described, but the model has {}: {}",
+          requests_.inputs.size(), open.size(), join(open));
+    const std::vector<InputSpec> specs = in_order_of(open, requests_.inputs);
+    auto spec = specs.begin();
+    for (size_t i = 0; i < declared_.names.size(); ++i) {
+      if (result_.fixed_values.contains(i)) continue;
       with_context([&] { return fmt::format("input \"{}\" ({})", declared_.names[i], declared_.types[i]); },
-                   [&] { apply(specs[i], i); });
+                   [&] { apply(*spec++, i); });
     }
+    for (const auto& fixed : std::views::reverse(result_.fixed_values))
+      result_.names.erase(result_.names.begin() + static_cast<ptrdiff_t>(fixed.first));
     for (const Type& type : declared_.types) {
       for (const Dim& size : type.shape) keep_unmentioned(size);
       Shape& shape = result_.types.emplace_back(Type{type.dtype, {}}).shape;
@@ -38,6 +47,18 @@ class Resolver {
   }
 
  private:
+  void fix(const std::string& name, std::optional<double> value) {
+    const size_t index = std::ranges::find(declared_.names, name) - declared_.names.begin();
+    check(index < declared_.names.size(), "the model has no input \"{}\" to fix; it has {}", name,
+          join(declared_.names));
+    const Type& type = declared_.types[index];
+    check(value.has_value(), "the input \"{}\" cannot be None; only an argument of TorchScript can", name);
+    check(type.shape.is_constant(), "the input \"{}\" is {}, and only one of a fixed shape can be fixed", name, type);
+    check(is_inexact(type.dtype) || to_double(tensor_of(type.dtype, {}, {*value})) == *value,
+          "the input \"{}\" is {}, and cannot be {}", name, type, *value);
+    result_.fixed_values[index] = *value;
+  }
+
   void apply(const InputSpec& spec, size_t index) {
     const Type& type = declared_.types[index];
     if (!spec.name.empty()) result_.names[index] = spec.name;

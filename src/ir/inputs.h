@@ -40,10 +40,14 @@ struct InputRequests {
   std::optional<TrainingRequest> training;
   /// Of a model with several. Empty for its default.
   std::string function;
+  FixedInputs fixed;
 };
 
 /// The inputs that the graph is built for. Readers resolve them first, so that all they build knows the final ranges.
+/// Those that are fixed have a type, and no name.
 struct ResolvedInputs : DeclaredInputs {
+  /// By position among the types.
+  std::map<size_t, double> fixed_values;
   /// The types that the caller passes, where a request changed a dtype. The reader casts them to `types`.
   std::vector<DType> passed_dtypes;
   /// What each declared symbol became.

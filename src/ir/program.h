@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/ops/sources.h"
 #include "shape/bindings.h"
 #include "transom/options.h"
 
@@ -36,6 +36,10 @@ struct Signature {
   std::optional<Classes> classes;
   /// This many inputs at the end are states, and as many outputs at the end are their values for the next call.
   size_t state_count = 0;
+  /// By position, the optional inputs, with the value of all elements of one that is left out.
+  std::map<size_t, double> input_defaults;
+  /// By position, the inputs that stand for random draws.
+  std::map<size_t, Distribution> noise_inputs;
 };
 
 /// A tensor that a model keeps from one training step to the next.

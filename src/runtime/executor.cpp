@@ -5,6 +5,7 @@
 #include "ir/ops/control.h"
 #include "reference/evaluate.h"
 #include "reference/kernels/dispatch.h"
+#include "runtime/draws.h"
 #include "runtime/stages.h"
 #include "shape/condition_words.h"
 #include "support/process_lock.h"
@@ -19,6 +20,7 @@ namespace {
 
 Support runtime_support(const Node& node) {
   if (has_kernel(node) || has_only_fast_kernel(node) || !node.regions.empty()) return Support::yes();
+  if (node.op.as<Random>() != nullptr) return Support::yes();
   // A composite in half precision rounds once, as a single kernel would.
   const DType dtype = node.types[0].dtype;
   return is_float(dtype) && kernels::compute_dtype(dtype) != dtype ? Support::via(DType::f32)
@@ -69,7 +71,8 @@ struct Executor::State {
   Constants constants;
   std::unordered_map<const Region*, std::vector<Stage>> stages;
   std::optional<int64_t> most_iterations;
-  // These three are for `Use::repeatedly`.
+  // The rest is for `Use::repeatedly`.
+  std::unordered_map<const Node*, DrawSeries> draws;
   std::optional<WeightCache> weights;
   PlansByStage plans;
   Workspaces workspaces;
@@ -147,15 +150,26 @@ class Executor::Run {
 
   Tensors run(const Node& node, Bindings& sizes) {
     Tensors tensors = tensors_of(node.inputs);
+    if (const auto* random = node.op.as<Random>()) return {draw(node, *random, sizes.evaluate(random->shape))};
     if (node.regions.empty()) return evaluate(node, tensors, sizes);
     if (node.op.as<If>() != nullptr)
       return matched(node, run(*node.regions[to_ints(tensors[0])[0] != 0 ? 0 : 1], {}, sizes), sizes);
-    while (to_ints(run(*node.regions[0], tensors, sizes)[0])[0] != 0) {
+    while (true) {
+      Bindings inside = sizes;
+      tensors = matched(node, std::move(tensors), inside);
+      if (to_ints(run(*node.regions[0], tensors, inside)[0])[0] == 0) return matched(node, std::move(tensors), sizes);
       if (state_.most_iterations && ++iterations_ > *state_.most_iterations)
         fail("it has not ended after {} iterations", *state_.most_iterations);
-      tensors = matched(node, run(*node.regions[1], tensors, sizes), sizes);
+      tensors = run(*node.regions[1], tensors, std::move(inside));
     }
-    return tensors;
+  }
+
+  Tensor draw(const Node& node, const Random& op, const Ints& shape) {
+    constexpr int64_t kMostPinnedDraws = 1 << 14;
+    if (state_.weights) return state_.draws.at(&node).next(shape);
+    check(++draws_ <= kMostPinnedDraws,
+          "a loop waits for other random numbers, and verification gives the same ones each time");
+    return pinned_draws(op.distribution, shape);
   }
 
   /// Checks a region's results against the node's types, which binds any new symbols in those.
@@ -190,6 +204,7 @@ class Executor::Run {
   std::unique_ptr<Workspace> workspace_;
   PlansByStage own_plans_;
   int64_t iterations_ = 0;
+  int64_t draws_ = 0;
 };
 
 Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use use)
@@ -200,6 +215,9 @@ Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use
   if (use == Use::repeatedly) {
     state_->weights.emplace();
     state_->constants.precompute(graph_);
+    for_each_node(graph_.body(), [&](const Node& node) {
+      if (const auto* random = node.op.as<Random>()) state_->draws.try_emplace(&node, *random);
+    });
   }
   state_->stages = divide_into_stages(graph_, state_->constants, use == Use::once && has_many_weights(graph_));
   for (const auto& [region, stages] : state_->stages) {

@@ -11,7 +11,7 @@ namespace transom {
 /// How often a graph will be run.
 enum class Use : uint8_t {
   /// Nothing is kept between runs, a large model's weights are leased, and each sum has the terms that its op names.
-  /// This is how files are verified.
+  /// Random numbers are the `pinned_draws`. This is how files are verified.
   once,
   /// Weights are packed and plans are kept, and Winograd's convolution is used where it is faster.
   repeatedly,

@@ -48,6 +48,24 @@ void expect_enumerated(const Program& program, const Tensors& inputs) {
         "the model does not take {}; its enumerated shapes are: {}", join(given, " and "), join(allowed, "; "));
 }
 
+Tensors with_defaults(const Program& program, const std::vector<std::optional<Tensor>>& given) {
+  const Signature& signature = program.signature;
+  const Values& inputs = program.graph.inputs();
+  Tensors tensors;
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i]) {
+      tensors.push_back(*given[i]);
+      continue;
+    }
+    const auto value = signature.input_defaults.find(i);
+    check(value != signature.input_defaults.end(), "the input \"{}\" ({}) is missing", signature.inputs[i],
+          inputs[i].type());
+    const Ints shape = signature.default_sizes.evaluate(inputs[i].shape());
+    tensors.push_back(tensor_of(inputs[i].dtype(), shape, std::vector<double>(element_count(shape), value->second)));
+  }
+  return tensors;
+}
+
 std::vector<std::optional<Tensor>> arrange(const Program& program, const NamedTensors& given) {
   const std::vector<std::string>& names = program.signature.inputs;
   std::vector<std::optional<Tensor>> tensors(names.size());

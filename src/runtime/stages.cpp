@@ -10,7 +10,7 @@ namespace {
 
 using Ids = std::unordered_set<size_t>;
 
-bool stands_alone(const Node& node) { return !node.regions.empty() || node.op.definition().defines_sizes; }
+bool stands_alone(const Node& node) { return node.op.definition().defines_sizes || node.op.as<Random>() != nullptr; }
 
 void collect_reads(const Node& node, Values& reads) {
   reads.insert(reads.end(), node.inputs.begin(), node.inputs.end());

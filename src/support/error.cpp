@@ -10,6 +10,12 @@ void detail::throw_formatted(fmt::string_view format, fmt::format_args arguments
   throw Error(fmt::vformat(format, arguments));
 }
 
+void detail::throw_at(const std::string& place, const Error& error) {
+  const std::string message = fmt::format("{}: {}", place, error.what());
+  if (dynamic_cast<const TypeError*>(&error) != nullptr) throw TypeError(message);
+  throw Error(message);
+}
+
 void detail::throw_internal(fmt::string_view format, fmt::format_args arguments) {
   throw InternalError(printable(fmt::vformat(format, arguments)) + "; this is a bug in Transom, so please report it");
 }

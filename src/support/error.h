@@ -30,6 +30,12 @@ struct TextBlock {
   std::string text;
 };
 
+/// An op was given operands that it is not defined for. That is no fault of a model if the op never runs.
+class TypeError : public Error {
+ public:
+  using Error::Error;
+};
+
 namespace detail {
 
 template <class T>
@@ -50,6 +56,8 @@ decltype(auto) on_one_line(const T& value) {
 }
 
 [[noreturn]] void throw_formatted(fmt::string_view format, fmt::format_args arguments);
+/// Throws an error of the same kind, with the place before its message.
+[[noreturn]] void throw_at(const std::string& place, const Error& error);
 [[noreturn]] void throw_internal(fmt::string_view format, fmt::format_args arguments);
 
 template <class... Args>
@@ -81,7 +89,7 @@ decltype(auto) with_context(const Place& place, const Work& work) {
   try {
     return work();
   } catch (const Error& error) {
-    fail("{}: {}", place(), error.what());
+    detail::throw_at(fmt::format("{}", detail::on_one_line(place())), error);
   }
 }
 

@@ -32,8 +32,8 @@ Losses of_classes(Builder& b, const Loss& loss, Value scores, Value target) {
   }
   const Value classes = b.unsqueeze(target, axis);
   const auto losses_at = [&](Value at) { return b.sub(excess, b.build(GatherAlong{axis}, {scores, at})); };
-  if (!loss.ignore_index) return {losses_at(classes)};
-  const Value counts = b.not_equal(classes, *loss.ignore_index);
+  constexpr int64_t kIgnoredByPyTorch = -100;
+  const Value counts = b.not_equal(classes, loss.ignore_index.value_or(kIgnoredByPyTorch));
   return {b.select(counts, losses_at(b.select(counts, classes, 0)), 0), b.cast(counts, scores.dtype())};
 }
 

@@ -10,6 +10,8 @@
 namespace transom::train {
 namespace {
 
+using Kind = Optimizer::Kind;
+
 const std::string kUpdates = "setting/updates";
 
 std::string setting_slot(size_t optimizer, std::string_view name) {
@@ -33,6 +35,7 @@ class Update {
   Value operator()(Value weight, Value gradient) {
     type_ = weight.type();
     const Value before = weight;
+    if (optimizer_.kind > Kind::adamw) return if_read(b_.sub(weight, popart_step(weight, gradient)), before);
     if (optimizer_.weight_decay != 0 && optimizer_.kind == Optimizer::Kind::adamw) {
       weight = b_.mul(weight, setting("shrinkage"));
     } else if (optimizer_.weight_decay != 0) {
@@ -60,14 +63,17 @@ class Update {
     return optimizer_.kind == Optimizer::Kind::sgd ? rate : b_.div(rate, bias("mean"));
   }
 
+  std::string slot_of(const std::string& state) const { return fmt::format("{}{}/{}", kOptimizerState, state, name_); }
+  Value held(const std::string& state) { return stage_.read(slot_of(state), type_); }
+  Value keep(const std::string& state, Value value) {
+    stage_.write(slot_of(state), if_read(value, held(state)));
+    return value;
+  }
+
   /// Adds a share of `news` to what is kept of a running sum, and returns that.
   Value accumulate(const std::string& state, Value news, Value share) {
-    const std::string slot = fmt::format("{}{}/{}", kOptimizerState, state, name_);
-    const Value before = stage_.read(slot, type_);
-    const Value kept = b_.mul(before, setting(state + "_kept"));
-    const Value sum = b_.add(kept, b_.mul(news, share));
-    stage_.write(slot, if_read(sum, before));
-    return sum;
+    const Value kept = b_.mul(held(state), setting(state + "_kept"));
+    return keep(state, b_.add(kept, b_.mul(news, share)));
   }
 
   Value sgd(Value gradient) {
@@ -83,6 +89,62 @@ class Update {
     const Value square = accumulate("square", b_.mul(gradient, gradient), setting("square_share"));
     const Value correction = narrowed(b_.div(1, b_.sqrt(bias("square"))));
     return b_.div(mean, b_.add(b_.mul(b_.sqrt(square), correction), setting("epsilon")));
+  }
+
+  Value adamax(Value gradient) {
+    const Value mean = accumulate("mean", gradient, setting("mean_share"));
+    const Value peak = keep("square", b_.max(b_.mul(held("square"), setting("square_kept")), b_.abs(gradient)));
+    return b_.div(mean, b_.add(peak, setting("epsilon")));
+  }
+
+  /// Lamb's factor, which gives the step the norm of the weight.
+  Value trust(Value weight, Value direction) {
+    const auto norm = [&](Value x) { return b_.sqrt(compose::total(b_, b_.mul(x, x))); };
+    const Value own = b_.min(norm(weight), setting("most_weight_norm"));
+    const Value wanted = norm(direction);
+    return b_.select(b_.logical_and(b_.less(0, own), b_.less(0, wanted)), b_.div(own, wanted), 1);
+  }
+
+  /// The direction of AdaGrad, RMSProp and AdaDelta, which all average with the same alpha.
+  Value adaptive(Value gradient) {
+    const auto averaged = [&](const std::string& state, Value before, Value news) {
+      const Value kept = b_.mul(before, setting("square_kept"));
+      return keep(state, b_.add(kept, b_.mul(news, setting("square_share"))));
+    };
+    const Kind kind = optimizer_.kind;
+    const Value epsilon = setting("epsilon");
+    const Value squared = b_.mul(gradient, gradient);
+    const Value before =
+        optimizer_.is_as_in_tensorflow ? b_.select(b_.less(0, earlier_), held("square"), 1) : held("square");
+    Value square =
+        kind == Kind::adagrad ? keep("square", b_.add(before, squared)) : averaged("square", before, squared);
+    if (kind == Kind::adadelta) {
+      const Value step = b_.mul(gradient, b_.sqrt(b_.div(b_.add(held("mean"), epsilon), b_.add(square, epsilon))));
+      averaged("mean", held("mean"), b_.mul(step, step));
+      return step;
+    }
+    if (kind == Kind::centered_rmsprop) {
+      const Value mean = averaged("mean", held("mean"), gradient);
+      square = b_.max(b_.sub(square, b_.mul(mean, mean)), 0);
+    }
+    return b_.div(gradient,
+                  optimizer_.is_as_in_tensorflow ? b_.sqrt(b_.add(square, epsilon)) : b_.add(b_.sqrt(square), epsilon));
+  }
+
+  Value popart_step(Value weight, Value gradient) {
+    const Value decay = b_.mul(weight, setting("weight_decay"));
+    const auto with_decay = [&](Value step) { return optimizer_.decouples_decay ? b_.add(step, decay) : step; };
+    const Value rate = setting("learning_rate");
+    if (!optimizer_.decouples_decay) gradient = b_.add(gradient, decay);
+    if (optimizer_.kind <= Kind::lamb) {
+      const Value biased = optimizer_.kind == Kind::lamb ? adam(gradient) : adamax(gradient);
+      const Value direction = with_decay(b_.div(biased, narrowed(bias("mean"))));
+      return b_.mul(direction, optimizer_.kind == Kind::lamb ? b_.mul(rate, trust(weight, direction)) : rate);
+    }
+    const Value direction = adaptive(gradient);
+    if (optimizer_.momentum == 0) return b_.mul(with_decay(direction), rate);
+    if (optimizer_.is_as_in_tensorflow) return with_decay(accumulate("velocity", direction, rate));
+    return b_.mul(with_decay(accumulate("velocity", direction, b_.scalar(type_.dtype, 1))), rate);
   }
 
   StageBuilder& stage_;
@@ -131,6 +193,7 @@ std::map<std::string_view, double> settings_of(const Optimizer& o) {
       {"mean_bias", o.bias_correction ? o.beta1 : 0},
       {"square_bias", o.bias_correction ? o.beta2 : 0},
       {"epsilon", o.epsilon},
+      {"most_weight_norm", o.most_weight_norm},
   };
 }
 
@@ -176,7 +239,8 @@ void expect_valid(const Optimizer& o) {
                                                          {"weight decay", o.weight_decay},
                                                          {"momentum", o.momentum},
                                                          {"dampening", o.dampening},
-                                                         {"epsilon", o.epsilon}};
+                                                         {"epsilon", o.epsilon},
+                                                         {"limit on a weight's norm", o.most_weight_norm}};
   for (const auto& [name, amount] : amounts)
     check(std::isfinite(amount) && amount >= 0, "the {} must be finite and not negative, but is {}", name, amount);
   for (const double beta : {o.beta1, o.beta2})
@@ -187,17 +251,22 @@ void expect_valid(const Optimizer& o) {
     check(o.beta1 == usual.beta1 && o.beta2 == usual.beta2 && o.epsilon == usual.epsilon && o.bias_correction,
           "SGD has no betas, epsilon or bias correction");
   } else {
-    check(o.momentum == 0 && o.dampening == 0 && !o.dampen_first_step, "Adam has no momentum or dampening");
+    check((o.momentum == 0 || o.kind >= Kind::adagrad) && o.dampening == 0 && !o.dampen_first_step && !o.nesterov,
+          "Adam has no momentum or dampening");
   }
+  check(!o.decouples_decay || o.kind > Kind::adamw, "to decouple Adam's weight decay, use AdamW");
+  check(!o.is_as_in_tensorflow || o.kind == Kind::rmsprop || o.kind == Kind::centered_rmsprop,
+        "only RMSProp has a variant of TensorFlow's");
 }
 
 bool keep_same_state(const Optimizer& a, const Optimizer& b) {
-  return a.weights == b.weights && (a.kind == Optimizer::Kind::sgd) == (b.kind == Optimizer::Kind::sgd) &&
-         (a.momentum == 0) == (b.momentum == 0);
+  const auto family = [](Kind kind) { return kind == Kind::adamw || kind == Kind::lamb ? Kind::adam : kind; };
+  return a.weights == b.weights && family(a.kind) == family(b.kind) && (a.momentum == 0) == (b.momentum == 0);
 }
 
 bool build_same_updates(const Optimizer& a, const Optimizer& b) {
   return keep_same_state(a, b) && a.kind == b.kind && a.nesterov == b.nesterov &&
+         a.decouples_decay == b.decouples_decay && a.is_as_in_tensorflow == b.is_as_in_tensorflow &&
          a.dampen_first_step == b.dampen_first_step && (a.weight_decay == 0) == (b.weight_decay == 0);
 }
 

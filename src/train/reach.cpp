@@ -82,7 +82,7 @@ class Reach {
       flags = b_.if_else(
           copy.inputs[0], [&] { return flags_on_side(*copy.regions[0]); },
           [&] { return flags_on_side(*copy.regions[1]); });
-    } else if (copy.op.as<While>() != nullptr) {
+    } else if (copy.op == While{}) {
       flags.assign(weights.size(), b_.reshape(inline_with_new_symbols(b_, *copy.regions[0], copy.inputs)[0], {}));
     }
     Flags by_weight;

@@ -244,6 +244,30 @@ void Trainer::set_optimizers(const std::vector<Optimizer>& optimizers) {
   options_.optimizers = optimizers;
 }
 
+NamedTensors Trainer::optimizer_state() const {
+  const std::scoped_lock lock(mutex_);
+  NamedTensors state{{"updates", integer_tensor(DType::i64, {}, {now_.updates})}};
+  for (const auto& [slot, tensor] : slots_under(now_.slots, kOptimizerState))
+    state.emplace_back(slot.substr(kOptimizerState.size()), copy_of(tensor));
+  return state;
+}
+
+void Trainer::set_optimizer_state(const NamedTensors& state) {
+  const std::scoped_lock lock(mutex_);
+  Snapshot next = now_;
+  for (const auto& [name, tensor] : state) {
+    if (name == "updates") {
+      check(tensor.size() == 1 && to_ints(tensor)[0] >= 0, "the updates are one number, which is not negative");
+      next.updates = to_ints(tensor)[0];
+      continue;
+    }
+    const auto weight = now_.slots.find(kWeight + name.substr(name.find('/') + 1));
+    check(weight != now_.slots.end() && weight->second.shape() == tensor.shape(), "\"{}\" fits no weight", name);
+    next.slots[kOptimizerState + name] = copy_of(cast(tensor, weight->second.dtype()));
+  }
+  now_ = std::move(next);
+}
+
 uint64_t Trainer::seed() const {
   const std::scoped_lock lock(mutex_);
   return now_.seed;

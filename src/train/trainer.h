@@ -20,6 +20,8 @@ class Trainer {
   void set_weights(const NamedTensors& weights);
   std::vector<Optimizer> optimizers() const;
   void set_optimizers(const std::vector<Optimizer>& optimizers);
+  NamedTensors optimizer_state() const;
+  void set_optimizer_state(const NamedTensors& state);
   uint64_t seed() const;
   void set_seed(uint64_t seed);
   int64_t steps() const;

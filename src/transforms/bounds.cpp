@@ -147,7 +147,7 @@ class Transfer {
       return hull(bounds_[node_.regions[0]->results[index]], bounds_[node_.regions[1]->results[index]]);
     if (const auto* recurrent = node_.op.as<Recurrent>()) return of_state(*recurrent, index);
     if (only_moves_data(node_.op)) return of_moved();
-    return of_any<Constant, Sizes, Iota, Item, Cast, Unary, Binary, Activation, ScatterAlong, NonZero, Reduce,
+    return of_any<Constant, Sizes, Iota, Item, Random, Cast, Unary, Binary, Activation, ScatterAlong, NonZero, Reduce,
                   ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Attention, Pool, Upsample,
                   ResizeLinear, GridSample, BatchNorm, LayerNorm, InstanceNorm, RmsNorm, VectorNorm, Softmax,
                   FakeQuantize, FakeQuantizeDynamic>();
@@ -213,6 +213,10 @@ class Transfer {
     return all;
   }
   Interval of(const Iota& op) const { return positions_on(op.length); }
+  /// A normal number beyond 8 comes once in 10^15.
+  static Interval of(const Random& op) {
+    return op.distribution == Distribution::normal ? Interval::within(8) : Interval{0, 1};
+  }
   Interval of(const Item& /*op*/) const { return in(0); }
   Interval of(const Cast& op) const {
     return is_inexact(op.dtype) ? in(0) : op.dtype == DType::boolean ? kUnit : bound_of(UnaryFn::round, in(0));

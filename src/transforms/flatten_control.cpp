@@ -200,6 +200,7 @@ std::optional<Graph> flatten_control(const Graph& graph) {
   return rebuild(graph, [&](Builder& b, const Node& node) -> std::optional<Values> {
     if (node.regions.empty()) return simplify_node(b, node);
     if (node.op.as<If>() != nullptr) return as_selection(b, node);
+    if (!node.op.as<While>()->varying.empty()) return std::nullopt;
     const std::optional<Iterations> count = count_iterations(node);
     if (!count || count->most * node_count(node) > budget) return std::nullopt;
     budget -= count->most * node_count(node);

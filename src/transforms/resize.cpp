@@ -71,6 +71,7 @@ Values Resizer::copies_of(Values values) const {
 }
 
 Shape symbols_defined_by(const Node& node) {
+  if (const auto* loop = node.op.as<While>()) return loop->varying;
   Shape symbols = node.op.definition().defines_sizes ? node.op.sizes() : Shape();
   for (const Region* region : node.regions) {
     for (const Value result : region->results) {

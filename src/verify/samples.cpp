@@ -7,6 +7,7 @@
 #include <set>
 
 #include "reference/kernels/movement.h"
+#include "runtime/draws.h"
 #include "support/checked.h"
 #include "support/text.h"
 #include "tensor/cast.h"
@@ -22,9 +23,9 @@ constexpr double kLeastLoudGain = 8;
 constexpr double kQuietGain = 1.0 / 128;
 
 /// The engine's output is fixed by the standard and its distributions are not, so these are spelled out.
-class Random {
+class Chance {
  public:
-  explicit Random(uint64_t seed) : engine_(seed) {}
+  explicit Chance(uint64_t seed) : engine_(seed) {}
 
   int64_t below(int64_t limit) { return static_cast<int64_t>(engine_() % static_cast<uint64_t>(limit)); }
   double uniform() { return (static_cast<double>(engine_() >> 11) + 0.5) * 0x1p-53; }
@@ -50,7 +51,7 @@ bool holds_only_zeros_and_ones(const Tensor& sample) {
 }
 
 /// Repeated values would be ties, whose order PyTorch leaves open. Whole numbers may be masks or ids, and stay.
-Tensor without_ties(const Tensor& sample, Random& random) {
+Tensor without_ties(const Tensor& sample, Chance& random) {
   if (!is_float(sample.dtype())) return sample;
   std::vector<double> values = to_doubles(sample);
   if (std::ranges::all_of(values, [](double value) { return value == std::floor(value); })) return sample;
@@ -59,7 +60,7 @@ Tensor without_ties(const Tensor& sample, Random& random) {
 }
 
 /// Cuts each axis, or extends it with randomly chosen slices of itself, so that the values stay plausible.
-Tensor resized(Tensor sample, const Ints& shape, Random& random) {
+Tensor resized(Tensor sample, const Ints& shape, Chance& random) {
   for (int axis = 0; axis < sample.rank(); ++axis) {
     const int64_t had = sample.shape()[axis];
     if (had == shape[axis]) continue;
@@ -89,7 +90,7 @@ bool is_on_diagonal(const Ints& shape, int64_t index) {
   return shape.size() >= 2 && index % shape.back() == index / shape.back() % shape[shape.size() - 2];
 }
 
-double invented_float(Draw::Domain domain, const Ints& shape, int64_t index, Random& random) {
+double invented_float(Draw::Domain domain, const Ints& shape, int64_t index, Chance& random) {
   switch (domain) {
     case Draw::Domain::normal: return random.normal();
     case Draw::Domain::unit: return random.uniform();
@@ -104,7 +105,7 @@ double invented_float(Draw::Domain domain, const Ints& shape, int64_t index, Ran
 
 /// A sequence's mask ends in padding. Any other has holes, as has one of a fresh draw. A model that cannot run on these
 /// gets all ones next.
-Tensor invented_mask(DType dtype, const Ints& shape, const Draw& draw, Random& random) {
+Tensor invented_mask(DType dtype, const Ints& shape, const Draw& draw, Chance& random) {
   const int64_t length = shape.empty() ? 1 : shape.back();
   return generated(dtype, shape, [&](int64_t i) {
     if (draw.domain != Draw::Domain::normal) return true;
@@ -115,7 +116,7 @@ Tensor invented_mask(DType dtype, const Ints& shape, const Draw& draw, Random& r
 
 /// Over the whole axis, with both of its ends and the extreme rows of its tables at the back.
 Tensor invented_indices(DType dtype, const Ints& shape, int64_t limit, const InputUse& use, const Draw& draw,
-                        Random& random) {
+                        Chance& random) {
   const int64_t count = element_count(shape);
   limit = std::min(limit, integer_limits(dtype).highest);
   if (draw.domain == Draw::Domain::definite)
@@ -150,13 +151,13 @@ Tensor with_level(const Tensor& x, const Draw& draw) {
 }
 
 /// Loud pixels are bright, and quiet ones dark.
-Tensor invented_pixels(DType dtype, const Ints& shape, const Draw& draw, Random& random) {
+Tensor invented_pixels(DType dtype, const Ints& shape, const Draw& draw, Chance& random) {
   const int64_t lowest = draw.loudness > 0 ? 160 : 0;
   const int64_t end = draw.loudness < 0 ? 24 : 256;
   return generated(dtype, shape, [&](int64_t /*i*/) { return lowest + random.below(end - lowest); });
 }
 
-Tensor with_offset(const Tensor& x, int64_t offset, bool is_invented, Random& random) {
+Tensor with_offset(const Tensor& x, int64_t offset, bool is_invented, Chance& random) {
   if (offset == 0) return x;
   const IntegerLimits limits = integer_limits(x.dtype());
   Ints values = to_ints(x);
@@ -177,6 +178,8 @@ Sampler::Sampler(const Program& program, std::vector<std::optional<Tensor>> give
     Input input{.use = std::move(use), .given = given[index], .base = given[index]};
     if (!input.base && !program.samples.empty())
       input.base = cast(program.samples[index], program.graph.inputs()[index].dtype());
+    // `make` gives noise its numbers, so it does not count as invented.
+    if (program.signature.noise_inputs.contains(index)) input.base = pinned_draws(Distribution::normal, {2});
     input.kind = kind_of_input(index, input);
     const bool says_little = input.base && (input.base->size() == 0 || is_one_value_throughout(*input.base));
     // Such integers may be all that the model can take, as lengths or steps.
@@ -223,7 +226,7 @@ Tensor Sampler::make_input(size_t index, const Bindings& sizes, const Draw& draw
   for (const Dim& size : input.use.limits) {
     if (const auto known = sizes.find(size); known > 0) limit = std::min(*known, limit.value_or(*known));
   }
-  Random random(index + (draw.seed << 16));
+  Chance random(index + (draw.seed << 16));
   const bool is_invented = input.is_invented(draw);
   const auto sample_or = [&](const auto& generate) {
     return is_invented ? generated(dtype, shape, generate) : resized(*input.base, shape, random);
@@ -245,7 +248,12 @@ Tensor Sampler::make_input(size_t index, const Bindings& sizes, const Draw& draw
 
 Tensors Sampler::make(const Bindings& sizes, const Draw& draw) const {
   Tensors inputs;
-  for (size_t i = 0; i < inputs_.size(); ++i) inputs.push_back(make_input(i, sizes, draw));
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const auto noise = program_.signature.noise_inputs.find(i);
+    inputs.push_back(noise == program_.signature.noise_inputs.end()
+                         ? make_input(i, sizes, draw)
+                         : pinned_draws(noise->second, sizes.evaluate(program_.graph.inputs()[i].shape())));
+  }
   return inputs;
 }
 

@@ -50,6 +50,8 @@ def read_record(metadata: Mapping[str, str]) -> Record:
             raise Error(f"this model's {RECORD_KEY} has version {found['version']!r}; upgrade Transom to run it")
         record: Any = {key: found[key] for key in Record.__annotations__}
         _validate(record)
+    except Error:
+        raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Error(f"this model's {RECORD_KEY} is damaged: {error!r}") from None
     return record  # type: ignore[no-any-return]

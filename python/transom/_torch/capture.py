@@ -28,10 +28,12 @@ class FlatModule(torch.nn.Module):
         self.training = False
         self._arguments = arguments
         self._paths = paths
-        self._around: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        self._around: tuple[contextlib.AbstractContextManager[Any], ...] = ()
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with self._around:
+        with contextlib.ExitStack() as stack:
+            for context in self._around:
+                stack.enter_context(context)
             found = dict(result_leaves(self._arguments.call(self.model, inputs)))
         # A trace makes tensors of sizes, so it finds more of them than there are when the model runs by itself.
         if self._paths is not None and found.keys() != set(self._paths) and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
@@ -41,7 +43,7 @@ class FlatModule(torch.nn.Module):
     @contextlib.contextmanager
     def inside(self, context: contextlib.AbstractContextManager[Any]) -> Iterator[None]:
         """Has each call enter `context`."""
-        outer, self._around = self._around, context
+        outer, self._around = self._around, (*self._around, context)
         try:
             yield
         finally:

@@ -16,6 +16,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
@@ -108,7 +109,7 @@ class Observer:
         for (position, axis), number in self._sizes.items():
             self._symbols[inputs[position].shape[axis].node.expr] = size_symbol(number)
             torch._check(inputs[position].shape[axis] >= 1)
-        self._environment = environment = inputs[0].fake_mode.shape_env
+        self._environment = environment = detect_fake_mode(inputs).shape_env  # type: ignore[union-attr]
         self._guards_seen = len(environment.guards)
         environment.evaluate_sym_node = self._answer
 

@@ -28,7 +28,11 @@ _LARGEST_BOUND = 2**31
 
 @contextlib.contextmanager
 def in_mode(model: Any, training: Any) -> Iterator[None]:
-    mode = getattr(training, "name", "EVAL" if training is None else None)
+    mode = (
+        {None: "EVAL", False: "EVAL", True: "TRAINING"}[training]
+        if isinstance(training, bool | None)
+        else getattr(training, "name", None)
+    )
     if mode not in ("EVAL", "TRAINING", "PRESERVE"):
         raise Error(f"training must be a torch.onnx.TrainingMode, not {training!r}")
     changes = isinstance(model, torch.nn.Module) and mode != "PRESERVE"
@@ -67,9 +71,7 @@ class Example:
                 raise Error("flexible axes need example arguments, and an ExportedProgram already has its own")
             return [TensorType(name) for name in input_names]
         tensors = self._flat.tensors
-        if len(input_names) > len(tensors):
-            raise Error(f"there are {len(input_names)} input_names for {len(tensors)} tensors")
-        names = [*input_names, *self._flat.names[len(input_names) :]]
+        names = [*input_names[: len(tensors)], *self._flat.names[len(input_names) :]]
         if dynamic_shapes:
             axes = self._from_dynamic_shapes(dynamic_shapes)
         else:
@@ -199,7 +201,7 @@ class _Sizes:
     def _size(self, name: str, dim: Any, given: int) -> RangeDim:
         while name in self._named and self._named[name][0] != given:
             name += "_"
-        lowest, highest = max(getattr(dim, "min", None) or 1, 1), getattr(dim, "max", None)
+        lowest, highest = max(getattr(dim, "min", None) or 0, min(given, 1)), getattr(dim, "max", None)
         highest = int(highest) if highest is not None and highest < _LARGEST_BOUND else -1
-        size = RangeDim(lowest, highest, default=max(given, lowest), symbol=name)
+        size = RangeDim(lowest, highest, default=max(given, lowest, 1), symbol=name)
         return self._named.setdefault(name, (given, size))[1]

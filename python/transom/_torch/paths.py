@@ -30,6 +30,7 @@ from transom._core import Error
 from transom._inputs import RangeDim
 from transom._torch.capture import OtherResultsError, resized
 from transom._torch.frames import is_model_code
+from transom._torch.gradients import export_with_gradients
 from transom._torch.guards import Domain, Guard, Point
 from transom._torch.observing import Axis, Decision, Observer, TooManyPathsError, size_symbol
 from transom._torch.running import summary
@@ -60,6 +61,7 @@ class Subject:
     undisturbed: Callable[[], contextlib.AbstractContextManager[Any]]
     """Every call happens inside this, which undoes what it does to the module."""
     states: Collection[str] = ()
+    differentiates: bool = False
 
 
 @dataclass(eq=False)
@@ -96,6 +98,8 @@ class Paths:
     limits: list[str] = field(default_factory=list)
     """The ends of ranges beyond which the module takes a path that was not captured."""
     notes: list[str] = field(default_factory=list)
+    squeezes: list[str] = field(default_factory=list)
+    """The lines that give the results another rank where a flexible size is 1."""
 
     def size_branch_lines(self) -> Iterator[str]:
         pending = [self.tree]
@@ -218,8 +222,10 @@ class Exporter:
                 stack.enter_context(symbolic_pooling())
                 stack.enter_context(caches_unrecorded(subject.module, subject.states))
                 stack.enter_context(observer.watching(subject.module))
-                program = torch.export.export(subject.module, *subject.nest(tensors), dynamic_shapes=flexible)
-            _note_squeezes(program, observer)
+                export: Any = export_with_gradients if subject.differentiates else torch.export.export
+                program = export(subject.module, *subject.nest(tensors), dynamic_shapes=flexible)
+            for size, line in _squeezed_sizes(program):
+                observer.add_guard(sympy.Ne(size, 1), line)
             capture.program = program
         except Exception as error:
             capture.error = error
@@ -253,8 +259,8 @@ def _quietly() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def _note_squeezes(program: torch.export.ExportedProgram, observer: Observer) -> None:
-    """PyTorch keeps a flexible axis that is to be squeezed, and records no guard for that."""
+def _squeezed_sizes(program: torch.export.ExportedProgram) -> Iterator[tuple[Any, str]]:
+    """PyTorch keeps a flexible axis that is to be squeezed, and records no guard for that. Each has its line."""
     for node in program.graph.nodes:
         if node.op != "call_function" or not str(node.target).startswith(("aten.squeeze.", "aten.squeeze_.")):
             continue
@@ -269,7 +275,7 @@ def _note_squeezes(program: torch.export.ExportedProgram, observer: Observer) ->
         lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "") or [("an unknown", "line")]
         for size in (shape[axis] for axis in axes if shape):
             if isinstance(size, torch.SymInt) and size.node.hint not in (None, 1):
-                observer.add_guard(sympy.Ne(size.node.expr, 1), ":".join(lines[-1]))
+                yield size.node.expr, ":".join(lines[-1])
 
 
 def _result_types(program: torch.export.ExportedProgram) -> list[Any]:
@@ -304,6 +310,7 @@ class Explorer:
         self._first = exporter.first()
         self._limits: dict[str, None] = {}
         self._notes: dict[str, None] = {}
+        self._squeezes: list[str] = []
 
     def paths(self) -> Paths:
         # An export of a large model takes long, so what is hopeless is refused before the second.
@@ -312,7 +319,15 @@ class Explorer:
         tree = self._follow(self._first, self._first.point, [], 0) or self._first
         if tree is self._first:
             self._expect_flexible()
-        return Paths(self._domain, self._exporter.shapes, self._first, tree, list(self._limits), list(self._notes))
+        return Paths(
+            self._domain,
+            self._exporter.shapes,
+            self._first,
+            tree,
+            list(self._limits),
+            list(self._notes),
+            self._squeezes,
+        )
 
     def _follow(self, capture: Capture, point: Point, facts: list[Guard], settled: int) -> Branch | Capture | None:
         """The tree for the sizes that meet the facts, and for the capture's first `settled` decisions."""
@@ -393,6 +408,13 @@ class Explorer:
                 return True
         elif not isinstance(capture.error, OtherResultsError):
             return False
+        if capture.program is not None and self._first.program is not None:
+            squeezes = (line for _, line in _squeezed_sizes(self._first.program))
+            self._squeezes += (
+                line
+                for line in squeezes
+                if any(g.line == line and not g.holds(capture.point) for g in self._first.guards)
+            )
         own = [step for step in capture.steps if step not in self._first.steps]
         where = next((f" of {step.line}" for step in [*own, *facts] if step.line != "the inputs"), "")
         sizes = ", ".join(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
 
 from transom._arrays import Packed, Unpacked, pack, unpack
+from transom._torch.draws import Draws
 from transom._torch.nesting import result_leaves
 from transom._torch.preserving import Buffers, preserving
 
@@ -33,19 +34,24 @@ def runner(
     objects among its arguments, which a call may change.
     """
 
-    def run(arrays: list[Unpacked]) -> list[Packed] | str:
+    draws = Draws()
+
+    def call(arrays: list[Unpacked]) -> list[Packed]:
         tensors = [torch.from_numpy(unpack(*array[1:]).copy()) for array in arrays]
         tensors[: len(like)] = [
             tensor.to(model.device, model.dtype) for tensor, model in zip(tensors, like, strict=False)
         ]
         count = len(tensors) - len(states)
+        with preserving(buffers, kept), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            places = [buffers[name] for name in states]
+            for (held, key), contents in zip(places, tensors[count:], strict=True):
+                held[key].copy_(contents)
+            results = [tensor for _, tensor in result_leaves(function(*tensors[:count]))]
+            return [pack("", tensor.clone()) for tensor in (*results, *(held[key] for held, key in places))]
+
+    def run(arrays: list[Unpacked]) -> list[Packed] | str:
         try:
-            with preserving(buffers, kept), torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
-                places = [buffers[name] for name in states]
-                for (held, key), contents in zip(places, tensors[count:], strict=True):
-                    held[key].copy_(contents)
-                results = [tensor for _, tensor in result_leaves(function(*tensors[:count]))]
-                return [pack("", tensor.clone()) for tensor in (*results, *(held[key] for held, key in places))]
+            return draws.pinned(lambda: call(arrays))
         except Exception as error:
             return summary(error)
 
@@ -53,7 +59,7 @@ def runner(
 
 
 def program_runner(
-    program: torch.export.ExportedProgram, states: Sequence[str]
+    program: torch.export.ExportedProgram, states: Sequence[str], fixed: Mapping[str, Any]
 ) -> Callable[[list[Unpacked]], list[Packed] | str]:
     """Calls the graph itself, which spares building a module around it."""
     signature = program.graph_signature
@@ -62,14 +68,16 @@ def program_runner(
     slots = list(zip(signature.input_specs, values, strict=True))
 
     def is_input(spec: Any, value: Any) -> bool:
-        return spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor)
+        return spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor) and spec.arg.name not in fixed
+
+    def held(spec: Any, value: Any) -> Any:
+        if spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor):
+            return torch.full(value.shape, fixed[spec.arg.name], dtype=value.dtype)
+        return stored[spec.target] if spec.target else value
 
     def call(*tensors: torch.Tensor) -> list[Any]:
         fresh = iter(tensors)
-        arguments = [
-            next(fresh) if is_input(spec, value) else stored[spec.target] if spec.target else value
-            for spec, value in slots
-        ]
+        arguments = [next(fresh) if is_input(spec, value) else held(spec, value) for spec, value in slots]
         results = list(zip(signature.output_specs, program.graph_module(*arguments), strict=True))
         stored.update(
             {spec.target or "": result for spec, result in results if spec.kind == OutputKind.BUFFER_MUTATION}

@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 from torch._export.serde import serialize
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from transom._core import Error
 from transom._inputs import RangeDim
 from transom._torch.guards import Guard
+from transom._torch.lowering import lowered
 from transom._torch.observing import Decision
 from transom._torch.paths import Branch, Capture, Paths
 from transom._torch.running import summary
@@ -28,14 +28,42 @@ _RECORD_VERSION = 1
 
 def save_script(model: Any, folder: Path, *, is_checked: bool = False) -> Path:
     """`is_checked` says that the model is a trace which checks all that it froze."""
-    path = folder / "model.pt"
+    path, extra = folder / "model.pt", {"transom/checked": "1"} if is_checked else {}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.jit._serialization.save(model, str(path), {"transom/checked": "1"} if is_checked else {})
+            try:
+                torch.jit._serialization.save(model, str(path), extra)
+            except RuntimeError as error:
+                if "Python function call" not in str(error):
+                    raise
+                torch.jit._serialization.save(_without_python_calls(model), str(path), extra)
     except Exception as error:
         raise Error(f"PyTorch cannot serialize this model: {summary(error)}") from error
     return path
+
+
+def _inline_python_calls(graph: Any) -> None:
+    while (node := graph.findNode("prim::PythonOp")) is not None and node.hasAttribute("Subgraph"):
+        with graph.insert_point_guard(node):
+            results = graph.insertGraph(node.g("Subgraph"), list(node.inputs()))
+            if isinstance(node.output().type(), torch.TupleType):
+                results = [graph.insertNode(graph.create("prim::TupleConstruct", results)).output()]
+                results[0].setType(node.output().type())
+        node.output().replaceAllUsesWith(results[0])
+        node.destroy()
+
+
+def _without_python_calls(model: Any) -> Any:
+    """A copy of a trace in which each `autograd.Function` is replaced by the ops that its forward ran."""
+    if isinstance(model, torch.jit.ScriptFunction):
+        _inline_python_calls(graph := model.inlined_graph.copy())
+        return torch._C._create_function_from_graph(model.name, graph)
+    # Copies of a module share its graphs, unless it is frozen.
+    evaluating = copy.deepcopy(model).eval()
+    frozen = torch._C._freeze_module(evaluating._c, preserveParameters=True)
+    _inline_python_calls(frozen._get_method("forward").graph)
+    return torch.jit._recursive.wrap_cpp_module(frozen)
 
 
 @contextlib.contextmanager
@@ -65,8 +93,7 @@ def _without_self_test() -> Iterator[None]:
 @_without_self_test()
 def save_program(program: torch.export.ExportedProgram, folder: Path, name: str = "model") -> Path:
     path = folder / f"{name}.pt2"
-    if any(map(is_traceable_wrapper_subclass, program.state_dict.values())):
-        program = program.run_decompositions({})  # Takes torchao's tensors apart, into integers and scales.
+    program = lowered(program)
     try:
         torch.export.save(program, path)
     except Exception:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,16 @@ def _parameters(model: Any) -> list[Any]:
     return list(_forward(model).schema.arguments[0 if isinstance(model, torch.jit.ScriptFunction) else 1 :])
 
 
-def with_numbers_as_tensors(model: Any, examples: Any) -> Any:
+def _open_parameters(model: Any, fixed: Collection[str]) -> list[Any]:
+    return [parameter for parameter in _parameters(model) if parameter.name not in fixed]
+
+
+def with_numbers_as_tensors(model: Any, examples: Any, fixed: Collection[str] = ()) -> Any:
     """The examples in the order of the parameters, with a scalar tensor for each Python number, which is an input.
 
-    Numbers at the end that equal their defaults are left out.
+    Numbers at the end that equal their defaults are left out. Parameters that are `fixed` have no example.
     """
-    parameters = _parameters(model)
+    parameters = _open_parameters(model, fixed)
     names = [parameter.name for parameter in parameters]
     if isinstance(examples, Mapping):
         if unknown := [name for name in examples if name not in names]:
@@ -48,14 +53,21 @@ def with_numbers_as_tensors(model: Any, examples: Any) -> Any:
 
     while values and _is_default(values[-1], parameters[len(values) - 1]):
         values.pop()
-    for name, value in zip(names, values, strict=False):
-        if value is None:
-            raise Error(
-                f'the argument "{name}" is None, but a later one is given, and inputs fill the arguments in order; '
-                "wrap the model in one that takes only what is given"
-            )
     given = tuple(_as_tensors(value, p.type) for value, p in zip(values, parameters, strict=False))
     return dict(zip(names, given, strict=False)) if isinstance(examples, Mapping) else given
+
+
+def absent_arguments(model: Any, examples: Any, fixed: Collection[str]) -> list[str]:
+    """Those that are None among examples from `with_numbers_as_tensors`."""
+    values = examples.values() if isinstance(examples, Mapping) else examples
+    return [p.name for p, value in zip(_open_parameters(model, fixed), values, strict=False) if value is None]
+
+
+def _fixed_value(parameter: Any, value: Any) -> Any:
+    kind = parameter.type.getElementType() if isinstance(parameter.type, torch.OptionalType) else parameter.type
+    if value is not None and str(kind) not in _NUMBERS:
+        raise Error(f'the argument "{parameter.name}" is a {kind}, and only a number or None can be fixed')
+    return value if value is None else _NUMBERS[str(kind)][0](value)
 
 
 def _is_default(value: Any, parameter: Any) -> bool:
@@ -72,14 +84,22 @@ def _as_tensors(value: Any, kind: Any) -> Any:
     )
 
 
-def script_call(model: Any, keys: Callable[[int], str]) -> Callable[..., Any]:
+def script_call(model: Any, keys: Callable[[int], str], fixed: Mapping[str, Any]) -> Callable[..., Any]:
     """Nests flat tensors as the annotations say. A list or a dict takes all that are left.
 
     `keys` gives the key of the input at a position. Tensors get the dtypes that the model was traced with, or floats
-    that of its weights.
+    that of its weights. Floats stay floats where the trace had integers, if the model then runs.
     """
+    values = {p.name: _fixed_value(p, fixed[p.name]) for p in _parameters(model) if p.name in fixed}
 
     def call(*tensors: torch.Tensor) -> Any:
+        pairs = zip(tensors, _traced_dtypes(model), strict=False)
+        if any(tensor.is_floating_point() and not dtype.is_floating_point for tensor, dtype in pairs):
+            with contextlib.suppress(RuntimeError):
+                return call_with(tensors, keeps_floats=True)
+        return call_with(tensors, keeps_floats=False)
+
+    def call_with(tensors: Sequence[torch.Tensor], *, keeps_floats: bool) -> Any:
         left = list(tensors)
         traced, usual = _traced_dtypes(model), _usual_float(model)
 
@@ -97,12 +117,18 @@ def script_call(model: Any, keys: Callable[[int], str]) -> Callable[..., Any]:
             tensor = left.pop(0)
             if str(kind) in _NUMBERS:
                 return _NUMBERS[str(kind)][0](tensor.item())
-            if position < len(traced):
+            is_kept = keeps_floats and tensor.is_floating_point()
+            if position < len(traced) and (traced[position].is_floating_point or not is_kept):
                 return tensor.to(traced[position])
             return tensor.to(usual) if usual is not None and tensor.is_floating_point() else tensor
 
+        def argument(p: Any) -> Any:
+            if p.name in values:
+                return values[p.name]
+            return take(p.type) if left or not p.has_default_value() else p.default_value
+
         # By position where possible, since a trace may give several parameters one name.
-        taken = [(p, take(p.type)) for p in _parameters(model) if left or not p.has_default_value()]
+        taken = [(p, argument(p)) for p in _parameters(model)]
         return model(*(x for p, x in taken if not p.kwarg_only), **{p.name: x for p, x in taken if p.kwarg_only})
 
     return call

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
+import sys
 from collections.abc import Callable, MutableSequence
 from typing import Any
 
 from transom._core import Error, open_source
 from transom._functions import MultiFunctionDescriptor, save_multifunction
-from transom._spec import save_spec, spec_of
+from transom._spec import save_spec, spec_of, stages_of
 from transom._splitting import bisect_model, split_model
+from transom.models.pipeline import make_pipeline
 
 __all__ = [
     "MultiFunctionDescriptor",
     "bisect_model",
     "load_spec",
+    "make_pipeline",
     "rename_feature",
     "save_multifunction",
     "save_spec",
@@ -23,6 +27,15 @@ __all__ = [
 ]
 
 Rename = Callable[[str], str]
+
+
+def _is_macos() -> bool:
+    return sys.platform == "darwin"
+
+
+def _macos_version() -> tuple[int, ...]:
+    """Empty on other systems. Apple's own scripts import this and `_is_macos`, in spite of their names."""
+    return tuple(map(int, filter(None, platform.mac_ver()[0].split("."))))
 
 
 def load_spec(model_path: str | os.PathLike[str]) -> Any:
@@ -34,6 +47,8 @@ def rename_feature(
     spec: Any, current_name: str, new_name: str, rename_inputs: bool = True, rename_outputs: bool = True
 ) -> None:
     """Renames an input or an output, in the description and throughout the network."""
+    if stages_of(spec) != [spec]:
+        raise Error("the features of a pipeline cannot be renamed; rename them in its models, and join those again")
     description = spec.description
     candidates = [*(description.input if rename_inputs else ()), *(description.output if rename_outputs else ())]
     features = [feature for feature in candidates if feature.name == current_name]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from transom._core import Error
 from transom.popart._messages import AttributeProto, Message
 from transom.popart._tensors import data_type, tensor_proto
 
@@ -71,3 +72,11 @@ def attribute(name: str, kind: str, value: Any) -> Message:
     except (TypeError, ValueError) as error:
         raise TypeError(f"the attribute {name} takes {kind}: {error}") from None
     return AttributeProto(name=name, type=code, **{field: contents})
+
+
+def value_of(message: Message, kind: str) -> Any:
+    code, field, _ = _KINDS[kind]
+    if message.type != code:
+        raise Error(f"the attribute {message.name} does not hold {kind}")
+    plain = bytes.decode if kind.startswith("text") else lambda number: number
+    return list(map(plain, getattr(message, field))) if is_list(kind) else plain(getattr(message, field))

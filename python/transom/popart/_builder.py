@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from transom._core import Error
-from transom.popart._attributes import attribute, kind_of
+from transom.popart._attributes import attribute, kind_of, value_of
 from transom.popart._messages import Message, ModelProto, NodeProto
 from transom.popart._model import GRAPHCORE, Graph, Model, Node, Source, by_name
-from transom.popart._opsets import OnnxOpset, Opset
+from transom.popart._opsets import GraphcoreOpset, OnnxOpset, Opset
+from transom.popart._state import is_state
 from transom.popart._tensors import TensorInfo, declaration, tensor_proto
 
 DEFAULT_OPSET = 10
@@ -93,8 +95,8 @@ class Builder:
         return self._onnx(self._tensors.model.opsets.get("", DEFAULT_OPSET))
 
     @property
-    def aiGraphcore(self) -> Opset:
-        return Opset(self, GRAPHCORE, 1)
+    def aiGraphcore(self) -> GraphcoreOpset:
+        return GraphcoreOpset(self, GRAPHCORE, 1)
 
     aiGraphcoreOpset1 = aiGraphcore
 
@@ -106,6 +108,11 @@ class Builder:
     def __getattr__(self, name: str) -> Any:
         if numbered := re.fullmatch(r"aiOnnxOpset(\d+)", name):
             return self._onnx(int(numbered[1]))
+        if getter := re.fullmatch(r"get(Int64|Float|String|Bool)(Vector)?NodeAttribute", name):
+            kind = {"Int64": "int", "Bool": "int", "Float": "float", "String": "text"}[getter[1]] + "s" * bool(
+                getter[2]
+            )
+            return functools.partial(self._attribute, kind, bool if getter[1] == "Bool" else lambda value: value)
         if name in _IPU_HINTS:
             return lambda *_, **__: contextlib.nullcontext()
         raise AttributeError(f"Transom's Builder has no attribute {name!r}")
@@ -121,13 +128,22 @@ class Builder:
         return list(nodeOutputNames)
 
     def addNodeAttribute(self, attributeName: str, attributeValue: Any, nodeOutputNames: Collection[str]) -> None:
-        node = self._graph.producers.get(next(iter(nodeOutputNames), ""))
-        if node is None or not set(nodeOutputNames) <= set(node.outputs):
-            raise Error(f"no node has the outputs {sorted(nodeOutputNames)}")
+        node = self._node(nodeOutputNames)
         if attributeName in node.attributes:
             raise Error(f"the node already has the attribute {attributeName}")
         node.attributes[attributeName] = attribute(attributeName, kind_of(attributeValue), attributeValue)
         self._tensors.forget_inferred()
+
+    def removeNodeAttribute(self, attributeName: str, nodeOutputNames: Collection[str]) -> None:
+        if self._node(nodeOutputNames).attributes.pop(attributeName, None) is None:
+            raise Error(f"the node has no attribute {attributeName}")
+        self._tensors.forget_inferred()
+
+    def nodeHasAttribute(self, attributeName: str, nodeOutputNames: Collection[str]) -> bool:
+        return attributeName in self._node(nodeOutputNames).attributes
+
+    def getAllNodeAttributeNames(self, nodeOutputNames: Collection[str]) -> list[str]:
+        return list(self._node(nodeOutputNames).attributes)
 
     @contextlib.contextmanager
     def nameScope(self, name: str) -> Iterator[None]:
@@ -188,7 +204,7 @@ class Builder:
         return list(self._graph.producers)
 
     def getTrainableTensorIds(self) -> list[str]:
-        return list(self._graph.initializers)
+        return [name for name in self._graph.initializers if not is_state(name)]
 
     def isInitializer(self, id: str) -> bool:
         return id in self._graph.initializers
@@ -209,6 +225,19 @@ class Builder:
 
     def saveModelProto(self, filename: str | os.PathLike[str]) -> None:
         self._finished().save(filename)
+
+    def _node(self, outputs: Collection[str]) -> Node:
+        node = self._graph.producers.get(next(iter(outputs), ""))
+        if node is None or not set(outputs) <= set(node.outputs):
+            raise Error(f"no node has the outputs {sorted(outputs)}")
+        return node
+
+    def _attribute(
+        self, kind: str, finish: Callable[[Any], Any], attributeName: str, nodeOutputNames: Collection[str]
+    ) -> Any:
+        if not self.nodeHasAttribute(attributeName, nodeOutputNames):
+            raise Error(f"the node has no attribute {attributeName}")
+        return finish(value_of(self._node(nodeOutputNames).attributes[attributeName], kind))
 
     def _finished(self) -> Model:
         for name in self._graph.outputs:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
+import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,12 +14,14 @@ from google.protobuf.message import DecodeError
 from transom import _core
 from transom._arrays import pack, unpack
 from transom._core import Error
+from transom.popart._attributes import attribute
 from transom.popart._messages import GraphProto, Message, ModelProto, NodeProto, extended, without
 from transom.popart._tensors import Array, TensorInfo, declaration, tensor_proto
 
 Source = bytes | str | os.PathLike[str]
 
 GRAPHCORE = "ai.graphcore"
+_RANDOM_OPS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
 
 
 def by_name(messages: Iterable[Message]) -> dict[str, Message]:
@@ -48,7 +52,7 @@ class Node:
     def reads(self) -> list[str]:
         """Its inputs, and what its subgraphs take from around them."""
         names = [name for name in self.inputs if name]
-        for graph in (Graph.of(attribute.g) for attribute in self.attributes.values() if attribute.HasField("g")):
+        for graph in (Graph.of(entry.g) for entry in self.attributes.values() if entry.HasField("g")):
             names += [name for name in graph.upstream(graph.outputs) if not graph.defines(name)]
         return names
 
@@ -157,7 +161,7 @@ class Model:
     def infer(self, names: Sequence[str], given: Mapping[str, Message] | None = None) -> dict[str, TensorInfo]:
         """The types of tensors, which must have fixed shapes."""
         infos = {}
-        types = _core.onnx_output_types(self.part(names, given).encode()) if names else []
+        types = _core.onnx_output_types(self.part(names, given)._without_updates().encode()) if names else []
         for name, (dtype, shape) in zip(names, types, strict=True):
             sizes = [size for size in shape if isinstance(size, int)]
             if sizes != shape:
@@ -165,9 +169,20 @@ class Model:
             infos[name] = TensorInfo(dtype, sizes)
         return infos
 
-    def runner(self, folder: Path = Path()) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
-        """`folder` is where external data lies."""
-        compiled = _core.OnnxRunner(self.encode(), folder)
+    def _without_updates(self) -> Model:
+        """Only training reads an update of a weight, whose result has the type of that weight."""
+        graph = copy.copy(self.graph)
+        graph.nodes = [
+            Node("", "Identity", node.inputs[:1], node.outputs, {}) if node.op == "CopyVarUpdate" else node
+            for node in graph.nodes
+        ]
+        return dataclasses.replace(self, graph=graph)
+
+    def runner(
+        self, folder: Path = Path(), seed: int | None = None
+    ) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+        """`folder` is where external data lies. Random ops without a seed of their own follow `seed`."""
+        compiled = _core.OnnxRunner(self.encode() if seed is None else self._encode_seeded(seed), folder)
 
         def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
             outputs = compiled.run([pack(name, value) for name, value in inputs.items()])
@@ -175,9 +190,19 @@ class Model:
 
         return run
 
+    def _encode_seeded(self, seed: int) -> bytes:
+        message, seeds = ModelProto.FromString(self.encode()), random.Random(seed)
+        graphs = [message.graph]
+        while graphs:
+            for node in graphs.pop().node:
+                graphs += (entry.g for entry in node.attribute if entry.HasField("g"))
+                if node.op_type in _RANDOM_OPS and "seed" not in by_name(node.attribute):
+                    node.attribute.append(attribute("seed", "float", seeds.randrange(2**24)))
+        return bytes(message.SerializeToString())
+
     def weights(self, names: Sequence[str], folder: Path = Path()) -> dict[str, Array]:
         return self.part(names).runner(folder)({}) if names else {}
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         tensors = self.graph.initializers
-        tensors |= {name: tensor_proto(name, value, tensors[name]) for name, value in weights.items()}
+        tensors |= {name: tensor_proto(name, value, tensors.get(name)) for name, value in weights.items()}

@@ -10,15 +10,18 @@ from typing import ClassVar
 
 import transom
 from transom._core import Error
+from transom._objectives import PopartRule
+from transom.popart._state import reservedAccl1Prefix, reservedAccl2Prefix, reservedAccl3Prefix, reservedAcclPrefix
 from transom.popart._tensors import DataType
 
+AdaptiveMode = Enum("AdaptiveMode", "AdaGrad RMSProp CenteredRMSProp AdaDelta")
 AdamMode = Enum("AdamMode", "Adam AdamNoBias AdaMax Lamb LambNoBias")
 SGDAccumulatorAndMomentum = Enum("SGDAccumulatorAndMomentum", "Combined Separate")
 WeightDecayMode = Enum("WeightDecayMode", "Decay L2Regularization")
 
 #: A number with whether it is constant. A number alone is.
 Values = Mapping[str, tuple[float, bool] | float]
-Rule = transom.SGD | transom.Adam | transom.AdamW
+Rule = transom.SGD | transom.Adam | PopartRule
 
 
 @dataclasses.dataclass
@@ -42,6 +45,8 @@ class Optimizer(abc.ABC):
     _DEFAULTS: ClassVar[dict[str, float]]
     #: Those that have one name, and one value for all weights.
     _SHARED: ClassVar[dict[str, float]] = {"lossScaling": 1.0}
+    #: The core's name for each running sum, by the prefix that PopART gives it before a weight's name.
+    _state_names: Mapping[str, str]
 
     def __init__(self, values: Values, clipping: Sequence[ClipNormSettings]) -> None:
         names = {f"default{name[0].upper()}{name[1:]}": name for name in self._DEFAULTS}
@@ -83,7 +88,10 @@ class Optimizer(abc.ABC):
     def _rule(self, values: Mapping[str, float]) -> Rule: ...
 
     def _expect_replaceable_by(self, other: Optimizer) -> None:
-        kinds = [(type(rules["*"]), set(rules)) for rules in (self._rules(), other._rules())]
+        kinds = [
+            (type(rules["*"]), getattr(rules["*"], "kind", None), set(rules))
+            for rules in (self._rules(), other._rules())
+        ]
         if kinds[0] != kinds[1] or self._clipping != other._clipping:
             raise Error("the new optimizer must be of the same kind, with the same specific weights and clipping")
         replacements = other._by_weight()
@@ -96,7 +104,7 @@ class Optimizer(abc.ABC):
 class SGD(Optimizer):
     """v = momentum * v + (1 - dampening) * (gradient + weightDecay * w), then w -= learningRate * v.
 
-    The arguments after the clipping, and velocityScaling, only say how an IPU stores v, and have no effect.
+    The arguments after the clipping, and velocityScaling, only say how an IPU stores v, and what v is called.
     """
 
     _DEFAULTS: ClassVar = {"learningRate": 0.1, "momentum": 0, "dampening": 0, "weightDecay": 0, "velocityScaling": 1}
@@ -111,6 +119,8 @@ class SGD(Optimizer):
         accl1Type: DataType = DataType.UNDEFINED,
     ) -> None:
         super().__init__(pyd or {}, clip_norm_settings)
+        is_separate = accumulatorAndMomentum is SGDAccumulatorAndMomentum.Separate
+        self._state_names = {reservedAccl1Prefix() if is_separate else reservedAcclPrefix(): "velocity"}
 
     def _rule(self, values: Mapping[str, float]) -> Rule:
         rate, momentum, dampening, decay = (
@@ -156,13 +166,64 @@ class Adam(Optimizer):
         clip_norm_settings: Sequence[ClipNormSettings] = (),
         scaled_optimizer_state: bool = False,
     ) -> None:
-        if mode not in (AdamMode.Adam, AdamMode.AdamNoBias):
-            raise Error(f"{mode} is not supported, only AdamMode.Adam and AdamMode.AdamNoBias")
         super().__init__(values, clip_norm_settings)
-        self._corrects_bias = mode is AdamMode.Adam
+        self._mode = AdamMode(mode)
+        self._state_names = {reservedAccl1Prefix(): "mean", reservedAccl2Prefix(): "square"}
         self._decays = weight_decay_mode is WeightDecayMode.Decay
 
     def _rule(self, values: Mapping[str, float]) -> Rule:
-        rule = transom.AdamW if self._decays else transom.Adam
-        betas = values["beta1"], values["beta2"]
-        return rule(values["learningRate"], betas, values["eps"], values["weightDecay"], self._corrects_bias)
+        rate, decay, epsilon = values["learningRate"], values["weightDecay"], values["eps"]
+        kind, corrects_bias = self._mode.name.removesuffix("NoBias").lower(), not self._mode.name.endswith("NoBias")
+        if kind == "adam":
+            rule = transom.AdamW if self._decays else transom.Adam
+            return rule(rate, (values["beta1"], values["beta2"]), epsilon, decay, corrects_bias)
+        return PopartRule(
+            kind,
+            rate,
+            decay,
+            self._decays,
+            epsilon,
+            values["beta2"],
+            values["beta1"],
+            bias_correction=corrects_bias,
+            most_weight_norm=values["maxWeightNorm"],
+        )
+
+
+class Adaptive(Optimizer):
+    """Divides each gradient by the root of a running sum of its squares, of which `alpha` is kept in each step."""
+
+    _DEFAULTS: ClassVar = {"learningRate": 0.01, "alpha": 0.99, "momentum": 0, "eps": 1e-6, "weightDecay": 0}
+
+    def __init__(
+        self,
+        values: Values,
+        mode: AdaptiveMode = AdaptiveMode.RMSProp,
+        weight_decay_mode: WeightDecayMode = WeightDecayMode.Decay,
+        accum_type: DataType = DataType.UNDEFINED,
+        accl1_type: DataType = DataType.FLOAT,
+        accl2_type: DataType = DataType.FLOAT,
+        accl3_type: DataType = DataType.UNDEFINED,
+        rmsprop_tf_variant: bool = False,
+    ) -> None:
+        super().__init__(values, ())
+        self._kind = AdaptiveMode(mode).name.lower().replace("centered", "centered_")
+        self._decays = weight_decay_mode is WeightDecayMode.Decay
+        self._is_as_in_tensorflow = rmsprop_tf_variant
+        self._state_names = {
+            reservedAccl1Prefix(): "square",
+            reservedAccl2Prefix(): "mean",
+            reservedAccl3Prefix(): "velocity",
+        }
+
+    def _rule(self, values: Mapping[str, float]) -> Rule:
+        return PopartRule(
+            self._kind,
+            values["learningRate"],
+            values["weightDecay"],
+            self._decays,
+            values["eps"],
+            values["alpha"],
+            momentum=values["momentum"],
+            is_as_in_tensorflow=self._is_as_in_tensorflow,
+        )

@@ -9,27 +9,16 @@ from typing import Any
 
 from transom._core import Error
 from transom.popart._opsets import ReductionType
+from transom.popart._tuning import (
+    MeanReductionStrategy,
+    MergeVarUpdateType,
+    RecomputationType,
+    Settings,
+    VirtualGraphMode,
+)
 
-MeanReductionStrategy = Enum("MeanReductionStrategy", "Running Post")
-MergeVarUpdateType = Enum("MergeVarUpdateType", "Off All AutoLoose AutoTight")
 PatternsLevel = Enum("PatternsLevel", "NoPatterns Minimal Default All")
-RecomputationType = Enum("RecomputationType", "NoRecompute Standard NormOnly Pipeline RecomputeAll")
-RecomputeType = Enum("RecomputeType", "Undefined Checkpoint Recompute Recomputed")
 SyntheticDataMode = Enum("SyntheticDataMode", "Off Zeros RandomNormal RandomUniform")
-VirtualGraphMode = Enum("VirtualGraphMode", "Off Manual Auto ExecutionPhases")
-
-
-class _Group:
-    """Settings without effect, which take any name and may be nested."""
-
-    def __getattr__(self, name: str) -> _Group:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        setattr(self, name, group := _Group())
-        return group
-
-    def __bool__(self) -> bool:
-        return False
 
 
 # The switches that have no effect, by what makes their first value.
@@ -54,7 +43,7 @@ _SWITCHES: dict[Callable[[], Any], str] = {
         prefetchBufferingDepthMap reportOptions tensorLocationSettingsOverride""",
     set: "dotChecks hardwareInstrumentations",
     list: "customCodelets virtualGraphSplitRatios",
-    _Group: """accumulateOuterFragmentSettings accumulatorTensorLocationSettings activationTensorLocationSettings
+    Settings: """accumulateOuterFragmentSettings accumulatorTensorLocationSettings activationTensorLocationSettings
         autodiffSettings batchSerializationSettings compilationProgressLogger executionPhaseSettings
         experimentalSettings optimizerStateTensorLocationSettings replicatedCollectivesSettings subgraphCopyingStrategy
         weightTensorLocationSettings""",
@@ -79,7 +68,7 @@ class SessionOptions:
             "enableReplicatedGraphs": False,
             "replicatedGraphCount": 1,
             # These would change results, and are refused.
-            "automaticLossScalingSettings": _Group(),
+            "automaticLossScalingSettings": Settings(),
             "enableDistributedReplicatedGraphs": False,
             "groupNormStridedChannelGrouping": False,
             "syntheticDataMode": SyntheticDataMode.Off,

@@ -3,6 +3,7 @@
 import abc
 import math
 import os
+import random
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,6 +29,7 @@ from transom.popart._model import GRAPHCORE, Model, Node, Source
 from transom.popart._opsets import ReductionType
 from transom.popart._optimizers import Optimizer
 from transom.popart._options import Patterns, SessionOptions
+from transom.popart._state import is_state, restore_state, state_of
 from transom.popart._tensors import Array, TensorInfo, declaration
 
 Tensors = dict[str, Array]
@@ -48,13 +50,14 @@ class _Session(abc.ABC):
         self._host = Model.load(source)
         inputs = self._host.graph.inputs.keys() - self._host.graph.initializers.keys()
         self._given = {name: declaration(name, shapes.get(name)) for name in inputs if shapes and shapes.has(name)}
-        self._needed = list(dict.fromkeys(needed))
+        updates = [node.outputs[0] for node in self._host.graph.nodes if node.op == "CopyVarUpdate"]
+        self._needed = list(dict.fromkeys([*needed, *updates]))
         self._infos = self._infer(self._needed)
         model = self._host.part(self._needed, self._given)
         self._inputs = self._infer(list(model.graph.inputs))
         check_batch_norms(model)
         self._is_prepared = False
-        self._seed = 0
+        self._seed, self._has_drawn = 0, False
 
     def getInfo(self, tensorId: str) -> TensorInfo:
         name = tensorId.removeprefix(_GRADIENT)
@@ -68,10 +71,21 @@ class _Session(abc.ABC):
         self._is_prepared = True
 
     def setRandomSeed(self, seedValue: int) -> None:
-        self._seed = seedValue
+        self._seed, self._has_drawn = seedValue, False
 
     def getRandomSeed(self) -> int:
+        """Setting this seed later repeats the draws from here on. So after a run it is a new one."""
+        if self._has_drawn:
+            self.setRandomSeed(random.Random(self._seed).getrandbits(63))
         return self._seed
+
+    def getRNGState(self) -> list[int]:
+        return list(divmod(self.getRandomSeed() % 2**64, 2**32))
+
+    def setRNGState(self, rngValue: Sequence[int]) -> None:
+        if len(rngValue) != 2:
+            raise Error("the random state is two numbers, as getRNGState gives them")
+        self.setRandomSeed(int(rngValue[0]) * 2**32 + int(rngValue[1]))
 
     def run(self, stepio: PyStepIO | PyStepIOCallback, debugName: str = "") -> None:
         if not self._is_prepared:
@@ -81,6 +95,7 @@ class _Session(abc.ABC):
         anchors = self._new_anchors()
         for name, anchor in anchors.items():
             stepio._expect(name, anchor)
+        self._has_drawn = True
         positions = np.arange(math.prod(counts)).reshape(counts)
         for batch, accumulation in np.ndindex(counts[:2]):
             feeds = [{name: array[i] for name, array in inputs.items()} for i in positions[batch, accumulation]]
@@ -115,15 +130,15 @@ class _Session(abc.ABC):
         other = Model.load(modelProtoOrFilename)
         names = list(other.graph.initializers)
         if ignoreWeightsInModelWithoutCorrespondingHostWeight:
-            names = [name for name in names if name in self._host.graph.initializers]
+            names = [name for name in names if name in self._host.graph.initializers or is_state(name)]
         weights = other.weights(names)
-        for name, held in self._host_weights(names).items():
+        for name, held in self._host_weights([name for name in names if not is_state(name)]).items():
             if TensorInfo(held) != TensorInfo(weights[name]):
                 raise Error(f"the weight {name!r} is {TensorInfo(held)}, and cannot take {TensorInfo(weights[name])}")
         self._host.set_weights(weights)
 
     def modelToHost(self, fn: str | os.PathLike[str]) -> None:
-        """Saves the model with the device's weights."""
+        """Saves the model with the device's weights, and the state of its optimizer."""
         self.weightsToHost()
         self._host.save(fn)
 
@@ -169,9 +184,14 @@ class InferenceSession(_Session):
         self._device_weights: dict[str, Message] | None = None
         self.weightsFromHost()
 
+    def setRandomSeed(self, seedValue: int) -> None:
+        super().setRandomSeed(seedValue)
+        self._runner = self._model.runner(seed=seedValue)
+
     def weightsFromHost(self) -> None:
         if self._device_weights != self._host.graph.initializers:
-            self._runner = self._host.part(self._needed, self._given).runner()
+            self._model = self._host.part(self._needed, self._given)
+            self.setRandomSeed(self.getRandomSeed())
             self._device_weights = dict(self._host.graph.initializers)
 
     def weightsToHost(self) -> None:
@@ -228,6 +248,7 @@ class TrainingSession(_Session):
             accumulation=count,
         )
         self._model = model
+        self._state_from_host()
 
     def setRandomSeed(self, seedValue: int) -> None:
         super().setRandomSeed(seedValue)
@@ -247,9 +268,13 @@ class TrainingSession(_Session):
             if value.tobytes() != built_in[name].tobytes():
                 raise Error(f"the initializer {name!r} is a constant of this session, and cannot be changed")
         self._session.set_weights(self._host.weights(names))
+        self._state_from_host()
 
     def weightsToHost(self) -> None:
-        self._host.set_weights(self._session.weights)
+        self._host.set_weights(self._session.weights | state_of(self._session._core, self._optimizer._state_names))
+
+    def _state_from_host(self) -> None:
+        restore_state(self._session._core, self._optimizer._state_names, self._model.graph.initializers, self._host)
 
     def _clip_norm(self, model: Model, loss: str) -> float | None:
         clipping = self._optimizer._clipping

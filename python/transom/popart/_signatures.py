@@ -26,6 +26,7 @@ ArgMax|ArgMin axis keepdims select_last_index@12-
 Attention * is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale:float softcap:float softmax_precision
 AveragePool kernel_shape:ints! ceil_mode@10- count_include_pad@7- dilations:ints@19- pads:ints strides:ints
 BatchNormalization * epsilon:float is_test@-6 momentum:float spatial@-8 training_mode@14-
+Bernoulli dtype:type seed:float
 BitCast to:type!
 BitShift direction:text!
 BlackmanWindow|HannWindow output_datatype:type periodic
@@ -79,6 +80,7 @@ MaxRoiPool pooled_shape:ints! spatial_scale:float
 MaxUnpool kernel_shape:ints! pads:ints strides:ints
 MelWeightMatrix output_datatype:type
 Mod fmod
+Multinomial dtype:type sample_size seed:float
 NegativeLogLikelihoodLoss ignore_index reduction:text
 NonMaxSuppression center_point_box
 Pad pads:ints!@-10 mode:text value:float@-10
@@ -86,6 +88,10 @@ QuantizeLinear axis@13- block_size@21- output_dtype:type@21- precision:type@23- 
 RMSNormalization|SimplifiedLayerNormalization axis epsilon:float stash_type:type
 RNN * activation_alpha:floats activation_beta:floats activations:texts clip:float direction:text hidden_size \
   layout@14- output_sequence@-6
+RandomNormal shape:ints! dtype:type mean:float scale:float seed:float
+RandomNormalLike dtype:type mean:float scale:float seed:float
+RandomUniform shape:ints! dtype:type high:float low:float seed:float
+RandomUniformLike dtype:type high:float low:float seed:float
 Range stash_type:type@27-
 ReduceL1|ReduceL2|ReduceLogSum|ReduceLogSumExp|ReduceMax|ReduceMean|ReduceMin|ReduceProd|ReduceSumSquare \
   axes:ints@-17 keepdims noop_with_empty_axes@18-
@@ -122,10 +128,12 @@ Upsample height_scale:float!@-6 scales:floats!@7-8 width_scale:float!@-6 mode:te
 
 _GRAPHCORE = """
 Atan2|BitwiseAnd|BitwiseNot|BitwiseOr|BitwiseXnor|BitwiseXor|Detach|Expm1|Fmod|Gelu|GeluErf|Log1p|NearbyInt|Nop
-Remainder|Round|Swish
+CopyVarUpdate|Remainder|Round|Swish
 BatchNormalization * epsilon:float momentum:float
 Bucketize right
 Call * callee:graph!
+Ctc=ctcloss reduction:text blank outDataType:type zeroInfinity enableReducedClassesInLabel
+CtcBeamSearchDecoder *3 blank beamWidth topPaths
 DepthToSpace blocksize! mode:text
 DynamicAdd|DynamicZero axes:ints! sizes:ints!
 DynamicSlice|DynamicUpdate axes:ints! sizes:ints! noOverlap
@@ -135,12 +143,16 @@ IdentityLoss reduction:text
 IncrementMod increment:float! modulus:float!
 Init shape:ints! data_type:type! init_type! batch_axis
 L1=l1loss lambda:float! reduction:text
+LSTM *2 outputFullSequence
 Nll=nllloss reduction:text ignoreIndex inputIsLogProbability
+NormalizeImage=normalize_image scale:float!
+PackedDataBlock=packedDataBlock maxSequenceLengths:ints! resultSize! callbackBatchSize! callback:graph!
 ReduceMedian *2 axes:ints keepdims
 Reshape shape:ints!
 Reverse dimensions:ints!
 Scale scale:float!
 ScaledAdd scale0:float scale1:float
+SequenceSlice zeroUnused
 ShapedDropout shape:ints! ratio:float
 Slice ends:ints! starts:ints! axes:ints
 Sort *2 axis descending stable

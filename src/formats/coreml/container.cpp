@@ -86,7 +86,9 @@ Container open_container(const StoredModel& stored) {
     if (encoded.has(field)) return {file, folder, encoded, field};
   }
   const auto* kind = std::ranges::find_if(kOtherKinds, [&](const auto& entry) { return encoded.has(entry.first); });
-  fail("this Core ML model is {}; only ML Programs and NeuralNetworks can be read",
+  check(kind == std::end(kOtherKinds) || (kind->first > kPipeline && kind->first != kNonMaximumSuppression),
+        "this only works on one network, and the model is a pipeline; do it before the models are joined");
+  fail("this Core ML model is {}; only ML Programs, NeuralNetworks and pipelines of those can be read",
        kind == std::end(kOtherKinds) ? "of an unknown kind" : kind->second);
 }
 

@@ -42,6 +42,13 @@ Feature decode_array(const ProtoReader& array) {
   return decoded;
 }
 
+double decode_default(const ProtoReader& array) {
+  using namespace feature;
+  if (array.has(kFloatDefault)) return array.floats(kFloatDefault).at(0);
+  return array.has(kDoubleDefault) ? array.doubles(kDoubleDefault).at(0)
+                                   : static_cast<double>(array.integer(kIntDefault));
+}
+
 Feature decode_image(const ProtoReader& encoded) {
   using namespace image;
   const int64_t colors = encoded.integer(kColorSpace);
@@ -68,7 +75,11 @@ Feature decode_image(const ProtoReader& encoded) {
 
 Feature decode_type(const ProtoReader& type) {
   using namespace feature;
-  if (type.has(kMultiArrayType)) return decode_array(type.message(kMultiArrayType));
+  if (type.has(kMultiArrayType)) {
+    Feature array = decode_array(type.message(kMultiArrayType));
+    if (type.integer(kIsOptional) != 0) array.default_value = decode_default(type.message(kMultiArrayType));
+    return array;
+  }
   if (type.has(kStateType)) return decode_array(type.message(kStateType).message(kArrayType));
   if (type.has(kImageType)) return decode_image(type.message(kImageType));
   if (type.has(kDictionaryType)) return {.kind = FeatureKind::probabilities};
@@ -97,6 +108,10 @@ ProtoWriter encode_array(const Feature& entry) {
   ProtoWriter array;
   array.packed(kShape, entry.shape)
       .integer(kDataType, std::ranges::find(kDataTypes, entry.dtype, &DataType::second)->first);
+  if (entry.default_value && is_integer(entry.dtype))
+    array.integer(kIntDefault, static_cast<int32_t>(*entry.default_value));
+  if (entry.default_value && !is_integer(entry.dtype))
+    array.real(kFloatDefault, static_cast<float>(*entry.default_value));
   ProtoWriter choices;
   for (const Ints& shape : entry.enumerated_shapes) choices.message(kShapes, ProtoWriter().packed(kShape, shape));
   if (!entry.enumerated_shapes.empty()) return array.message(kEnumeratedShapes, choices);
@@ -132,6 +147,7 @@ ProtoWriter encode_type(const Feature& entry) {
   using namespace feature;
   ProtoWriter type;
   if (entry.is_image()) return type.message(kImageType, encode_image(entry));
+  if (entry.default_value) type.integer(kIsOptional, 1);
   if (entry.kind == FeatureKind::array) return type.message(kMultiArrayType, encode_array(entry));
   if (entry.kind == FeatureKind::label) return type.message(entry.has_named_classes ? kStringType : kInt64Type, {});
   return type.message(kDictionaryType,
@@ -222,6 +238,12 @@ ProtoWriter encode_description(const std::vector<const Description*>& functions)
     interface.message(description::kFunctions, entry);
   }
   return with_metadata(interface.bytes(description::kDefaultFunctionName, functions[0]->function), functions);
+}
+
+ProtoWriter encode_feature(const Feature& feature, bool is_number) {
+  if (!is_number) return named(feature.name, encode_type(feature));
+  ProtoWriter type = ProtoWriter().message(feature::kDoubleType, {});
+  return named(feature.name, feature.default_value ? type.integer(feature::kIsOptional, 1) : type);
 }
 
 void declare_input(DeclaredInputs& declared, const Feature& feature, DType dtype) {

@@ -37,6 +37,8 @@ struct Feature {
   std::vector<Ints> enumerated_shapes;
   /// Of a label or its probabilities: whether classes are strings, and not integers.
   bool has_named_classes = false;
+  /// Of an optional input.
+  std::optional<double> default_value;
 
   bool is_ranged() const { return !ranges.empty() && enumerated_shapes.empty(); }
   bool is_image() const { return kind >= FeatureKind::gray_image && kind <= FeatureKind::bgr_image; }
@@ -59,6 +61,9 @@ Description decode_description(const ProtoReader& model, const std::string& func
 ProtoWriter encode_description(const Description& description);
 /// For several functions, of which the first is the default.
 ProtoWriter encode_description(const std::vector<const Description*>& functions);
+
+/// A `FeatureDescription` message. An array without a shape or ranges that is `is_number` is a plain double.
+ProtoWriter encode_feature(const Feature& feature, bool is_number = false);
 
 /// Adds an input of this dtype, with a symbol for each axis that varies.
 void declare_input(DeclaredInputs& declared, const Feature& feature, DType dtype);

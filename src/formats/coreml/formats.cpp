@@ -2,6 +2,8 @@
 
 #include "formats/coreml/network/quantize.h"
 #include "formats/coreml/network/writer.h"
+#include "formats/coreml/pipeline/pipeline.h"
+#include "formats/coreml/pipeline/suppression.h"
 #include "formats/coreml/program/compress.h"
 #include "formats/coreml/program/device_program.h"
 #include "formats/coreml/program/package.h"
@@ -26,7 +28,9 @@ constexpr InterfaceTraits interface_with(Classifier classifier, bool is_program)
           .states = InterfaceTraits::States::float16,
           .classifier = classifier,
           .has_functions = is_program,
-          .has_units = is_program};
+          .has_units = is_program,
+          .needs_upper_bounds = is_program,
+          .has_optional_inputs = true};
 }
 
 bool is_model(const StoredModel& model) { return is_message(model.file.view()) && looks_like_model(model.file); }
@@ -53,8 +57,8 @@ Written write_program(const ModuleToWrite& module, const fs::path& path) {
   }
   const int ios = ios_of_version(translation.functions[0].version);
   Written written{.target = fmt::format("Core ML for iOS {}{}", ios, precision_suffix(module.precision)),
-          .chose_oldest_target = !module.ios,
-          .warnings = translation.warnings};
+                  .chose_oldest_target = !module.ios,
+                  .warnings = translation.warnings};
   for (const MilModel& function : translation.functions)
     written.device_programs.emplace_back(function.function, device_program(function));
   return written;
@@ -107,6 +111,7 @@ const Writer kProgramWriter{
     .copy = copy_program,
     .keeps_compressed_weights = true,
     .compress = compress_program,
+    .add_suppression = write_detector,
 };
 
 const Writer kNetworkWriter{
@@ -119,6 +124,7 @@ const Writer kNetworkWriter{
     .blockers = nn::blockers,
     .copy = copy_network,
     .compress = compress_network,
+    .add_suppression = write_detector,
 };
 
 }  // namespace
@@ -127,7 +133,7 @@ const Format kMlProgram{
     .name = "Core ML (ML Program)",
     .op_set = "coreml",
     .extensions = kProgramExtensions,
-    .detect = [](const StoredModel& model) { return is_model(model) && open_container(model).is_program(); },
+    .detect = [](const StoredModel& model) { return is_model(model) && holds_program(model); },
     .read = read_file,
     .ops = [] { return SupportedOps{mil::supported_ops()}; },
     .manifest = "Manifest.json",
@@ -141,7 +147,7 @@ const Format kNeuralNetwork{
     .name = "Core ML (NeuralNetwork)",
     .op_set = "coreml",
     .extensions = kNetworkExtensions,
-    .detect = [](const StoredModel& model) { return is_model(model) && !open_container(model).is_program(); },
+    .detect = [](const StoredModel& model) { return is_model(model) && !holds_program(model); },
     .read = read_file,
     .has_device_rules = true,
     .writer = &kNetworkWriter,

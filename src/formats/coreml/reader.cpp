@@ -4,6 +4,7 @@
 
 #include "formats/coreml/network/reader.h"
 #include "formats/coreml/network/rules.h"
+#include "formats/coreml/pipeline/pipeline.h"
 #include "formats/coreml/program/device_program.h"
 #include "formats/coreml/program/package.h"
 #include "formats/coreml/program/read/reader.h"
@@ -13,6 +14,7 @@
 namespace transom::coreml {
 
 ModelFile read(const StoredModel& stored, const InputRequests& requests) {
+  if (is_pipeline(stored)) return read_pipeline(stored, requests);
   const Container container = open_container(stored);
   ModelFile contents;
   try {
@@ -28,6 +30,7 @@ ModelFile read(const StoredModel& stored, const InputRequests& requests) {
           at_fixed_shapes([model](const InputRequests& fixed) { return mil::read(*model, fixed); });
     } else {
       const nn::Network network(container);
+      contents.metadata = network.description.metadata;
       contents.violations = nn::check_structure(network);
       contents.program = nn::read(network, requests, contents.violations);
       contents.read_for_shapes = at_fixed_shapes([container](const InputRequests& fixed) {

@@ -12,7 +12,18 @@ namespace transom::coreml {
 namespace model {
 constexpr uint32_t kSpecificationVersion = 1, kDescription = 2, kNeuralNetworkRegressor = 303,
                    kNeuralNetworkClassifier = 403, kNeuralNetwork = 500, kMlProgram = 502;
-}
+constexpr uint32_t kPipelineClassifier = 200, kPipelineRegressor = 201, kPipeline = 202, kNonMaximumSuppression = 610;
+}  // namespace model
+namespace pipeline {
+constexpr uint32_t kModels = 1, kNames = 2;
+constexpr uint32_t kPipeline = 1;  // in PipelineClassifier and PipelineRegressor
+}  // namespace pipeline
+namespace suppression {
+constexpr uint32_t kPickTop = 1, kStringClassLabels = 100, kIouThreshold = 110, kConfidenceThreshold = 111,
+                   kConfidenceInput = 200, kCoordinatesInput = 201, kIouThresholdInput = 202,
+                   kConfidenceThresholdInput = 203, kConfidenceOutput = 210, kCoordinatesOutput = 211;
+constexpr uint32_t kPerClass = 1, kVector = 1;
+}  // namespace suppression
 namespace description {
 constexpr uint32_t kInput = 1, kOutput = 10, kPredictedFeatureName = 11, kPredictedProbabilitiesName = 12, kState = 13,
                    kFunctions = 20, kDefaultFunctionName = 21, kMetadata = 100;
@@ -28,6 +39,8 @@ constexpr int64_t kGray = 10, kRgb = 20, kBgr = 30, kHalfGray = 40;
 }  // namespace image
 namespace feature {
 constexpr uint32_t kName = 1, kType = 3;
+constexpr uint32_t kIsOptional = 1000;                                         // in FeatureType
+constexpr uint32_t kIntDefault = 41, kFloatDefault = 51, kDoubleDefault = 61;  // in ArrayFeatureType
 constexpr uint32_t kInt64Type = 1, kDoubleType = 2, kStringType = 3, kImageType = 4, kMultiArrayType = 5,
                    kDictionaryType = 6, kStateType = 8;                                  // in FeatureType
 constexpr uint32_t kShape = 1, kDataType = 2, kEnumeratedShapes = 21, kShapeRange = 31;  // in ArrayFeatureType

@@ -1,6 +1,7 @@
 #include "formats/coreml/traits.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/error.h"
 #include "transforms/rewrite.h"
@@ -53,6 +54,12 @@ void describe_traits(const Program& program, Description& description) {
   const Signature& signature = program.signature;
   for (const auto& [position, layout] : signature.input_images) description.inputs[position].kind = kind_of(layout);
   for (const auto& [position, layout] : signature.output_images) description.outputs[position].kind = kind_of(layout);
+  for (const auto& [position, value] : signature.input_defaults) {
+    Feature& input = description.inputs[position];
+    check(!is_integer(input.dtype) || (std::abs(value) < 0x1p31 && value == std::trunc(value)),
+          "the input \"{}\" holds integers, so its default cannot be {}", input.name, value);
+    input.default_value = value;
+  }
   for (size_t i = 0; i < description.inputs.size(); ++i) {
     const Shape& shape = program.graph.inputs()[i].shape();
     for (const Bindings& sizes : signature.enumerated_sizes) {
@@ -85,8 +92,13 @@ void read_traits(const Description& description, const decltype(Classes::labels)
   for (size_t i = 0; i < description.inputs.size(); ++i) {
     const Feature& input = description.inputs[i];
     // A request may have renamed it.
-    if (input.is_image())
-      signature.input_images[position_of(signature.inputs, input.name).value_or(i)] = layout_of(input);
+    const bool has_all = signature.inputs.size() == description.inputs.size() + description.states.size();
+    const std::optional<size_t> position = position_of(signature.inputs, input.name);
+    check(position || has_all || !input.is_image(), "the image \"{}\" cannot be renamed while an input is fixed",
+          input.name);
+    if (!position && !has_all) continue;
+    if (input.is_image()) signature.input_images[position.value_or(i)] = layout_of(input);
+    if (input.default_value) signature.input_defaults[position.value_or(i)] = *input.default_value;
   }
   std::optional<size_t> label;
   std::optional<size_t> scores;
@@ -109,6 +121,7 @@ std::vector<std::string> trait_blockers(const Graph& graph, const Signature& sig
   std::vector<std::string> found;
   const auto varies = [](Value input) { return !input.shape().is_constant(); };
   if (signature.state_count > 0 && version < kIos18) found.emplace_back("states need an ML Program for iOS 18");
+  if (!signature.input_defaults.empty() && version < kIos14) found.emplace_back("a default value needs iOS 14");
   if (signature.enumerated_sizes.size() > kMostEnumeratedShapes)
     found.push_back(fmt::format("there can be at most {} enumerated shapes", kMostEnumeratedShapes));
   if (!signature.enumerated_sizes.empty() && std::ranges::count_if(graph.inputs(), varies) > 1 && version < kIos18)

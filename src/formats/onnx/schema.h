@@ -13,7 +13,9 @@ constexpr int kOldestReadOpset = 6;
 /// A newer one is read too. What it adds to an op is refused, like any attribute or input that no reader looks at.
 constexpr int kNewestKnownOpset = 29;
 /// The newest is the newest that ONNX Runtime runs.
-constexpr int kOldestWrittenOpset = 12;
+constexpr int kOldestWrittenOpset = 11;
+/// Before it, Min, Max and Pow only take floats, and there is no LessOrEqual.
+constexpr int kIntegerExtremesSince = 12;
 constexpr int kNewestWrittenOpset = 26;
 /// The domain of Transom's own ops, and the version of their meaning.
 constexpr std::string_view kOwnDomain = "ai.transom";

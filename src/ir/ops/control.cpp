@@ -1,5 +1,7 @@
 #include "ir/ops/control.h"
 
+#include <algorithm>
+
 #include "ir/type_rule.h"
 
 namespace transom {
@@ -47,10 +49,18 @@ Types While::types(TypeRule& rule) const {
   for (const Values* values : {&test.parameters, &step.parameters, &step.results}) expect_carried(rule, *values);
   Types types;
   for (size_t i = 0; i < rule.input_count(); ++i) {
-    rule.unify(rule.input(i).shape, test.parameters[i].shape());
-    rule.unify(rule.input(i).shape, step.parameters[i].shape());
-    rule.unify(rule.input(i).shape, step.results[i].shape());
-    types.push_back(rule.input(i));
+    Type& type = types.emplace_back(rule.input(i));
+    const Shape& carried = step.parameters[i].shape();
+    for (const Value value : {test.parameters[i], step.parameters[i], step.results[i]}) {
+      check(value.rank() == type.rank(), "a loop turns {} into {}", rule.input(i), value.type());
+      for (int axis = 0; axis < std::min(type.rank(), carried.rank()); ++axis) {
+        if (std::ranges::count(varying, carried[axis]) > 0) {
+          type.shape[axis] = carried[axis];
+        } else {
+          rule.unify(type.shape[axis], value.dim(axis));
+        }
+      }
+    }
   }
   return types;
 }

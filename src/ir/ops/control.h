@@ -13,9 +13,12 @@ struct If {
 };
 
 /// (carried values...), with a region that says whether to go on and one that gives the next values.
-/// The values keep their types.
+/// The values keep their types, in which a size may be one of the new symbols `varying`. In the regions such a symbol
+/// is the size that its axis has at the start of the iteration, and after the loop the size that it has in the end.
 struct While {
-  TRANSOM_OP("while");
+  static constexpr bool kDefinesSizes = true;
+  Shape varying;
+  TRANSOM_OP("while", varying);
 };
 
 }  // namespace transom

@@ -16,8 +16,8 @@ bool is_any_of(const Op& op) {
 }  // namespace
 
 std::span<const OpDefinition* const> all_ops() {
-  return kDefinitions<Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape, Transpose, Expand,
-                      Slice, SliceUpdate, Concat, Pad, Flip, PixelShuffle, PixelUnshuffle, Gather, GatherAlong,
+  return kDefinitions<Constant, Sizes, Iota, Item, Random, Unary, Binary, Select, Cast, Activation, Reshape, Transpose,
+                      Expand, Slice, SliceUpdate, Concat, Pad, Flip, PixelShuffle, PixelUnshuffle, Gather, GatherAlong,
                       ScatterAlong, NonZero, Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Attention, Conv,
                       ConvTranspose, Pool, Upsample, ResizeLinear, GridSample, BatchNorm, LayerNorm, RmsNorm,
                       VectorNorm, InstanceNorm, Softmax, FakeQuantize, FakeQuantizeDynamic, Recurrent, Fft,

@@ -1,5 +1,6 @@
 #include "ir/ops/sources.h"
 
+#include "ir/builder.h"
 #include "ir/type_rule.h"
 #include "tensor/cast.h"
 
@@ -33,6 +34,23 @@ Types Item::types(TypeRule& rule) const {
   check(is_integer(x.dtype) && x.shape.product() == 1, "needs one integer, got {}", x);
   check(size.as_symbol() != nullptr, "{} is not a symbol", size);
   return {x};
+}
+
+template <>
+std::span<const std::string_view> enum_names<Distribution>() {
+  static constexpr std::string_view kNames[] = {"uniform", "normal"};
+  return kNames;
+}
+
+Types Random::types(TypeRule& rule) const {
+  rule.expect_inputs(0, 0);
+  for (const Dim& size : shape) rule.require(less_equal(0, size), "a size is not negative");
+  return {{DType::f32, shape}};
+}
+
+std::optional<Values> Random::decompose(Builder& b, const Values& /*in*/) const {
+  if (shape.rank() == 1) return std::nullopt;
+  return Values{b.reshape(b.build(Random{distribution, {shape.product()}, stream, seed}, {}), shape)};
 }
 
 uint64_t weight_bytes(const Graph& graph) {

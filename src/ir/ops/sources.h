@@ -31,6 +31,24 @@ struct Item {
   TRANSOM_OP("item", size);
 };
 
+enum class Distribution : uint8_t { uniform, normal };
+template <>
+std::span<const std::string_view> enum_names<Distribution>();
+
+/// float32 numbers in [0, 1), or standard normal ones, which are new each time that the node runs.
+struct Random {
+  static constexpr int64_t kNoSeed = -1;
+
+  Distribution distribution = Distribution::uniform;
+  Shape shape;
+  /// Only nodes with the same stream are the same draw.
+  int64_t stream = 0;
+  /// With a seed, each session goes through the same series of draws.
+  int64_t seed = kNoSeed;
+  TRANSOM_OP("random_*", distribution, shape, stream, seed);
+  std::optional<Values> decompose(Builder& b, const Values& in) const;
+};
+
 /// The total size of the graph's constants.
 uint64_t weight_bytes(const Graph& graph);
 

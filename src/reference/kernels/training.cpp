@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "reference/kernels/dispatch.h"
 #include "support/parallel.h"
@@ -65,6 +66,20 @@ void uniform(uint64_t key, uint64_t stream, Tensor& out) {
   parallel_for(out.size(), 8, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)
       numbers[i] = static_cast<float>(static_cast<int32_t>(split_mix(state, i) >> 40)) * 0x1p-24F;
+  });
+}
+
+void normal(uint64_t key, uint64_t stream, Tensor& out) {
+  const uint64_t state = split_mix(split_mix(key, 2), stream);
+  auto* numbers = out.mutable_data<float>();
+  parallel_for(out.size(), 64, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      // The Box-Muller transform, of the two halves of the bits.
+      const uint64_t bits = split_mix(state, i);
+      const double radius = std::sqrt(-2 * std::log((static_cast<double>(bits >> 32) + 0.5) * 0x1p-32));
+      const double turns = static_cast<double>(static_cast<uint32_t>(bits)) * 0x1p-32;
+      numbers[i] = static_cast<float>(radius * std::cos(2 * std::numbers::pi * turns));
+    }
   });
 }
 

@@ -49,9 +49,11 @@ void Roles::find_zones() {
 void Roles::inherit(const Node& node) {
   Role& role = of(node);
   const auto* constant = node.op.as<Constant>();
-  role.is_fixed = node.regions.empty() && node.op.sizes().is_constant();
-  role.is_signal = node.op.as<While>() != nullptr || (constant != nullptr && is_inexact(constant->value.dtype()) &&
-                                                      constant->value.rank() > 1 && constant->value.size() > 1);
+  const bool draws = node.op.as<Random>() != nullptr;
+  role.is_fixed = !draws && node.regions.empty() && node.op.sizes().is_constant();
+  role.is_signal = draws || node.op.as<While>() != nullptr ||
+                   (constant != nullptr && is_inexact(constant->value.dtype()) && constant->value.rank() > 1 &&
+                    constant->value.size() > 1);
   for (const Value read : reads_of(node)) {
     const Role& from = of(read.node());
     role.is_fixed &= from.is_fixed;

@@ -103,6 +103,7 @@ class Rules {
     follow_whole_numbers();
     follow_upcasts();
     follow_squares();
+    follow_noise();
     for (const Node* node : roles_.nodes()) {
       if (is_faint(*node)) keep(*node, Reason::underflow);
     }
@@ -255,6 +256,20 @@ class Rules {
       const Op& op = node->op;
       is_squared[node->first_value_id] = is_float(node->types[0].dtype) && op != Unary{UnaryFn::log} &&
                                          op != Unary{UnaryFn::sqrt} && op != Unary{UnaryFn::rsqrt} && !is_norm(op);
+    }
+  }
+
+  /// What shapes uniform numbers into another distribution. In float16 one in 4,000 would be 1, which no sample shows.
+  void follow_noise() {
+    std::vector<bool> is_noise(reasons_.size());
+    for (const Node* node : roles_.nodes()) {
+      const auto* random = node->op.as<Random>();
+      const auto reads_noise = [&](Value x) { return is_noise[x.id()]; };
+      const auto reads_data = [&](Value x) { return !is_noise[x.id()] && roles_.is_signal(x); };
+      const bool shapes =
+          std::ranges::any_of(node->inputs, reads_noise) && std::ranges::none_of(node->inputs, reads_data);
+      is_noise[node->first_value_id] = shapes || (random != nullptr && random->distribution == Distribution::uniform);
+      if (shapes) keep(*node, Reason::decision);
     }
   }
 

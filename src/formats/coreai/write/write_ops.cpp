@@ -196,6 +196,8 @@ const EmitTable<Emitter>& table_for(const Node& node, Nesting nesting) {
 Support supports_op(const Node& node, Nesting nesting) {
   const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
   if (std::ranges::any_of(node.types, is_empty)) return Support::no("an empty tensor aborts a device");
+  if (node.op.as<Random>() != nullptr)
+    return Support::no("it has no random numbers, so make them inputs, with --noise-as-input or noise_as_input=True");
   // Narrower integers are only moved and cast, since what their arithmetic does on overflow is not documented.
   const bool computes = !node.inputs.empty() && node.regions.empty() && !only_moves_data(node.op) &&
                         node.op.as<Cast>() == nullptr && node.op.as<Item>() == nullptr;

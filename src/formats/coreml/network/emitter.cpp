@@ -49,7 +49,10 @@ Record Emitter::nested_network(std::string_view field, const Region& region, con
                                const Names& results) {
   std::vector<Record> outer = std::exchange(layers_, {});
   for (size_t i = 0; i < parameters.size(); ++i) names_.alias(region.parameters[i], parameters[i]);
-  in_region([&] { emit_nodes(region); });
+  in_region([&] {
+    for (size_t i = 0; i < parameters.size(); ++i) learn_from(parameters[i], region.parameters[i].shape());
+    emit_nodes(region);
+  });
   // A result may be a parameter that the copy of another result overwrites.
   Names values = blobs(region.results);
   for (Name& value : values) {

@@ -58,6 +58,7 @@ LayerFamily elementwise_layers();
 LayerFamily image_layers();
 LayerFamily indexing_layers();
 LayerFamily layout_layers();
+LayerFamily random_layers();
 LayerFamily recurrent_layers();
 LayerFamily weighted_layers();
 

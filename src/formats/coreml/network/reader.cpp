@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compose/loops.h"
 #include "compose/training.h"
 #include "formats/coreml/network/layer.h"
 #include "formats/coreml/network/rules.h"
@@ -17,7 +18,7 @@ namespace {
 
 const std::map<std::string_view, LayerReader>& layer_readers() {
   static const auto readers = index_by_name({elementwise_layers(), image_layers(), indexing_layers(), layout_layers(),
-                                             recurrent_layers(), weighted_layers()});
+                                             random_layers(), recurrent_layers(), weighted_layers()});
   return readers;
 }
 
@@ -147,7 +148,7 @@ class Blobs {
     };
     Values initial = look_up(carried);
     initial.push_back(b_.sizes({0}));
-    define_all(carried, b_.while_loop(initial, test, step));
+    define_all(carried, compose::varying_loop(b_, initial, test, step));
   }
 
   Builder& b_;
@@ -173,7 +174,7 @@ Value as_blob(Builder& b, const Network& network, const Feature& input, Value x)
   x = b.cast(x, DType::f32);
   if (!input.is_image()) {
     if (network.maps_ranks_exactly()) return x;
-    return b.reshape(x, (x.rank() == 1 ? x.shape().followed_by({1, 1}) : x.shape()).padded_to(kMostRank));
+    return b.reshape(x, (input.shape.size() == 1 ? x.shape().followed_by({1, 1}) : x.shape()).padded_to(kMostRank));
   }
   for (const Message& step : network.body.messages("preprocessing")) {
     const std::string_view name = step.text("featureName");
@@ -195,6 +196,18 @@ Value classified(Builder& b, const Network& network, const Blobs& blobs, Feature
 
 /// Whatever they are declared as, floats are computed in single precision.
 DType held_dtype(const Feature& feature) { return is_float(feature.dtype) ? DType::f32 : feature.dtype; }
+
+/// With the old mapping, an array may come with two more axes in front: the steps of a sequence, and a batch.
+void allow_sequences(const Description& described, const InputRequests& requests, DeclaredInputs& declared) {
+  const std::vector<InputSpec> specs = in_order_of(declared.names, requests.inputs);
+  for (size_t i = 0; i < declared.types.size(); ++i) {
+    Shape& shape = declared.types[i].shape;
+    if (described.inputs[i].is_image() || !specs[i].shape || specs[i].shape->size() != shape.size() + 2) continue;
+    const std::string name = to_identifier(declared.names[i]);
+    const Range any{1, Range::kUnbounded};
+    shape = Shape{Dim::symbol(name + "_steps", any), Dim::symbol(name + "_batch", any)}.followed_by(shape);
+  }
+}
 
 Value as_output(Builder& b, const Network& network, const Blobs& blobs, const Feature& output) {
   if (output.kind == FeatureKind::label || output.kind == FeatureKind::probabilities)
@@ -221,12 +234,13 @@ Program read(const Network& network, const InputRequests& requests, std::vector<
   for_each_layer(network.body, [&](const Message& layer) {
     if (inner_networks(layer).empty() && !layer_readers().contains(kind_of(layer))) unsupported.add(location_of(layer));
   });
-  unsupported.expect_none("Layers that are custom, random or that leave a loop early cannot be read.");
+  unsupported.expect_none("Layers that are custom or that leave a loop early cannot be read.");
 
   const Description& described = network.description;
   DeclaredInputs declared;
   for (const Feature& input : described.inputs) declare_input(declared, input, held_dtype(input));
   const std::vector<Condition> guards = apply_recorded_sizes(described, declared);
+  if (!network.maps_ranks_exactly()) allow_sequences(described, requests, declared);
   const ResolvedInputs resolved = resolve_inputs(declared, requests);
 
   Builder b;

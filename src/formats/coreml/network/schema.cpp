@@ -108,6 +108,12 @@ constexpr std::pair<std::string_view, std::string_view> kMessages[] = {
 
     {"loadConstant loadConstantND", "shape=1 data=2"},
     {"fillStatic", "value=1 targetShape=2"},
+    {"randomNormalLike randomNormalStatic randomNormalDynamic", "seed=1 mean=2 stdDev=3"},
+    {"randomUniformLike randomUniformStatic randomUniformDynamic", "seed=1 minVal=2 maxVal=3"},
+    {"randomNormalStatic randomUniformStatic", "outputShape=4"},
+    {"randomBernoulliLike randomBernoulliStatic randomBernoulliDynamic", "seed=1 prob=2"},
+    {"randomBernoulliStatic", "outputShape=3"},
+    {"categoricalDistribution", "seed=1 numSamples=2 isLogits=3 eps=4 temperature=5"},
     {"rangeStatic", "endValue=1 startValue=2 stepSizeValue=3"},
     {"rangeDynamic", "startValue=2 stepSizeValue=3"},
     {"reshape", "targetShape=1 mode=2"},

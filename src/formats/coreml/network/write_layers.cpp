@@ -70,6 +70,19 @@ struct Rules {
     out.finish(node, Record("rangeDynamic").real("stepSizeValue", 1), {out.size(op.length)});
   }
 
+  static Support supports(const Node& /*node*/, const Random& op, int /*version*/) {
+    return Support::only_if(op.shape.rank() > 0, "a blob has an axis at least");
+  }
+  static void emit(Emitter& out, const Node& node, const Random& op) {
+    const bool is_normal = op.distribution == Distribution::normal;
+    const bool is_fixed = op.shape.is_constant();
+    Record layer(is_normal ? (is_fixed ? "randomNormalStatic" : "randomNormalDynamic")
+                           : (is_fixed ? "randomUniformStatic" : "randomUniformDynamic"));
+    layer.integer("seed", op.seed).real(is_normal ? "stdDev" : "maxVal", 1);
+    if (is_fixed) return out.finish(node, layer.integers("outputShape", op.shape.values()));
+    out.finish(node, layer, {out.vector(op.shape)});
+  }
+
   static void emit(Emitter& out, const Node& node, const Item& op) {
     const Name x = out.blob(node.inputs[0]);
     out.define(op.size,
@@ -274,6 +287,9 @@ struct Rules {
     return names;
   }
 
+  static Support supports(const Node& node, const If& /*op*/, int /*version*/) {
+    return Support::only_if(!has_empty_side(node), "there are no empty tensors");
+  }
   static void emit(Emitter& out, const Node& node, const If& /*op*/) {
     const Emitter::Names results = result_blobs(out, node);
     Record layer("branch");
@@ -295,9 +311,9 @@ struct Rules {
 
 const EmitTable<Emitter>& table_for(const Node& node) {
   static const auto rows =
-      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
-                             Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
-                             Reduce, ArgExtreme, CumSum, ArgSort, If, While>();
+      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Random, Unary, Binary, Select, Cast, Activation,
+                             Reshape, Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong,
+                             NonZero, Reduce, ArgExtreme, CumSum, ArgSort, If, While>();
   return rows.has(node) ? rows : weighted_table();
 }
 

@@ -2,6 +2,7 @@
 
 #include "export/stored_weights.h"
 #include "formats/coreml/boundary.h"
+#include "formats/coreml/common/forms.h"
 #include "formats/coreml/network/write_layers.h"
 #include "formats/coreml/schema.h"
 #include "formats/coreml/traits.h"
@@ -16,6 +17,7 @@ constexpr uint64_t kLargestMessage = (uint64_t{1} << 31) - 1;
 Target target(int version) {
   return {.name = "A NeuralNetwork",
           .supports = [version](const Node& node) { return supports_layer(node, version); },
+          .lower = without_empty_side,
           .most_rank = kMostRank,
           .largest_integer = kLargestInteger};
 }
@@ -82,6 +84,7 @@ Written write(const Program& source, const std::filesystem::path& path, std::opt
   if (classes)
     network.text("labelProbabilityLayerName", program.signature.outputs[*classes->scores_output])
         .message(labels_of(*classes));
+  if (!program.signature.input_defaults.empty()) emitter.need_ios14();
   const int version = ios ? newest : emitter.version();
   Description described = describe(program, source.graph, version);
   described.metadata.insert(metadata.begin(), metadata.end());

@@ -1,5 +1,6 @@
 #include "formats/coreml/program/stored_weights.h"
 
+#include "formats/coreml/pipeline/pipeline.h"
 #include "formats/coreml/program/package.h"
 
 namespace transom::coreml {
@@ -13,8 +14,7 @@ void add_block(const Block& block, std::map<std::string, Tensor>& unread, std::v
     for (const auto& [parameter, operands] : op.inputs) {
       for (const std::string& operand : operands) {
         if (const auto entry = unread.extract(operand))
-          stored.push_back(
-              {Location{op.type, name}.str(), Type::of(entry.mapped()), entry.mapped().byte_size()});
+          stored.push_back({Location{op.type, name}.str(), Type::of(entry.mapped()), entry.mapped().byte_size()});
       }
     }
     for (const Block& inner : op.blocks) add_block(inner, unread, stored);
@@ -26,7 +26,9 @@ void add_block(const Block& block, std::map<std::string, Tensor>& unread, std::v
 std::vector<StoredWeight> stored_weights(const StoredModel& model) {
   std::vector<StoredWeight> stored;
   std::map<std::string, Tensor> unread;
-  add_block(decode_program(open_container(model)).main, unread, stored);
+  for (const StoredModel& stage : stages_of(model)) {
+    if (holds_program(stage)) add_block(decode_program(open_container(stage)).main, unread, stored);
+  }
   return stored;
 }
 

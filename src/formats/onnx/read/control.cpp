@@ -5,6 +5,7 @@
 #include "formats/onnx/read/rounds.h"
 #include "formats/onnx/read/table.h"
 #include "shape/bindings.h"
+#include "support/text.h"
 
 namespace transom::onnx {
 namespace {
@@ -34,22 +35,36 @@ std::string visit_tensors(Data& data, FunctionRef<void(Value&)> visit) {
   return arrangement;
 }
 
-Data both_branches(Builder& b, Value condition, FunctionRef<Data(bool)> run) {
+/// One side of a branch, built in a region of its own.
+struct Side {
   Data data;
-  std::string arrangements[2];
-  const auto tensors_of = [&](bool taken) {
-    Values tensors;
-    data = run(taken);
-    arrangements[taken ? 0 : 1] = visit_tensors(data, [&](Value& tensor) { tensors.push_back(tensor); });
-    check(taken || arrangements[0] == arrangements[1], "one branch gives{}, and the other{}", arrangements[0],
-          arrangements[1]);
-    return tensors;
-  };
-  const Values results = b.if_else(
-      condition, [&] { return tensors_of(true); }, [&] { return tensors_of(false); });
-  auto next = results.begin();
-  visit_tensors(data, [&](Value& tensor) { tensor = *next++; });
-  return data;
+  std::string arrangement;
+  const Region* region = nullptr;
+  /// If its ops do not fit their operands. It is then only wrong to take it.
+  std::exception_ptr fault;
+};
+
+Side build_side(OnnxNode& n, FunctionRef<Data()> run) {
+  Side side;
+  const size_t guesses = n.model.guesses.open.size();
+  try {
+    side.region = n.b.region({}, [&](const Values&) {
+      Values tensors;
+      side.data = run();
+      side.arrangement = visit_tensors(side.data, [&](Value& tensor) { tensors.push_back(tensor); });
+      return tensors;
+    });
+  } catch (const TypeError&) {
+    if (n.model.guesses.open.size() > guesses) throw;  // A guess may be to blame.
+    side.fault = std::current_exception();
+  }
+  return side;
+}
+
+bool are_alike(const Side& first, const Side& second) {
+  const auto have_one_form = [](Value x, Value y) { return x.dtype() == y.dtype() && x.rank() == y.rank(); };
+  return first.arrangement == second.arrangement &&
+         std::ranges::equal(first.region->results, second.region->results, have_one_form);
 }
 
 bool holds_at_ordinary_sizes(const Condition& condition) {
@@ -66,17 +81,33 @@ Results branch(OnnxNode& n) {
   const auto& when_false = n.subgraph("else_branch");
   const auto run = [&](bool taken) { return taken ? when_true({}) : when_false({}); };
   if (const std::optional<double> fixed = scalar_of(condition)) return run(*fixed != 0);
-  try {
-    return both_branches(n.b, condition, run);
-  } catch (const Error&) {
-    // PyTorch's squeeze of a flexible axis is a branch between two ranks. Keeping to one is a guard on the size.
-    const std::optional<SizeValues> known = n.sizes.elements(condition);
-    if (!known) throw;
-    const Condition claim = known->at(0).truth();
-    const bool taken = holds_at_ordinary_sizes(claim);
-    n.b.require(taken ? claim : negation(claim), "the same branch is taken at all sizes");
-    return run(taken);
+  Side first = build_side(n, [&] { return run(true); });
+  const Side second = build_side(n, [&] { return run(false); });
+  if (first.fault && second.fault) std::rethrow_exception(first.fault);
+  if (!first.fault && !second.fault && are_alike(first, second)) {
+    const Values results = n.b.if_else(condition, *first.region, *second.region);
+    auto next = results.begin();
+    visit_tensors(first.data, [&](Value& tensor) { tensor = *next++; });
+    return first.data;
   }
+
+  // Only one side can be kept, and a guard says that it is taken.
+  const std::optional<SizeValues> known = n.sizes.elements(condition);
+  bool taken = !first.fault;
+  if (!first.fault && !second.fault) {
+    check(known.has_value(),
+          "one branch gives{} ({}), and the other{} ({}); fix the input that chooses between them, with --fix or "
+          "fixed_inputs",
+          first.arrangement, join(types_of(first.region->results)), second.arrangement,
+          join(types_of(second.region->results)));
+    const bool is_reversed = n.model.guesses.reversed.contains(n.place);
+    if (!is_reversed) n.model.guesses.open.push_back(n.place);
+    taken = holds_at_ordinary_sizes(known->at(0).truth()) != is_reversed;
+  }
+  const Condition claim =
+      known ? known->at(0).truth() : equal(n.b.to_sizes(n.b.cast(condition, DType::i64), {0, 1})[0], 1);
+  n.b.require(taken ? claim : negation(claim), "the inputs take the one side of a branch that fits them");
+  return run(taken);
 }
 
 Data joined(Data carried, const Values& emitted) {
@@ -125,7 +156,9 @@ struct ScanAxes {
   }
 };
 
-Values scan_tensors(OnnxNode& n, const Values& operands, const ScanAxes& in, const ScanAxes& out) {
+/// With `keeps_axes`, the body gets slices with an axis of one element, and what it emits is concatenated.
+Values scan_tensors(OnnxNode& n, const Values& operands, const ScanAxes& in, const ScanAxes& out,
+                    bool keeps_axes = false) {
   Builder& b = n.b;
   const int64_t count = n.integer("num_scan_inputs");
   check(count > 0 && count <= std::ssize(operands), "cannot scan {} of {} inputs", count, operands.size());
@@ -138,12 +171,19 @@ Values scan_tensors(OnnxNode& n, const Values& operands, const ScanAxes& in, con
   const auto& body = n.subgraph("body");
   const Round whole = run_rounds(b, {sources[0].dim(0), state}, [&](const Dim& index, const Data& carried) {
     Data arguments = carried;
-    for (const Value rows : sources) arguments.emplace_back(b.pick(rows, 0, index));
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const Value row = b.pick(sources[i], 0, index);
+      arguments.emplace_back(keeps_axes ? b.insert_axes(row, {in.axis(i)}) : row);
+    }
     return as_round(body(arguments), 0, carried.size());
   });
   Values results = tensors_in(whole.carried);
-  for (size_t i = 0; i < whole.emitted.size(); ++i)
-    results.push_back(b.move_axis(out.directed(b, whole.emitted[i], i), 0, out.axis(i)));
+  for (size_t i = 0; i < whole.emitted.size(); ++i) {
+    const int64_t axis = wrap_axis(out.axis(i), whole.emitted[i].rank() - (keeps_axes ? 1 : 0));
+    const Value all = b.move_axis(out.directed(b, whole.emitted[i], i), 0, axis);
+    results.push_back(keeps_axes ? b.reshape(all, all.shape().spliced(axis, 2, {all.dim(axis) * all.dim(axis + 1)}))
+                                 : all);
+  }
   return results;
 }
 
@@ -161,16 +201,18 @@ Values scan_batch(OnnxNode& n) {
   return run_rounds(n.b, {operands[0].dim(0)}, round).emitted;
 }
 
+template <bool kKeepsAxes>
 Results scan(OnnxNode& n) {
-  if (n.opset() < 9) return scan_batch(n);
+  if (n.opset() < 9 && !kKeepsAxes) return scan_batch(n);
   return scan_tensors(n, n.inputs(), {n.integers("scan_input_axes", {}), n.integers("scan_input_directions", {})},
-                      {n.integers("scan_output_axes", {}), n.integers("scan_output_directions", {})});
+                      {n.integers("scan_output_axes", {}), n.integers("scan_output_directions", {})}, kKeepsAxes);
 }
 
 constexpr OnnxOp kOps[] = {
     {"If", branch},
     {"Loop", loop},
-    {"Scan", scan},
+    {"Scan", scan<false>},
+    {"ai.graphcore.Scan", scan<true>},
 };
 
 }  // namespace

@@ -44,8 +44,15 @@ Results binary(OnnxNode& n) {
   return n.b.binary(kFn, n.input(0), second(n));
 }
 
+/// PopART lets one float32 number meet a float16 tensor.
+bool is_wide_number(Value number, Value tensor) {
+  return tensor.dtype() == DType::f16 && number.dtype() == DType::f32 && number.shape().product() == 1;
+}
+
 Results multiply(OnnxNode& n) {
   const Value y = second(n);
+  if (is_wide_number(y, n.input(0)) || is_wide_number(n.input(0), y))
+    return n.b.cast(n.b.mul(precise(n.b, n.input(0)), precise(n.b, y)), DType::f16);
   const Value layer = compose::as_dynamic_layer(n.b, n.input(0), y);
   return layer ? layer : n.b.mul(n.input(0), y);
 }
@@ -129,7 +136,9 @@ Results clip(OnnxNode& n) {
   Value x = n.input(0);
   const auto bound = [&](std::string_view name, size_t index) {
     if (n.has(name)) return n.b.scalar(x.dtype(), n.real(name, 0));
-    return n.optional_input(index) ? n.b.reshape(n.input(index), {}) : Value();
+    if (!n.optional_input(index)) return Value();
+    const Value given = n.b.reshape(n.input(index), {});
+    return is_wide_number(given, x) ? n.b.cast(given, x.dtype()) : given;
   };
   const Value lowest = bound("min", 1);
   const Value highest = bound("max", 2);
@@ -177,13 +186,13 @@ bool drops(OnnxNode& n) {
 
 Results dropout(OnnxNode& n) {
   Builder& b = n.b;
-  n.ignore("seed");  // All masks follow from the seed of the training.
+  const int64_t seed = n.seed();
   const Value x = n.input(0);
   const DType mask_dtype = n.opset() < 10 ? x.dtype() : DType::boolean;
   Value ratio = n.optional_input(1) ? b.reshape(n.input(1), {}) : b.scalar(DType::f64, n.real("ratio", 0.5));
   if (!drops(n) || scalar_of(ratio) == 0) return Values{x, b.full(mask_dtype, x.shape(), 1)};
   if (n.optional_input(2)) ratio = b.select(b.reshape(n.input(2), {}), ratio, 0);
-  const Value mask = compose::dropout_mask(b, x.shape(), ratio);
+  const Value mask = compose::dropout_mask(b, x.shape(), ratio, seed);
   return Values{compose::apply_dropout(b, x, mask, ratio), b.cast(mask, mask_dtype)};
 }
 

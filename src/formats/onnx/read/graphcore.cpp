@@ -56,7 +56,7 @@ Results bitwise_xnor(OnnxNode& n) {
 
 Results increment_mod(OnnxNode& n) {
   check(n.has("increment") && n.has("modulus"), "needs an increment and a modulus");
-  return n.b.mod(n.b.add(n.input(0), n.real("increment", 0)), n.real("modulus", 0));
+  return n.b.binary(BinaryFn::fmod, n.b.add(n.input(0), n.real("increment", 0)), n.real("modulus", 0));
 }
 
 Results subsample(OnnxNode& n) {
@@ -92,6 +92,47 @@ Results init(OnnxNode& n) {
   const Ints shape = n.integers("shape");
   check(std::ranges::all_of(shape, [](int64_t size) { return size >= 0; }), "a size is negative");
   return n.b.full(dtype_of(n.integer("data_type")), Shape::of(shape), 0);
+}
+
+/// A size of 0 is that of the same axis of the input.
+Results reshape(OnnxNode& n) {
+  const Value x = n.input(0);
+  Shape shape = Shape::of(n.integers("shape"));
+  for (int axis = 0; axis < std::min(shape.rank(), x.rank()); ++axis) {
+    if (shape[axis] == 0) shape[axis] = x.dim(axis);
+  }
+  return n.b.reshape_inferring(x, shape);
+}
+
+/// Three channels, which are the last axis, become four.
+Results normalize_image(OnnxNode& n) {
+  Builder& b = n.b;
+  const Value x = b.mul(b.cast(n.input(0), DType::f32), n.real("scale", 1));
+  check(x.rank() > 0 && x.dim(-1) == 3, "needs three channels on the last axis, got {}", x.type());
+  const Value y = b.mul(b.sub(x, precise(b, n.input(1))), precise(b, n.input(2)));
+  return b.cast(b.pad_axis(y, x.rank() - 1, 0, 1), n.input(1).dtype());
+}
+
+/// One convolution of the several. Its input may be spread out with zeros, and its output padded or cut.
+Results multi_conv(OnnxNode& n) {
+  Builder& b = n.b;
+  Value x = n.input(0);
+  const int64_t spatial = x.rank() - 2;
+  check(spatial > 0, "needs images, got {}", x.type());
+  const Ints gaps = n.integers("inDilations", Ints(spatial, 1));
+  const Shape margins = Shape::of(n.integers("outPads", Ints(2 * spatial, 0)));
+  check(std::ssize(gaps) == spatial && margins.rank() == 2 * spatial, "inDilations or outPads does not fit {}",
+        x.type());
+  for (int64_t axis = 2; axis < x.rank(); ++axis) {
+    const int64_t gap = gaps[axis - 2];
+    check(gap > 0 && gap <= kMostWindowPadding, "an input cannot be dilated by {}", gap);
+    const Value spread = b.pad_axis(b.unsqueeze(x, axis + 1), axis + 1, 0, gap - 1);
+    x = b.slice(b.reshape(spread, x.shape().with(axis, x.dim(axis) * gap)), axis, 0, (x.dim(axis) - 1) * gap + 1);
+  }
+  Value y = convolve(n, x, n.input(1), {});
+  y = b.pad(y, PadMode::constant, Shape{0, 0}.followed_by(margins.first(spatial)),
+            Shape{0, 0}.followed_by(margins.from(spatial)));
+  return n.optional_input(2) ? b.add(y, b.along_axis(n.input(2), 1, y.rank())) : y;
 }
 
 // Ordering. PopART's positions are int32.
@@ -189,14 +230,17 @@ Results shaped_dropout(OnnxNode& n) {
   return compose::is_training(b) ? compose::apply_dropout(b, x, compose::dropout_mask(b, shape, ratio), ratio) : x;
 }
 
-Reduction reduction_of(OnnxNode& n) {
-  constexpr Reduction kReductions[] = {Reduction::mean, Reduction::sum, Reduction::none};
-  return kReductions[n.choice("reduction", {"Mean", "Sum", "None"})];
+/// The weight holds the value after the step.
+Results copy_var_update(OnnxNode& n) {
+  check(n.b.training() != nullptr, "only a training session can update a weight");
+  const Value value = compose::detach(n.b, n.b.reshape(n.input(1), n.input(0).shape()));
+  compose::update(n.b, n.input(0), value);
+  return value;
 }
 
 Results l1_loss(OnnxNode& n) {
   Builder& b = n.b;
-  const Value size = compose::Losses{b.abs(precise(b, n.input(0)))}.reduced(b, reduction_of(n));
+  const Value size = compose::Losses{b.abs(precise(b, n.input(0)))}.reduced(b, popart_reduction(n));
   return b.cast(b.mul(size, n.real("lambda", 1)), n.input(0).dtype());
 }
 
@@ -224,7 +268,7 @@ Results nll_loss(OnnxNode& n) {
   losses.values = b.reshape(losses.values, samples);
   // If all are ignored, the mean is zero.
   if (losses.weights) losses.weights = b.max(compose::total(b, losses.weights), 1);
-  return b.cast(losses.reduced(b, reduction_of(n)), x.dtype());
+  return b.cast(losses.reduced(b, popart_reduction(n)), x.dtype());
 }
 
 constexpr OnnxOp kOps[] = {
@@ -247,8 +291,9 @@ constexpr OnnxOp kOps[] = {
 
     {"ai.graphcore.Nop", [](OnnxNode& n) -> Results { return n.input(0); }},
     {"ai.graphcore.Init", init},
-    {"ai.graphcore.Reshape",
-     [](OnnxNode& n) -> Results { return n.b.reshape_inferring(n.input(0), Shape::of(n.integers("shape"))); }},
+    {"ai.graphcore.Reshape", reshape},
+    {"ai.graphcore.NormalizeImage", normalize_image},
+    {"ai.graphcore.MultiConv", multi_conv},
     {"ai.graphcore.Reverse",
      [](OnnxNode& n) -> Results {
        return n.b.flip(n.input(0), wrap_axes(n.integers("dimensions"), n.input(0).rank()));
@@ -263,14 +308,20 @@ constexpr OnnxOp kOps[] = {
     {"ai.graphcore.Call", [](OnnxNode& n) -> Results { return n.subgraph("callee")(n.data_from(0)); }},
 
     {"ai.graphcore.Detach", [](OnnxNode& n) -> Results { return compose::detach(n.b, n.input(0)); }},
+    {"ai.graphcore.CopyVarUpdate", copy_var_update},
     {"ai.graphcore.ShapedDropout", shaped_dropout},
     {"ai.graphcore.IdentityLoss",
-     [](OnnxNode& n) -> Results { return compose::Losses{n.input(0)}.reduced(n.b, reduction_of(n)); }},
+     [](OnnxNode& n) -> Results { return compose::Losses{n.input(0)}.reduced(n.b, popart_reduction(n)); }},
     {"ai.graphcore.L1", l1_loss},
     {"ai.graphcore.Nll", nll_loss},
 };
 
 }  // namespace
+
+Reduction popart_reduction(OnnxNode& n) {
+  constexpr Reduction kReductions[] = {Reduction::mean, Reduction::sum, Reduction::none};
+  return kReductions[n.choice("reduction", {"Mean", "Sum", "None"})];
+}
 
 Family graphcore_ops() { return kOps; }
 

@@ -1,6 +1,7 @@
 #include "formats/onnx/read/node.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "formats/onnx/schema.h"
 #include "tensor/cast.h"
@@ -28,7 +29,8 @@ OnnxNode::OnnxNode(const ModelContext& context, const ProtoReader& proto, int64_
                    AttributeMap attributes)
     : b(context.b),
       sizes(context.sizes),
-      tensors_(context.tensors),
+      model(context),
+      place(proto.encoded().data()),
       type_(proto.bytes(node::kOpType)),
       opset_(opset),
       inputs_(std::move(inputs)),
@@ -155,17 +157,24 @@ DType OnnxNode::dtype(std::string_view name, DType fallback) {
 }
 
 Datum OnnxNode::tensor(std::string_view name) {
-  return read_constant({b, tensors_, sizes}, required(name).proto.message(attribute::kT));
+  return read_constant(model, required(name).proto.message(attribute::kT));
 }
 
 Datum OnnxNode::sparse_tensor(std::string_view name) {
-  return read_sparse_constant({b, tensors_, sizes}, required(name).proto.message(attribute::kSparseTensor));
+  return read_sparse_constant(model, required(name).proto.message(attribute::kSparseTensor));
 }
 
 const std::function<Data(const Data&)>& OnnxNode::subgraph(std::string_view name) {
   const Attribute& found = required(name);
   check(static_cast<bool>(found.run), "the attribute {} must be a graph", name);
   return found.run;
+}
+
+int64_t OnnxNode::seed() {
+  constexpr double kSeeds = 1 << 24;  // A float holds no more.
+  const double given = real("seed", 0);
+  check(std::isfinite(given), "the seed is {}", given);
+  return has("seed") ? static_cast<int64_t>(std::fmod(std::abs(given), kSeeds)) : Random::kNoSeed;
 }
 
 void OnnxNode::expect_default(std::string_view name, int64_t value) {

@@ -13,11 +13,22 @@ namespace transom::onnx {
 
 constexpr Range kAnySize{0, Range::kUnbounded};
 
+/// PyTorch's squeeze of a flexible axis is a branch between two ranks, of which a graph can keep only one. The reader
+/// guesses which, and if an op further on does not fit, it starts again with the last guess reversed.
+struct RankGuesses {
+  /// A node is known by the place of its bytes in the file.
+  std::set<const char*> reversed;
+  /// The others of this reading, in order.
+  std::vector<const char*> open;
+};
+
 /// What all the nodes of one model are read with.
 struct ModelContext {
   Builder& b;
   TensorSource& tensors;
   const SizeTracker& sizes;
+  RankGuesses& guesses;
+  std::vector<std::string>& warnings;
 };
 
 struct Attribute {
@@ -75,6 +86,9 @@ class OnnxNode {
   Datum sparse_tensor(std::string_view name);
   const std::function<Data(const Data&)>& subgraph(std::string_view name);
 
+  /// The attribute `seed`, as the graph has it.
+  int64_t seed();
+
   /// For an attribute that cannot change the result.
   void ignore(std::string_view name) { unread_.erase(name); }
   /// Refuses an integer attribute unless it has this value, which is its default.
@@ -83,11 +97,13 @@ class OnnxNode {
 
   Builder& b;
   const SizeTracker& sizes;
+  const ModelContext& model;
+  /// Where the node lies in the file.
+  const char* const place;
 
  private:
   const Attribute& required(std::string_view name);
 
-  TensorSource& tensors_;
   std::string_view type_;
   int64_t opset_;
   Data inputs_;

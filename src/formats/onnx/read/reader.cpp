@@ -105,13 +105,28 @@ class Source {
  private:
   Program build(const ResolvedInputs& resolved, const std::vector<Condition>& guards,
                 const std::optional<TrainingRequest>& request) {
+    constexpr size_t kMostReversed = 8;
+    std::exception_ptr first_error;
+    for (RankGuesses guesses;; guesses.open.clear()) {
+      try {
+        return build(resolved, guards, request, guesses);
+      } catch (const Error&) {
+        if (!first_error) first_error = std::current_exception();
+        if (guesses.open.empty() || guesses.reversed.size() == kMostReversed) std::rethrow_exception(first_error);
+        guesses.reversed.insert(guesses.open.back());
+      }
+    }
+  }
+
+  Program build(const ResolvedInputs& resolved, const std::vector<Condition>& guards,
+                const std::optional<TrainingRequest>& request, RankGuesses& guesses) {
     SizeTracker tracker;
     Builder b;
     compose::Training training(b, request);
     b.intercept([&](Builder& builder, const Node& node) { return tracker.intercept(builder, node); });
     const Values inputs = build_inputs(b, resolved, guards);
     Program program{.signature = {resolved.names, {}, resolved.default_sizes}};
-    GraphReader reader({b, tensors_, tracker}, proto_, main_);
+    GraphReader reader({b, tensors_, tracker, guesses, program.warnings}, proto_, main_);
     if (reader.opset() > kNewestKnownOpset) {
       program.warnings.push_back(
           fmt::format("The model has opset {}, and its ops are read as opset {} defines them. None of them has an "

@@ -145,18 +145,32 @@ Results resize_simply(OnnxNode& n) {
 }
 
 compose::Resampling resampling_of(OnnxNode& n) {
-  constexpr Rounding kRoundings[] = {Rounding::half_down, Rounding::half_up, Rounding::down, Rounding::up};
+  constexpr Rounding kRoundings[] = {Rounding::half_down, Rounding::half_up, Rounding::down, Rounding::up,
+                                     Rounding::down};
   // In the order of Alignment.
   constexpr std::string_view kAlignments[] = {"half_pixel",           "pytorch_half_pixel", "half_pixel_symmetric",
                                               "tf_half_pixel_for_nn", "asymmetric",         "align_corners",
                                               "tf_crop_and_resize"};
   return {kernel_of(n),
           static_cast<Alignment>(n.choice("coordinate_transformation_mode", kAlignments)),
-          kRoundings[n.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})],
+          kRoundings[n.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "pytorch"})],
           n.real("cubic_coeff_a", -0.75),
           n.flag("antialias"),
           n.flag("exclude_outside"),
           n.real("extrapolation_value", 0)};
+}
+
+/// PopART's nearest neighbours before opset 11, and later with `nearest_mode="pytorch"`: the position is divided by the
+/// scale and rounded down, and an axis that keeps its size stays as it is.
+Value resized_as_in_popart(Builder& b, Value x, Targets targets) {
+  std::erase_if(targets, [&](const ResizedAxis& to) { return to.size == x.dim(to.axis); });
+  return resized(b, x, targets,
+                 {.kernel = ResizeKernel::nearest, .alignment = Alignment::edges, .rounding = Rounding::down});
+}
+
+Results resize_in_popart(OnnxNode& n) {
+  if (kernel_of(n) != ResizeKernel::nearest) return resize_simply(n);
+  return resized_as_in_popart(n.b, n.input(0), by_scales(n, n.input(0), axis_range(0, n.input(0).rank()), 1));
 }
 
 Results resize(OnnxNode& n) {
@@ -172,6 +186,11 @@ Results resize(OnnxNode& n) {
   Targets targets = has_scales ? by_scales(n, x, axes, 2) : by_sizes(n, x, axes, policy);
 
   compose::Resampling how = resampling_of(n);
+  if (n.text("nearest_mode", "") == "pytorch") {
+    check(how.kernel == ResizeKernel::nearest, "nearest_mode \"pytorch\" needs the mode \"nearest\"");
+    n.optional_input(1);  // It takes the place of the alignment, and of its region.
+    return resized_as_in_popart(b, x, targets);
+  }
   if (is_given(1) && how.alignment == Alignment::region) {
     const Value region = b.reshape(n.input(1), {2, int64_t{std::ssize(axes)}});
     for (int64_t i = 0; i < std::ssize(axes); ++i) {
@@ -211,9 +230,8 @@ Results affine_grid(OnnxNode& n) {
 }
 
 constexpr OnnxOp kOps[] = {
-    {"Resize", resize},
-    {"Upsample", resize_simply},
-    {"GridSample", grid_sample},
+    {"Resize", resize},          {"ai.graphcore.Resize", resize_in_popart},
+    {"Upsample", resize_simply}, {"GridSample", grid_sample},
     {"AffineGrid", affine_grid},
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compose/indexing.h"
+#include "compose/loops.h"
 #include "support/limits.h"
 
 namespace transom::onnx {
@@ -45,7 +46,8 @@ struct Growth {
 
 /// A loop as a `while`, whose values keep their shapes. It carries the round's index, the condition, the loop's own
 /// tensors padded to the largest they get, and a buffer with a row for each round for every value that is emitted or
-/// appended to a sequence.
+/// appended to a sequence. That is the form which every target takes. Where the sizes do not allow it,
+/// `build_varying` lets them vary.
 class WhileLoop {
  public:
   WhileLoop(Builder& b, const LoopStart& start, RoundBody body)
@@ -58,25 +60,42 @@ class WhileLoop {
   }
 
   Round build() {
+    const int64_t streams = b_.stream_count();
     Step sample = probe();
     if (find_growth(sample)) sample = probe();
-    check(start_.limit || !is_always(sample.state[1]), "the loop never ends");
-    for (const Value row : sample.rows) {
-      check(std::ranges::all_of(row.shape(), [&](const Dim& size) { return is_invariant(size); }),
-            "the rounds of a loop of unknown length must give the same shapes, but one gives {}", row.type());
-    }
+    expect_fitting(sample);
 
     // The buffers need the number of rounds. If that depends on data, a first run of the loop counts them.
     const bool is_counted = is_always(start_.begins) && is_always(sample.state[1]);
     Values state = is_counted ? initial_ : run(initial_);
     const Dim count = is_counted ? max(*start_.limit, 0) : b_.to_sizes(state[0], {0, Range::kUnbounded})[0];
     if (!is_counted && sample.rows.empty()) return results(sample, state, count);
+    check(is_counted || b_.stream_count() == streams, "a second run of the loop would draw other numbers");
     state = initial_;
     for (const Value row : sample.rows) state.push_back(b_.full(row.dtype(), row.shape().spliced(0, 0, {count}), 0));
     return results(sample, count == 0 ? state : run(state), count);
   }
 
+  Round build_varying() {
+    varies_ = true;
+    const Step sample = probe();
+    expect_fitting(sample);
+    Values state = initial_;
+    for (const Value row : sample.rows) state.push_back(GatheredRows::start(b_, row.type()));
+    const auto test = [&](const Values& now) { return goes_on(now); };
+    state = compose::varying_loop(b_, state, test, [&](const Values& now) {
+      Step next = step(now);
+      for (size_t i = 0; i < next.rows.size(); ++i)
+        next.state.push_back(GatheredRows::with(b_, now[initial_.size() + i], next.rows[i]));
+      return next.state;
+    });
+    for (Value& rows : std::span(state).subspan(initial_.size())) rows = GatheredRows::finish(b_, rows);
+    return results(sample, state, 0);
+  }
+
  private:
+  using GatheredRows = compose::GatheredRows;
+
   struct Step {
     Dim index;
     /// As `initial_`, but without padding.
@@ -95,8 +114,20 @@ class WhileLoop {
     return size.is_constant() || size.symbols().back().as_symbol()->id < first_inner_symbol_;
   }
 
+  void expect_fitting(const Step& sample) const {
+    check(start_.limit || !is_always(sample.state[1]), "the loop never ends");
+    for (const Value row : sample.rows) {
+      check(std::ranges::all_of(row.shape(), [&](const Dim& size) { return is_invariant(size); }),
+            "the rounds of a loop of unknown length must give the same shapes, but one gives {}", row.type());
+    }
+  }
+
+  Value goes_on(const Values& state) const {
+    return start_.limit ? b_.logical_and(state[1], b_.less(state[0], *start_.limit)) : state[1];
+  }
+
   Value unpadded(const Values& state, size_t index, const Dim& rounds) const {
-    return compose::leading_corner(b_, state[index], growths_[index].after(rounds));
+    return varies_ ? state[index] : compose::leading_corner(b_, state[index], growths_[index].after(rounds));
   }
 
   /// A tensor as it is carried after this many rounds.
@@ -105,10 +136,7 @@ class WhileLoop {
     const Shape expected = growth.after(rounds);
     check(x.rank() == expected.rank(), "a loop of unknown length turns {} into {}", expected, x.shape());
     for (int axis = 0; axis < x.rank(); ++axis) {
-      // Sizes that differ by an amount that depends on the round cannot be equal in every round.
-      const std::vector<Dim> symbols = (x.dim(axis) - expected[axis]).symbols();
-      const std::vector<Dim> counters = rounds.symbols();
-      check(std::ranges::find_first_of(symbols, counters) == symbols.end(),
+      check(is_invariant(x.dim(axis) - expected[axis]) || b_.proves(equal(x.dim(axis), expected[axis])),
             "what a loop of unknown length carries must grow evenly, if at all, but {} becomes {}", growth.start,
             x.shape());
       b_.unify(x.dim(axis), expected[axis]);
@@ -180,9 +208,7 @@ class WhileLoop {
   }
 
   Values run(const Values& initial) {
-    const auto test = [&](const Values& state) {
-      return start_.limit ? b_.logical_and(state[1], b_.less(state[0], *start_.limit)) : state[1];
-    };
+    const auto test = [&](const Values& state) { return goes_on(state); };
     return b_.while_loop(initial, test, [&](const Values& state) {
       Step next = step(state);
       for (size_t i = 0; i < initial_.size(); ++i) next.state[i] = padded(next.state[i], i, next.index + 1);
@@ -221,6 +247,7 @@ class WhileLoop {
   uint64_t first_inner_symbol_;
   Values initial_;
   std::vector<Growth> growths_;
+  bool varies_ = false;
 };
 
 }  // namespace
@@ -229,8 +256,12 @@ Round run_rounds(Builder& b, const LoopStart& start, RoundBody body) {
   if (const auto rounds = start.limit ? write_out(b, start, body, kShortLoop) : std::nullopt) return *rounds;
   try {
     return WhileLoop(b, start, body).build();
-  } catch (const Error& error) {
+  } catch (const Error&) {
     if (const auto rounds = write_out(b, start, body, limits::kUnrolledRounds)) return *rounds;
+  }
+  try {
+    return WhileLoop(b, start, body).build_varying();
+  } catch (const Error& error) {
     const int64_t count = start.limit ? start.limit->constant().value_or(0) : 0;
     check(count <= limits::kUnrolledRounds, "{}; and {} rounds are more than the limit of {} that can be unrolled",
           error.what(), count, limits::kUnrolledRounds);

@@ -7,11 +7,19 @@ using Readers = std::map<std::string_view, OpReader>;
 
 Readers make_readers() {
   Readers readers;
-  for (const Family family :
-       {attention_ops(), complex_layer_ops(), control_ops(),   detection_ops(),   elementwise_ops(),
-        graphcore_ops(), indexing_ops(),      layout_ops(),    loss_ops(),        norm_ops(),
-        product_ops(),   quantized_ops(),     recurrent_ops(), reduction_ops(),   resampling_ops(),
-        sequence_ops(),  signal_ops(),        source_ops(),    transformer_ops(), window_ops()}) {
+  for (const Family family : {attention_ops(),   complex_layer_ops(),
+                              control_ops(),     detection_ops(),
+                              elementwise_ops(), graphcore_ops(),
+                              indexing_ops(),    layout_ops(),
+                              loss_ops(),        norm_ops(),
+                              product_ops(),     quantized_ops(),
+                              recurrent_ops(),   reduction_ops(),
+                              resampling_ops(),  sequence_ops(),
+                              signal_ops(),      source_ops(),
+                              transformer_ops(), window_ops(),
+                              fused_ops(),       graphcore_sequence_ops(),
+                              ml_ops(),          random_ops(),
+                              retired_ops()}) {
     for (const OnnxOp& op : family) {
       for (const std::string_view name : split(op.names, "|")) readers[name] = op.read;
     }

@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 
+#include "compose/losses.h"
 #include "formats/onnx/read/node.h"
 #include "formats/onnx/schema.h"
 
@@ -32,16 +33,21 @@ Family complex_layer_ops();
 Family control_ops();
 Family detection_ops();
 Family elementwise_ops();
+Family fused_ops();
 Family graphcore_ops();
+Family graphcore_sequence_ops();
 Family indexing_ops();
 Family layout_ops();
 Family loss_ops();
+Family ml_ops();
 Family norm_ops();
 Family product_ops();
 Family quantized_ops();
+Family random_ops();
 Family recurrent_ops();
 Family reduction_ops();
 Family resampling_ops();
+Family retired_ops();
 Family sequence_ops();
 Family signal_ops();
 Family source_ops();
@@ -63,6 +69,9 @@ Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes);
 // These two take the window from the node's attributes. The bias may be absent.
 Value convolve(OnnxNode& n, Value x, Value weight, Value bias);
 Value average_pool(OnnxNode& n, Value x);
+
+/// The attribute `reduction` of PopART's losses.
+compose::Reduction popart_reduction(OnnxNode& n);
 
 /// Fails, naming a norm's parameter, unless it has this shape.
 void expect_parameter_shape(Builder& b, Value parameter, std::string_view name, const Shape& shape);

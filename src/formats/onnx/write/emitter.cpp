@@ -168,6 +168,8 @@ Emitter::Name Emitter::emit_concat(const Names& parts, int /*length*/) {
 }
 
 Emitter::Name Emitter::emit_binary(BinaryFn fn, const Name& x, const Name& y, bool nonnegative) {
+  if (opset_ < kIntegerExtremesSince && (fn == BinaryFn::min || fn == BinaryFn::max))
+    return step("Where", {step(fn == BinaryFn::min ? "Less" : "Greater", {x, y}), x, y});
   if (fn != BinaryFn::floor_div) return step(std::ranges::find(binary_names(), fn, &BinaryName::fn)->name, {x, y});
   // Div rounds toward zero.
   return step("Div", {nonnegative ? x : step("Sub", {x, step("Mod", {x, y})}), y});

@@ -88,6 +88,17 @@ struct Rules {
     out.names().alias(node.result(), x);
   }
 
+  static Support supports(const Node& /*node*/, const Random& op, int /*opset*/) {
+    return Support::only_if(op.shape.rank() > 0, "a list of sizes cannot be empty");
+  }
+  static void emit(Emitter& out, const Node& node, const Random& op) {
+    const std::string type = op.distribution == Distribution::normal ? "RandomNormal" : "RandomUniform";
+    Attributes attributes;
+    if (op.seed != Random::kNoSeed) attributes.real("seed", static_cast<double>(op.seed));
+    if (op.shape.is_constant()) return out.finish(node, type, {}, attributes.integers("shape", op.shape.values()));
+    out.finish(node, type + "Like", {out.step("ConstantOfShape", {out.vector(op.shape)})}, attributes);
+  }
+
   static bool is_gelu(const Unary& op) { return op.fn == UnaryFn::gelu || op.fn == UnaryFn::gelu_tanh; }
   static Support supports(const Node& node, const Unary& op, int opset) {
     // In float16 the runtime's exponential overflows.
@@ -103,6 +114,8 @@ struct Rules {
   }
 
   static Support supports(const Node& node, const Binary& op, int opset) {
+    if (op.fn == BinaryFn::pow && is_integer(data_dtype(node)) && opset < kIntegerExtremesSince)
+      return Support::via(DType::f64);
     if (const BinaryName* entry = entry_for(binary_names(), op.fn)) {
       if (entry->name.starts_with("Bitwise") && data_dtype(node) != DType::boolean) return since(kBitwiseSince, opset);
       return entry->name_for_bool.empty() ? except_bool(node) : Support::yes();
@@ -113,6 +126,11 @@ struct Rules {
   }
   static void emit(Emitter& out, const Node& node, const Binary& op) {
     const Names in = out.operands(node);
+    if (out.opset() < kIntegerExtremesSince && data_dtype(node) != DType::boolean) {
+      if (op.fn == BinaryFn::less_equal) return out.finish(node, "Or", {out.step("Less", in), out.step("Equal", in)});
+      if (is_integer(data_dtype(node)) && (op.fn == BinaryFn::min || op.fn == BinaryFn::max))
+        return out.names().alias(node.result(), out.emit_binary(op.fn, in[0], in[1], false));
+    }
     if (const BinaryName* entry = entry_for(binary_names(), op.fn)) {
       return out.finish(node, data_dtype(node) == DType::boolean ? entry->name_for_bool : entry->name, in);
     }
@@ -411,7 +429,7 @@ struct Rules {
                  {out.names().temporary("running"), {DType::boolean, {}}}};
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     const ProtoWriter body = out.subgraph(inputs, [&] {
-      Ports results = out.emit_region(*node.regions[0], names);
+      Ports results = out.emit_region(*node.regions[0], names);  // This also shows the sizes that vary.
       Names next;
       for (const Type& type : node.types) results.push_back({next.emplace_back(out.names().temporary("next")), type});
       out.emit_node("If", {results[0].name}, next,
@@ -426,10 +444,10 @@ struct Rules {
 
 const EmitTable<Emitter>& table_for(const Node& node) {
   static const auto rows =
-      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
-                             Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
-                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool, BatchNorm,
-                             LayerNorm, InstanceNorm, Softmax, If, While>();
+      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Random, Unary, Binary, Select, Cast, Activation,
+                             Reshape, Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong,
+                             NonZero, Reduce, ArgExtreme, CumSum, ArgSort, MatMul, Linear, Conv, ConvTranspose, Pool,
+                             BatchNorm, LayerNorm, InstanceNorm, Softmax, If, While>();
   if (quantized_rules().has(node)) return quantized_rules();
   return layer_rules().has(node) ? layer_rules() : rows;
 }

@@ -18,8 +18,8 @@ namespace fs = std::filesystem;
 
 /// The oldest that has the opset, so that the most runtimes open the file.
 int64_t ir_version(int opset) {
-  constexpr int kFirstOpsetsAfterVersion7[] = {15, 19, 21, 23, 24, 25};
-  return 7 + std::ranges::count_if(kFirstOpsetsAfterVersion7, [&](int first) { return first <= opset; });
+  constexpr int kFirstOpsetsAfterVersion6[] = {12, 15, 19, 21, 23, 24, 25};
+  return 6 + std::ranges::count_if(kFirstOpsetsAfterVersion6, [&](int first) { return first <= opset; });
 }
 
 bool rounds_doubles(const Graph& graph, int opset) {
@@ -48,8 +48,9 @@ Program lower(const Program& source, const WriteOptions& options) {
   graph = pipeline.apply({"avoid-pad-fusion", avoid_pad_fusion}, std::move(graph));
   graph = pipeline.apply({"share-weights", share_weights}, std::move(graph));
   graph = pipeline.apply({"integer-layers", to_integer_layers}, std::move(graph));
-  graph = pipeline.apply({"decode-weights", [&](const Graph& before) { return decode_other_weights(before, options.opset); }},
-                         std::move(graph));
+  graph = pipeline.apply(
+      {"decode-weights", [&](const Graph& before) { return decode_other_weights(before, options.opset); }},
+      std::move(graph));
   return {std::move(graph), source.signature};
 }
 

@@ -34,9 +34,22 @@ View select_view(int64_t axis, Dim index) {
           }};
 }
 
+Value expanded_if_single(Builder& b, Value x, int64_t axis, const Dim& size) {
+  b.require(either(equal(x.dim(axis), 1), equal(x.dim(axis), size)), "an axis that is expanded has one element");
+  return b.gather(x, b.min(b.iota(size), x.dim(axis) - 1), axis);
+}
+
 View expand_view(const Shape& from, Shape to) {
   if (from.padded_to(to.rank()) == to) return reshape_view(std::move(to));
-  return {[to = std::move(to)](Builder& b, Value x) { return b.expand(x, to); }, {}};
+  const auto expand = [to = std::move(to)](Builder& b, Value x) {
+    for (int axis = 0; axis < x.rank() && x.rank() <= to.rank(); ++axis) {
+      const Dim& size = to[axis + to.rank() - x.rank()];
+      const bool may_be_single = x.dim(axis).as_symbol() != nullptr && b.prove(equal(x.dim(axis), 1)) == Truth::unknown;
+      if (may_be_single && !b.proves(equal(x.dim(axis), size))) x = expanded_if_single(b, x, axis, size);
+    }
+    return b.expand(x, to);
+  };
+  return {expand, {}};
 }
 
 View picking_view(std::function<Value(Builder&, Value)> read, bool overlaps) {

@@ -10,6 +10,8 @@ View reshape_view(Shape shape);
 View permute_view(Ints perm);
 View slice_view(int64_t axis, Span span, int64_t step = 1);
 View select_view(int64_t axis, Dim index);
+/// For an axis that has either one element or `size`, which only shows at run time.
+Value expanded_if_single(Builder& b, Value x, int64_t axis, const Dim& size);
 View expand_view(const Shape& from, Shape to);
 
 /// Any view that only picks elements. Writing finds their places by applying `read` to the base's positions.

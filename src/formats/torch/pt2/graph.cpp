@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 
+#include "compose/loops.h"
 #include "formats/torch/aten/autograd.h"
 #include "formats/torch/custom.h"
 #include "formats/torch/pt2/file.h"
@@ -15,8 +16,8 @@ namespace transom::torch {
 namespace {
 
 constexpr std::string_view kHigherOrder = "higher_order.";
-constexpr std::string_view kHigherOrderOps[] = {"cond", "while_loop", "wrap_with_set_grad_enabled",
-                                                "wrap_with_autocast"};
+constexpr std::string_view kHigherOrderOps[] = {
+    "cond", "while_loop", "scan", "map_impl", "wrap_with_set_grad_enabled", "wrap_with_autocast"};
 
 /// "torch.ops.aten.add.Tensor" is "aten.add", and "_operator.add" is "operator.add".
 std::string_view op_name(std::string_view target) {
@@ -218,10 +219,9 @@ void Pt2Graph::run_node(const Json& node) {
 }
 
 Argument Pt2Graph::run_higher_order(std::string_view name, const std::vector<Json>& arguments) {
-  check(arguments.size() >= (name == "wrap_with_autocast"           ? 5
-                             : name == "wrap_with_set_grad_enabled" ? 2
-                                                                    : 4),
-        "has too few arguments");
+  const std::map<std::string_view, size_t> counts{
+      {"wrap_with_autocast", 5}, {"wrap_with_set_grad_enabled", 2}, {"map_impl", 3}};
+  check(arguments.size() >= (counts.contains(name) ? counts.at(name) : 4), "has too few arguments");
   if (name == "wrap_with_set_grad_enabled") {
     const bool outside = set_records_gradients(b_, decode(arguments[0]).size() != 0);
     Argument::List results = run_subgraph(arguments[1], decode_all(arguments, 2));
@@ -233,7 +233,8 @@ Argument Pt2Graph::run_higher_order(std::string_view name, const std::vector<Jso
           "autocast is not supported; export without it, and convert with fp16 precision");
     return run_subgraph(arguments[4], decode_all(arguments, 5));
   }
-  const Argument::List operands = for_region(b_, decode(arguments[3]).list());
+  const bool maps = name == "map_impl";
+  const Argument::List operands = for_region(b_, decode(arguments[maps ? 2 : 3]).list());
   const auto call = [&](const Json& graph, const Values& carried) {
     Argument::List all(carried.begin(), carried.end());
     all.insert(all.end(), operands.begin(), operands.end());
@@ -244,8 +245,13 @@ Argument Pt2Graph::run_higher_order(std::string_view name, const std::vector<Jso
         decode(arguments[0]).to_value(b_, DType::boolean), [&] { return call(arguments[1], {}); },
         [&] { return call(arguments[2], {}); });
   }
-  return b_.while_loop(
-      read_all(b_, decode(arguments[2]).list()),
+  if (name == "scan" || maps) {
+    const Values initial = maps ? Values() : read_all(b_, decode(arguments[1]).list());
+    return compose::scan_rows(b_, initial, read_all(b_, decode(arguments[maps ? 1 : 2]).list()),
+                              [&](const Values& now) { return call(arguments[0], now); });
+  }
+  return compose::varying_loop(
+      b_, read_all(b_, decode(arguments[2]).list()),
       [&](const Values& carried) { return call(arguments[0], carried).at(0); },
       [&](const Values& carried) { return call(arguments[1], carried); });
 }

@@ -73,6 +73,8 @@ class Join {
     joined.why_unreadable = std::max(x.why_unreadable, y.why_unreadable);
     joined.why_read_only = std::max(x.why_read_only, y.why_read_only);
     if (x.kind != y.kind || x.items.size() != y.items.size()) {
+      if (std::optional<Container> rows = joined.why_unreadable.empty() ? join_as_rows(x, y) : std::nullopt)
+        return *rows;
       joined.kind = Container::Kind::list;
       joined.why_unreadable = dependence("the length of a list");
       return joined;
@@ -86,16 +88,53 @@ class Join {
     return joined;
   }
 
+  /// Two lists of different lengths, whose items are tensors of one type.
+  std::optional<Container> join_as_rows(const Container& x, const Container& y) {
+    const std::optional<Type> row = x.items.empty() ? row_type(y) : row_type(x);
+    const auto fits = [&](const Container& list) {
+      return list.items.empty() ? list.kind == Container::Kind::list : row_type(list) == row;
+    };
+    if (!row || !fits(x) || !fits(y) ||
+        !std::ranges::all_of(row->shape, [&](const Dim& size) { return is_outer(size); }))
+      return std::nullopt;
+    const auto stacked = [&](const Container& list, Path& path) {
+      Value rows;
+      const auto read = [&](const TensorRef& item) { return path.end.value(item); };
+      if (!handing_out_) b_.build_in(path.region, [&] { rows = stacked_items(b_, list, *row, read); });
+      return rows;
+    };
+    const Value left = stacked(x, first_);
+    const Value joined = pair(left, stacked(y, second_));
+    return joined ? list_of_rows(joined) : Container();
+  }
+
+  /// Values of two types stay apart until an op takes them.
+  Object either_of(const Object& x, const Object& y, int depth) {
+    Objects items{Object::of(condition_), escape(x, true, depth)};
+    items.push_back(escape(y, false, depth));
+    return heap_.add({Container::Kind::either, std::move(items)});
+  }
+
   Object join(const Object& x, const Object& y, int depth) {
     if (is_same(x, y)) return x;
     if (x.is_uninitialized() || y.is_uninitialized())
       return escape(x.is_uninitialized() ? y : x, !x.is_uninitialized(), depth);
     if (x.as_unknown() != nullptr || y.as_unknown() != nullptr) return x.as_unknown() != nullptr ? x : y;
-    if (x.as_tensor() != nullptr && y.as_tensor() != nullptr) return join_tensors(*x.as_tensor(), *y.as_tensor());
+    if (x.as_tensor() != nullptr && y.as_tensor() != nullptr) {
+      const Type& first = x.as_tensor()->type();
+      const Type& second = y.as_tensor()->type();
+      const bool are_alike = first.dtype == second.dtype && first.rank() == second.rank();
+      return are_alike ? join_tensors(*x.as_tensor(), *y.as_tensor()) : either_of(x, y, depth);
+    }
     if (x.is_number() && y.is_number() && x.plain().dtype() == y.plain().dtype())
       return join_numbers(x.plain(), y.plain());
     Container* left = x.as_container();
     Container* right = y.as_container();
+    const auto is_choice = [](const Object& object) {
+      const Container* container = object.as_container();
+      return container != nullptr ? container->kind == Container::Kind::either : object.as_plain() != nullptr;
+    };
+    if ((left == nullptr || right == nullptr) && is_choice(x) && is_choice(y)) return either_of(x, y, depth);
     if (left == nullptr || right == nullptr || left->type != right->type || depth == kDeepestMerge)
       return Unknown{dependence("the kind of a value")};
     if (left->kind == Container::Kind::instance && (start_.has(left) || start_.has(right)))
@@ -136,8 +175,6 @@ class Join {
     const Value left = first_.end.value(x);
     const Value right = second_.end.value(y);
     if (!left || !right) return Unknown{dependence("which memory was written")};
-    if (left.dtype() != right.dtype() || left.rank() != right.rank())
-      return Unknown{dependence(fmt::format("whether a tensor is {} or {}", left.type(), right.type()))};
     return tensor_from(left == right ? left : pair(left, right), {x, y});
   }
 
@@ -225,6 +262,43 @@ void run_either(World& world, const Condition& condition, FunctionRef<void()> wh
   if (second) return Join(world, condition, start, first_inner_symbol, *first, *second).run();
   world.b.require(first ? condition : negation(condition), "the model raises no exception");
   (first ? when_true : when_false)();
+}
+
+Object with_either(World& world, const Container& either, FunctionRef<Object(const Object&)> use) {
+  const Condition condition = either.items[0].plain().condition();
+  if (const Truth truth = decide(world.b, condition); truth != Truth::unknown)
+    return use(either.items[truth == Truth::yes ? 1 : 2]);
+  Container& result = world.heap.list({Unknown{}});
+  World inside = world;
+  inside.roots.insert(inside.roots.end(), {&result, &world.heap.tuple(either.items)});
+  run_either(
+      inside, condition, [&] { result.items[0] = use(either.items[1]); },
+      [&] { result.items[0] = use(either.items[2]); });
+  return result.items[0];
+}
+
+std::optional<Type> row_type(const Container& list) {
+  const TensorRef* first = list.items.empty() ? nullptr : list.items[0].as_tensor();
+  if (first == nullptr) return std::nullopt;
+  if (list.kind == Container::Kind::rows) return Type{first->type().dtype, first->type().shape.from(1)};
+  const auto is_alike = [&](const Object& item) {
+    return item.as_tensor() != nullptr && item.as_tensor()->is_readable() && item.as_tensor()->type() == first->type();
+  };
+  const bool is_uniform = list.kind == Container::Kind::list && std::ranges::all_of(list.items, is_alike);
+  return is_uniform ? std::optional(first->type()) : std::nullopt;
+}
+
+Value stacked_items(Builder& b, const Container& list, const Type& row, FunctionRef<Value(const TensorRef&)> read) {
+  Values items;
+  for (const Object& item : list.items) items.push_back(read(item.plain().tensor()));
+  if (items.empty()) return b.full(row.dtype, row.shape.spliced(0, 0, {0}), 0);
+  return list.kind == Container::Kind::rows ? items[0] : b.stack(items, 0);
+}
+
+Container list_of_rows(Value rows) {
+  const TensorRef tensor(rows);
+  tensor.forbid_writes("it is an item of a list whose length is only known at run time");
+  return {.kind = Container::Kind::rows, .items = {Argument(tensor)}};
 }
 
 Truth decide(const Builder& b, const Condition& condition) {

@@ -96,8 +96,26 @@ Object length(World& /*w*/, const Objects& in) {
   return Object::of(Dim(int64_t{std::ssize(container.sequence())} / (container.kind == Kind::dict ? 2 : 1)));
 }
 
+Value rows_in(World& w, const Container& list) {
+  check(list.why_read_only.empty(), "cannot change this list: {}", list.why_read_only);
+  return list.items[0].plain().tensor().read(w.b);
+}
+
+Object pop_row(World& w, Container& list, int64_t position) {
+  check(position == 0 || position == -1, "a list of flexible length only gives up its first or its last item");
+  const Value rows = rows_in(w, list);
+  w.b.require(less(0, rows.dim(0)), "the list has an item");
+  list = list_of_rows(w.b.slice(rows, 0, position + 1, rows.dim(0) - 1));
+  return Argument(w.b.pick(rows, 0, position == 0 ? 0 : rows.dim(0) - 1));
+}
+
 Object extend(World& w, Container& list, Objects more) {
   w.heap.spend(more.size());
+  if (list.kind == Kind::rows) {
+    Values parts{rows_in(w, list)};
+    for (const Object& item : more) parts.push_back(w.b.unsqueeze(item.plain().tensor().read(w.b), 0));
+    return list = list_of_rows(w.b.concat(parts, 0));
+  }
   Objects& items = list.kind == Kind::additions ? list.items : list.sequence_to_change();
   items.insert(items.end(), more.begin(), more.end());
   return list;
@@ -130,6 +148,7 @@ Object set_item(World& w, const Objects& in) {
 
 Object pop(World& w, const Objects& in) {
   Container& container = in[0].container();
+  if (container.kind == Kind::rows) return pop_row(w, container, in.size() > 1 ? in[1].integer() : -1);
   Objects& items = container.sequence_to_change();
   const bool is_dict = container.kind == Kind::dict;
   const std::optional<size_t> at =

@@ -26,6 +26,16 @@ struct World {
 void run_either(World& world, const Condition& condition, FunctionRef<void()> when_true,
                 FunctionRef<void()> when_false);
 
+/// Calls `use` with each of the two values that an object of the kind `either` may be, and joins the results.
+Object with_either(World& world, const Container& either, FunctionRef<Object(const Object&)> use);
+
+/// The type of the items of a list, if they are all tensors of one type and there are any.
+std::optional<Type> row_type(const Container& list);
+/// The items of a list along a new first axis.
+Value stacked_items(Builder& b, const Container& list, const Type& row, FunctionRef<Value(const TensorRef&)> read);
+/// A list of flexible length with these rows.
+Container list_of_rows(Value rows);
+
 /// Runs `body` for each index below `count`.
 void run_counted_loop(World& world, const Dim& count, FunctionRef<void(const Dim& index)> body);
 void run_while_loop(World& world, FunctionRef<Condition()> test, FunctionRef<void()> body);

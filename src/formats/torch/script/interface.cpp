@@ -1,6 +1,7 @@
 #include "formats/torch/script/interface.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "formats/torch/output_names.h"
 #include "support/error.h"
@@ -55,7 +56,12 @@ ScriptInputs::ScriptInputs(Heap& heap, const Function& forward, const Objects* e
   for (size_t i = 1; i < forward.parameters.size(); ++i) {
     const auto& [name, type, fallback] = forward.parameters[i];
     const bool is_optional = fallback || (type.kind == Expression::Kind::subscript && type.parts[0].text == "Optional");
-    if (example != nullptr && i <= example->size()) {
+    const bool is_any_later_fixed =
+        std::ranges::any_of(std::span(forward.parameters).subspan(i + 1),
+                            [&](const auto& later) { return requests.fixed.contains(later.name); });
+    if (take_fixed(forward.parameters[i])) {
+      patterns_.emplace_back();
+    } else if (example != nullptr && i <= example->size()) {
       patterns_.push_back(from_example(name, (*example)[i - 1], 0));
     } else if (!is_optional || names_.size() < requested_count()) {
       patterns_.push_back(
@@ -63,11 +69,49 @@ ScriptInputs::ScriptInputs(Heap& heap, const Function& forward, const Objects* e
                        [&] { return from_type(forward.parameters[i].name, forward.parameters[i].type); }));
     } else if (!fallback) {
       patterns_.emplace_back();
+    } else if (is_any_later_fixed) {
+      check(fallback->kind == Expression::Kind::literal, "fix the argument {} too, since a later one is fixed", name);
+      fixed_.emplace(patterns_.size(), fallback->literal);
+      patterns_.emplace_back();
     } else {
       break;
     }
   }
+  check(requests_.fixed.empty(), "the model has no argument \"{}\" that is a number or may be None",
+        requests_.fixed.empty() ? "" : requests_.fixed.begin()->first);
   requests_.inputs = in_order_of(names_, requests_.inputs);
+}
+
+bool ScriptInputs::take_fixed(const Function::Parameter& parameter) {
+  const auto found = requests_.fixed.find(parameter.name);
+  if (found == requests_.fixed.end()) return false;
+  const Expression& type = parameter.type;
+  const bool is_optional = type.kind == Expression::Kind::subscript && type.parts[0].text == "Optional";
+  const std::string kind = (is_optional ? type.parts[1] : type).dotted_name();
+  const std::optional<double> value = found->second;
+  if (!value && is_optional) {
+    fixed_.emplace(patterns_.size(), Object());
+  } else if (value && kind == "float") {
+    fixed_.emplace(patterns_.size(), Object::of(*value));
+  } else if (value && (kind == "int" || kind == "bool")) {
+    check(std::abs(*value) < 0x1p53 && *value == std::trunc(*value), "the argument {} cannot be {}", parameter.name,
+          *value);
+    fixed_.emplace(patterns_.size(),
+                   kind == "int" ? Object::of(Dim(static_cast<int64_t>(*value))) : Object::of(*value != 0));
+  } else {
+    return false;
+  }
+  requests_.fixed.erase(found);
+  return true;
+}
+
+bool ScriptInputs::is_float_for_integers(size_t position) const {
+  const std::optional<Type>& traced = leaves_[position].example;
+  return traced && is_integer(traced->dtype) && is_float(requests_.inputs[position].dtype.value_or(traced->dtype));
+}
+
+bool ScriptInputs::has_floats_for_integers() const {
+  return std::ranges::any_of(axis_range(0, std::ssize(leaves_)), [&](size_t i) { return is_float_for_integers(i); });
 }
 
 size_t ScriptInputs::requested_count() const { return std::max(requests_.inputs.size(), samples_.size()); }
@@ -159,7 +203,7 @@ bool ScriptInputs::list_traced_sizes(const Types& types, FrozenSizes& frozen) co
   return found;
 }
 
-DeclaredInputs ScriptInputs::declare(std::optional<DType> usual_float) const {
+DeclaredInputs ScriptInputs::declare(std::optional<DType> usual_float, bool keeps_floats) const {
   check(has_shapes(),
         "this TorchScript file does not record the shapes of its inputs ({}); give them, as in --input {}:1x3x224x224 "
         "or inputs=[TensorType(shape=...)]",
@@ -173,6 +217,7 @@ DeclaredInputs ScriptInputs::declare(std::optional<DType> usual_float) const {
     const DType asked = spec.dtype.value_or(model ? model->dtype : DType::f32);
     Type& type = declared.types.emplace_back(Type{
         example ? example->dtype : leaves_[i].number.value_or(is_float(asked) ? usual_float.value_or(asked) : asked)});
+    if (keeps_floats && is_float_for_integers(i)) type.dtype = usual_float.value_or(DType::f32);
     if (leaves_[i].number) continue;
     if (!spec.shape) {
       type.shape = model->shape;
@@ -202,6 +247,7 @@ DeclaredInputs ScriptInputs::declare(std::optional<DType> usual_float) const {
 Objects ScriptInputs::nest(Builder& b, const Values& inputs) const {
   Objects arguments;
   for (const Object& pattern : patterns_) arguments.push_back(fill(b, pattern, inputs));
+  for (const auto& [position, value] : fixed_) arguments[position] = value;
   return arguments;
 }
 

@@ -12,9 +12,14 @@
 //
 // with `done` false at first, one attempt finds `done`. Only in the next is the branch undecided, which finds `total`.
 //
-// Three things can be carried: a tensor's memory, a variable that holds tensors and numbers, and a list that gains one
-// tensor in each iteration. If the first iteration changes a type, as from None to a tensor, it is peeled: it runs
-// before the loop. What still cannot be carried is marked, so that reading it is an error and ignoring it is not.
+// Three things can be carried: a tensor's memory, a variable that holds tensors and numbers, and a list of tensors of
+// one type. Sizes that an iteration changes become symbols, which is a second fixed point inside the first. A list that
+// only gains one tensor in each iteration has its additions gathered. Any other becomes one tensor of rows before the
+// loop, and is then a variable like the rest. If the first iteration changes a type, as from None to a tensor, it is
+// peeled: it runs before the loop. What still cannot be carried is marked, so that reading it is an error and ignoring
+// it is not.
+
+#include "compose/loops.h"
 
 #include <algorithm>
 
@@ -24,6 +29,7 @@
 namespace transom::torch::script {
 namespace {
 
+using compose::GatheredRows;
 using Kind = Container::Kind;
 
 /// A loop with more iterations than this stays a loop, even though their number is fixed.
@@ -75,30 +81,44 @@ class Loop {
 
   /// With a `count`, the control value is the index.
   Loop(World& world, std::optional<Dim> count, bool may_peel)
-      : b_(world.b), heap_(world.heap), start_(world.snapshot()), count_(std::move(count)), may_peel_(may_peel) {}
+      : world_(world),
+        b_(world.b),
+        heap_(world.heap),
+        start_(world.snapshot()),
+        count_(std::move(count)),
+        may_peel_(may_peel) {}
 
   /// False, with nothing changed, if the first iteration changes a type and so has to be run by itself.
   bool build(Value control, Iteration iteration) {
     Region* step = nullptr;
     Values initial;
-    do {
-      unsettled_ = false;
-      initial = initial_values(control);
+    std::optional<compose::CarriedTypes> types;
+    for (bool has_widened = false; unsettled_ || has_widened;) {
+      if (std::exchange(unsettled_, false)) {
+        initial = initial_values(control);
+        types.emplace(initial);
+      }
       step = &b_.new_region();
       try {
-        b_.build_in(*step, [&] { step->results = try_iteration(initial, iteration); });
+        b_.build_in(*step, [&] {
+          step->results = try_iteration(types->types(), iteration);
+          has_widened = types->widen(b_, step->results);
+        });
       } catch (const Raised&) {
         fail("the body of a loop always raises an exception");
+      } catch (const Error&) {
+        if (lists_.empty()) throw;
+        row_lists_ = lists_;  // The body may read them.
       }
       start_.restore(b_);
       if (wants_peeling_) return false;
-    } while (unsettled_);
+      if (!row_lists_.empty()) return build_with_rows(control, iteration);
+    }
 
-    Types types;
-    for (const Value value : initial) types.push_back(value.type());
-    const Region* test = b_.region(
-        types, [&](const Values& carried) { return Values{count_ ? b_.less(carried[0], *count_) : carried[0]}; });
-    const Values results = b_.build_node(While{}, initial, {test, step});
+    const Region* test = b_.region(types->types(), [&](const Values& carried) {
+      return Values{count_ ? b_.less(carried[0], *count_) : carried[0]};
+    });
+    const Values results = b_.build_node(types->op(), initial, {test, step});
     finish_lists(results, install(results));
     return true;
   }
@@ -118,6 +138,12 @@ class Loop {
     Type row;
   };
 
+  bool build_with_rows(Value control, Iteration iteration) {
+    for (const auto& [list, row] : row_lists_)
+      *list = list_of_rows(stacked_items(b_, *list, row, [&](const TensorRef& item) { return item.read(b_); }));
+    return Loop(world_, count_, may_peel_).build(control, iteration);
+  }
+
   Values initial_values(Value control) {
     Values values{control};
     for (const TensorRef& base : bases_) values.push_back(start_.value(base));
@@ -127,7 +153,8 @@ class Loop {
                                                : leaf.to_value(b_, leaf.dtype()));
     }
     for (const auto& [list, row] : lists_)
-      values.push_back(b_.full(row.dtype, row.shape.spliced(0, 0, {max(*count_, 1)}), 0));
+      values.push_back(count_ ? b_.full(row.dtype, row.shape.spliced(0, 0, {max(*count_, 1)}), 0)
+                              : GatheredRows::start(b_, row));
     return values;
   }
 
@@ -154,9 +181,9 @@ class Loop {
     return next;
   }
 
-  Values try_iteration(const Values& initial, Iteration iteration) {
+  Values try_iteration(const Types& types, Iteration iteration) {
     Values carried;
-    for (const Value value : initial) carried.push_back(b_.input(value.type()));
+    for (const Type& type : types) carried.push_back(b_.input(type));
     install(carried);
     for (const GrowingList& growing : lists_) *growing.list = {.kind = Kind::additions};
     const Snapshot entry = start_.again(b_, heap_);
@@ -167,23 +194,26 @@ class Loop {
     for (const TensorRef& base : bases_) next.push_back(base.is_readable() ? base.read(b_) : carried[next.size()]);
     for (const Variable& variable : variables_) {
       const Object& last = variable.slot.get().is_uninitialized() ? *entry.find(variable.slot) : variable.slot.get();
-      for (const Argument& leaf : leaves_of(heap_, last))
-        next.push_back(fitted(leaf.to_value(b_, leaf.dtype()), carried[next.size()].shape()));
+      for (const Argument& leaf : leaves_of(heap_, last)) next.push_back(leaf.to_value(b_, leaf.dtype()));
     }
     for (const auto& [list, row] : lists_) {
       check(list->items.size() == 1, "a loop does not add one item to a list in each round");
-      const Value added = b_.unsqueeze(fitted(list->items[0].plain().to_value(b_, row.dtype), row.shape), 0);
-      const Value place = b_.expand(carried[0], added.shape());
-      next.push_back(b_.build(ScatterAlong{}, {carried[next.size()], place, added}));
+      next.push_back(with_row(carried[next.size()], fitted(list->items[0].plain().to_value(b_, row.dtype), row.shape),
+                              carried[0]));
     }
     return next;
+  }
+
+  Value with_row(Value rows, Value row, Value index) {
+    if (!count_) return GatheredRows::with(b_, rows, row);
+    const Value added = b_.unsqueeze(row, 0);
+    return b_.build(ScatterAlong{}, {rows, b_.expand(index, added.shape()), added});
   }
 
   Value fitted(Value x, const Shape& shape) {
     check(x.rank() == shape.rank(), "a loop turns {} into {}", shape, x.shape());
     for (int axis = 0; axis < x.rank(); ++axis)
-      b_.require(equal(x.dim(axis), shape[axis]),
-                 "a loop with a flexible number of rounds keeps the shapes of its variables");
+      b_.require(equal(x.dim(axis), shape[axis]), "the tensors that a loop adds to a list have one shape");
     return b_.reshape(x, shape);
   }
 
@@ -195,10 +225,11 @@ class Loop {
       unsettled_ = true;
     }
     for (Container* container : start_.containers()) {
-      if (container->kind == Kind::additions || container->items.size() == entry.contents(container).items.size())
-        continue;
-      note_growth(*container, entry.contents(container));
+      const Container& before = entry.contents(container);
+      const bool is_resized = container->kind != before.kind || container->items.size() != before.items.size();
+      if (container->kind != Kind::additions && is_resized) note_growth(*container, before);
     }
+    if (!row_lists_.empty()) return;
     for (const Slot& slot : start_.slots()) {
       const Object* before = entry.find(slot);
       const Object* after = slot.find(*slot.container);
@@ -208,9 +239,12 @@ class Loop {
 
   void note_growth(Container& list, const Container& before) {
     unsettled_ = true;
-    if (count_ && list.kind == Kind::list && list.items.size() == before.items.size() + 1 &&
+    const std::optional<Type> row = before.items.empty() ? row_type(list) : row_type(before);
+    if (list.kind == Kind::list && list.items.size() == before.items.size() + 1 &&
         list.items.back().as_tensor() != nullptr) {
       lists_.push_back({&list, list.items.back().as_tensor()->type()});
+    } else if (row && before.kind == Kind::list) {
+      row_lists_.push_back({&list, *row});
     } else {
       check(std::ranges::count(lost_lists_, &list) == 0, "a loop keeps changing the length of a list");
       lost_lists_.push_back(&list);
@@ -241,13 +275,21 @@ class Loop {
         const Value earlier = item.plain().tensor().read(b_);
         parts.push_back(list->kind == Kind::rows ? earlier : b_.unsqueeze(earlier, 0));
       }
-      parts.push_back(b_.slice(results[next++], 0, 0, max(*count_, 0)));
-      const TensorRef rows(b_.concat(parts, 0));
-      rows.forbid_writes("it is an item of a list that a loop built");
-      *list = {.kind = Kind::rows, .items = {Argument(rows)}};
+      const Value added = results[next++];
+      if (count_) {
+        parts.push_back(b_.slice(added, 0, 0, max(*count_, 0)));
+        *list = list_of_rows(b_.concat(parts, 0));
+        continue;
+      }
+      // The spare row is dropped last, since the loop may have added none.
+      parts.push_back(added);
+      const Value all = b_.concat(parts, 0);
+      const Value at = b_.iota(all.dim(0) - 1);
+      *list = list_of_rows(b_.gather(all, b_.select(b_.less(at, all.dim(0) - added.dim(0)), at, b_.add(at, 1)), 0));
     }
   }
 
+  World& world_;
   Builder& b_;
   Heap& heap_;
   Snapshot start_;
@@ -257,10 +299,12 @@ class Loop {
   std::vector<TensorRef> bases_;
   std::vector<Variable> variables_;
   std::vector<GrowingList> lists_;
+  /// The lists that have to become rows before the loop.
+  std::vector<GrowingList> row_lists_;
   // What the graph cannot carry. The loop is still right as long as nothing reads these.
   std::vector<Slot> lost_;
   std::vector<Container*> lost_lists_;
-  bool unsettled_ = false;
+  bool unsettled_ = true;
   bool wants_peeling_ = false;
 };
 

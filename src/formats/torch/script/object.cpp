@@ -80,6 +80,9 @@ const Objects& Container::sequence() const {
   check(why_unreadable.empty(), "{}", why_unreadable);
   check(kind != Kind::additions, "a loop with a flexible number of rounds reads a list that it also extends");
   check(kind != Kind::rows, "a list of flexible length can only be indexed, stacked or concatenated");
+  check(kind != Kind::either,
+        "the type of this value depends on a branch that is only decided at run time; give it one dtype and one rank "
+        "on both sides");
   check(kind != Kind::instance, "expected a list, a tuple or a dict");
   return items;
 }

@@ -79,6 +79,7 @@ struct Container {
     dict,       ///< `items` holds keys and values in turn
     rows,       ///< a list of flexible length: the slices along the first axis of the tensor in `items[0]`
     additions,  ///< a list inside a loop that extends it, with only what this round has added
+    either,     ///< `items[1]` if the bool `items[0]` is true, and else `items[2]`, which is of another type
     instance,   ///< of a class, or the variables of a call
   };
 

@@ -76,6 +76,18 @@ Object Operations::call(std::string_view name, Arguments arguments, int64_t coun
     if (!only_holds_it && (can_read_op(name) || is_collection_builtin(name) || is_number_builtin(name)))
       return *unknown;
   }
+  // A list only holds what it is given.
+  for (size_t i = 0; i < in.size() && name != "append" && name != "_set_item"; ++i) {
+    const Container* either = in[i].as_container();
+    if (either == nullptr || either->kind != Container::Kind::either) continue;
+    World world = world_;
+    world.roots.push_back(&world_.heap.tuple(in));
+    return with_either(world, *either, [&](const Object& chosen) {
+      Arguments plain = arguments;
+      plain.positional[i] = chosen;
+      return call(name, std::move(plain), count);
+    });
+  }
   if ((name == "__is__" || name == "__isnot__") && in.size() == 2) {
     if (const Object* unknown = find_unknown(in, 0)) return *unknown;
     return Object::of(is_same(in[0], in[1]) == (name == "__is__"));

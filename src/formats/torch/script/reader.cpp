@@ -52,6 +52,22 @@ std::string path_of(const Slot& slot) {
   return slot.field.empty() ? "a list" : owner + (owner.empty() ? "" : ".") + slot.field;
 }
 
+/// Scripts often mark a whole shape as flexible, of which the weights fix a part. But if no flexible size is left, or
+/// the code holds the traced size as a number, then the trace froze it.
+void note_held_sizes(Program& program, bool holds_traced_size) {
+  Shape open = input_symbols(program.graph);
+  for (const Condition& guard : program.graph.body().guards) {
+    const std::optional<Affine> form = as_affine(guard.difference());
+    if (!form || guard.relation() != Condition::Relation::zero || std::erase(open, form->symbol) == 0) continue;
+    check(!open.empty() && !holds_traced_size,
+          "the model only runs where {}, so that size cannot be flexible. A trace freezes any size that Python code "
+          "turns into a plain number; use torch.export or torch.jit.script for such code",
+          guard);
+    program.warnings.push_back(
+        fmt::format("The model only runs where {}, and fails for other values of that size.", guard));
+  }
+}
+
 class Reader {
  public:
   /// What `probed` lists is made unknown, which shows whether the outputs depend on it. In training, its weights become
@@ -92,9 +108,10 @@ class Reader {
     return {heap_, entry, example, requests, samples};
   }
 
-  Program read(const InputRequests& requests, const NamedTensors& samples) {
+  Program read(const InputRequests& requests, const NamedTensors& samples, bool keeps_floats) {
     const ScriptInputs described = inputs(requests, samples);
-    const ResolvedInputs resolved = resolve_inputs(described.declare(usual_float(requests.states)), requests);
+    const ResolvedInputs resolved =
+        resolve_inputs(described.declare(usual_float(requests.states), keeps_floats), described.requests());
     const Objects arguments = described.nest(b_, build_inputs(b_, resolved, {}));
     Program program{.signature = {resolved.names, {}, resolved.default_sizes}};
     const std::map<std::string, Slot> buffers = find_buffers();
@@ -120,6 +137,7 @@ class Reader {
 
     trained_.training.finish(outputs.values, program);
     program.graph = std::move(b_).finish(std::move(outputs.values));
+    note_held_sizes(program, !frozen_.warnings().empty());
     return program;
   }
 
@@ -128,8 +146,7 @@ class Reader {
  private:
   static constexpr std::string_view kTrainingWarning =
       "The model was saved in training mode, and is converted as it is: batch norms use each batch's own statistics, "
-      "and "
-      "random dropout is refused. If that is by accident, call model.eval() before tracing or saving.";
+      "and dropout is random. If that is by accident, call model.eval() before tracing or saving.";
 
   Value value_of(const Loader::Stored& stored) {
     if (b_.training() == nullptr)
@@ -279,17 +296,18 @@ class Reader {
   Changes changes_;
 };
 
-/// A flexible size that the code holds to one value was almost always frozen by tracing.
-void expect_flexible(const Graph& graph) {
-  const Shape symbols = input_symbols(graph);
-  for (const Condition& guard : graph.body().guards) {
-    const std::optional<Affine> form = as_affine(guard.difference());
-    check(!form || guard.relation() != Condition::Relation::zero || std::ranges::count(symbols, form->symbol) == 0,
-          "the model only runs where {}, so that size cannot be flexible. A trace freezes any size that Python code "
-          "turns "
-          "into a plain number; use torch.export or torch.jit.script for such code",
-          guard);
+Program read(const Archive& archive, Code& code, const InputRequests& requests, const NamedTensors& samples,
+             bool keeps_floats) {
+  Reader reader(archive, code, requests.training);
+  Program program = reader.read(requests, samples, keeps_floats);
+  if (const Changes& changes = reader.changes(); !changes.names.empty() && requests.training) {
+    program = Reader(archive, code, requests.training, changes).read(requests, samples, keeps_floats);
+  } else if (!changes.names.empty()) {
+    const Graph probe = Reader(archive, code, std::nullopt, changes).read(requests, samples, keeps_floats).graph;
+    expect_no_state(probe, std::span(probe.inputs()).first(changes.weights.size()), changes.names);
+    program.warnings.push_back(dropped_updates_warning(changes.names));
   }
+  return program;
 }
 
 }  // namespace
@@ -303,17 +321,17 @@ bool is_script(const Bytes& file) {
 Program read_script(const Bytes& file, const InputRequests& requests, const NamedTensors& samples) {
   const Archive archive(file);
   script::Code code(archive);
-  script::Reader reader(archive, code, requests.training);
-  Program program = reader.read(requests, samples);
-  script::expect_flexible(program.graph);
-  if (const script::Changes& changes = reader.changes(); !changes.names.empty() && requests.training) {
-    program = script::Reader(archive, code, requests.training, changes).read(requests, samples);
-  } else if (!changes.names.empty()) {
-    const Graph probe = script::Reader(archive, code, std::nullopt, changes).read(requests, samples).graph;
-    expect_no_state(probe, std::span(probe.inputs()).first(changes.weights.size()), changes.names);
-    program.warnings.push_back(dropped_updates_warning(changes.names));
+  const auto is_float_spec = [](const InputSpec& spec) { return spec.dtype && is_float(*spec.dtype); };
+  if (std::ranges::any_of(requests.inputs, is_float_spec) &&
+      script::Reader(archive, code).inputs(requests, samples).has_floats_for_integers()) {
+    try {
+      return script::read(archive, code, requests, samples, true);
+    } catch (const Error&) {
+      // The code needs integers, as for the indices of an embedding, so the floats are cast.
+      return script::read(archive, code, requests, samples, false);
+    }
   }
-  return program;
+  return script::read(archive, code, requests, samples, false);
 }
 
 std::optional<std::vector<std::string>> inputs_without_shapes(const Bytes& file) {

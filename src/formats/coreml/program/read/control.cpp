@@ -1,5 +1,8 @@
 // Branches, loops, lists and states.
 
+#include <algorithm>
+
+#include "compose/loops.h"
 #include "formats/coreml/common/arrays.h"
 #include "formats/coreml/program/read/families.h"
 
@@ -13,9 +16,13 @@ Values branch(MilCall& c) {
 }
 
 Values run_loop(MilCall& c, const Values& initial) {
-  return c.b.while_loop(
-      initial, [&](const Values& now) { return c.b.cast(c.run_block(0, now).at(0), DType::boolean); },
-      [&](const Values& now) { return c.run_block(1, now); });
+  const auto test = [&](const Values& now) { return c.b.cast(c.run_block(0, now).at(0), DType::boolean); };
+  const auto step = [&](const Values& now) { return c.run_block(1, now); };
+  const auto may_vary = [](const Variable& result) {
+    return result.type.kind == MilKind::tensor && std::ranges::count(result.type.shape, kUnknown) > 0;
+  };
+  return std::ranges::any_of(c.outputs(), may_vary) ? compose::varying_loop(c.b, initial, test, step)
+                                                    : c.b.while_loop(initial, test, step);
 }
 
 /// A loop's values keep their shapes, so the lists that it writes are given their last length beforehand. It comes from

@@ -16,6 +16,7 @@ OpFamily image_ops();
 OpFamily indexing_ops();
 OpFamily layout_ops();
 OpFamily network_ops();
+OpFamily random_ops();
 
 /// Of all families, by name.
 const std::map<std::string_view, OpReader>& op_readers();

@@ -73,8 +73,8 @@ decltype(Classes::labels) class_labels(const Block& main) {
 }  // namespace
 
 const std::map<std::string_view, mil::OpReader>& mil::op_readers() {
-  static const auto readers = index_by_name(
-      {compression_ops(), control_ops(), elementwise_ops(), image_ops(), indexing_ops(), layout_ops(), network_ops()});
+  static const auto readers = index_by_name({compression_ops(), control_ops(), elementwise_ops(), image_ops(),
+                                             indexing_ops(), layout_ops(), network_ops(), random_ops()});
   return readers;
 }
 

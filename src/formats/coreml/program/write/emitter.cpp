@@ -14,6 +14,11 @@
 namespace transom::coreml {
 namespace {
 
+std::vector<std::string_view> with_keywords(std::vector<std::string_view> names) {
+  names.insert(names.end(), reserved_words().begin(), reserved_words().end());
+  return names;
+}
+
 const MilType kOneSize{MilDType::int32, {1}};
 
 /// Whether the node's result is of a narrow integer type, held in int32, and may have left that type's range.
@@ -91,8 +96,10 @@ void Emitter::Call::giving(std::vector<Variable> results) {
   out_.operations_.push_back(std::move(op_));
 }
 
-Emitter::Emitter(const Program& program, int version)
-    : program_(program), version_(version), names_(program.graph, program.signature, reserved_words()) {}
+Emitter::Emitter(const Program& program, int version, std::vector<std::string_view> reserved)
+    : program_(program),
+      version_(version),
+      names_(program.graph, program.signature, with_keywords(std::move(reserved))) {}
 
 Block Emitter::emit_program() {
   const Graph& graph = program_.graph;

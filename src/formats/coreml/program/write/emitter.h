@@ -47,7 +47,8 @@ class Emitter : public SizeArithmetic {
     Operation op_;
   };
 
-  Emitter(const Program& program, int version);
+  /// No value gets one of the `reserved` names.
+  Emitter(const Program& program, int version, std::vector<std::string_view> reserved = {});
 
   Block emit_program();
 

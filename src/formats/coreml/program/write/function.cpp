@@ -30,11 +30,13 @@ Block emit_function(const Program& program, int version) {
   // The scores' name goes to the dictionary, so the array needs another.
   const std::string array = classes ? signature.outputs[*classes->scores_output] + "_array" : "";
   std::optional<Program> plain;
+  std::vector<std::string_view> reserved;
   if (classes) {
+    reserved = {signature.outputs[classes->label_output], signature.outputs[*classes->scores_output]};
     plain = without_label(program);
     std::ranges::replace(plain->signature.outputs, signature.outputs[*classes->scores_output], array);
   }
-  Emitter emitter(plain ? *plain : program, version);
+  Emitter emitter(plain ? *plain : program, version, reserved);
   Block main = emitter.emit_program();
   bind_states(main, signature.state_count, emitter.names());
   if (!classes) return main;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/coreml/common/forms.h"
 #include "formats/coreml/description.h"
 #include "formats/coreml/program/write/native_ops.h"
 
@@ -89,6 +90,7 @@ Value lowered(Builder& b, const Node& node) {
 }  // namespace
 
 std::optional<Values> lower_op(Builder& b, const Node& node) {
+  if (node.op.as<If>() != nullptr) return without_empty_side(b, node);
   const Value result = lowered(b, node);
   return result ? std::optional(Values{result}) : std::nullopt;
 }

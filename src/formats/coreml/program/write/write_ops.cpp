@@ -100,6 +100,17 @@ struct Rules {
     out.names().alias(node.result(), out.names()[node.inputs[0]]);
   }
 
+  static Support supports(const Node& /*node*/, const Random& op, int /*version*/) {
+    return Support::only_if(op.shape.rank() > 0, "a list of sizes cannot be empty");
+  }
+  static void emit(Emitter& out, const Node& node, const Random& op) {
+    const bool is_normal = op.distribution == Distribution::normal;
+    Call call = out.call(node.op.name());
+    call.bind("shape", out.vector(op.shape)).integer("seed", op.seed);
+    call.number(is_normal ? "mean" : "low", DType::f32, 0).number(is_normal ? "stddev" : "high", DType::f32, 1);
+    call.finish(node);
+  }
+
   static Support supports(const Node& /*node*/, const Unary& op, int /*version*/) {
     return Support::only_if(entry_for(kUnaryNames, op.fn) != nullptr, "there is no such op");
   }
@@ -308,6 +319,9 @@ struct Rules {
     for (const Region* region : node.regions) call.block(out.nested_block(*region));
     call.finish(node);
   }
+  static Support supports(const Node& node, const If& /*op*/, int /*version*/) {
+    return Support::only_if(!has_empty_side(node), "there are no empty tensors");
+  }
   static void emit(Emitter& out, const Node& node, const If& /*op*/) {
     finish_with_blocks(out, out.call("cond").operands(node, {"pred"}), node);
   }
@@ -318,9 +332,9 @@ struct Rules {
 
 const EmitTable<Emitter>& table_for(const Node& node) {
   static const auto rows =
-      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Unary, Binary, Select, Cast, Activation, Reshape,
-                             Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong, NonZero,
-                             Reduce, ArgExtreme, CumSum, ArgSort, MatMul, If, While>();
+      EmitTable<Emitter>::of<Rules, Constant, Sizes, Iota, Item, Random, Unary, Binary, Select, Cast, Activation,
+                             Reshape, Transpose, Expand, Slice, Flip, Concat, Pad, Gather, GatherAlong, ScatterAlong,
+                             NonZero, Reduce, ArgExtreme, CumSum, ArgSort, MatMul, If, While>();
   if (native_rules().has(node)) return native_rules();
   return layer_rules().has(node) ? layer_rules() : rows;
 }

@@ -38,9 +38,7 @@ Value pairwise_distance(Builder& b, Value x, Value y, double p, double eps) {
 Value saved_for_backward(Builder& b, DType dtype) { return b.full(dtype, {0}, 0); }
 
 double dropped_share(const Builder& b, double probability, bool training) {
-  if (!training || probability == 0 || compose::is_evaluating(b)) return 0;
-  check(compose::is_training(b), "dropout is random in training mode; call model.eval() before exporting");
-  return probability;
+  return training && !compose::is_evaluating(b) ? probability : 0;
 }
 
 }  // namespace transom::torch

@@ -23,7 +23,7 @@ Value pairwise_distance(Builder& b, Value x, Value y, double p, double eps);
 /// Stands for a result that only the backward pass reads.
 Value saved_for_backward(Builder& b, DType dtype);
 
-/// The share that a dropout drops in this reading, which is 0 in evaluation. Outside a session, only 0 is allowed.
+/// The share that a dropout drops in this reading, which is 0 in evaluation.
 double dropped_share(const Builder& b, double probability, bool training);
 
 /// The operand of a dynamically quantized layer. A reduced range has 7 bits.

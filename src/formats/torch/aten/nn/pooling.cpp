@@ -44,18 +44,30 @@ Value reduce_kernel_axes(Call& c, ReduceFn fn, Value x) {
   return c.b.reduce(fn, x, axes);
 }
 
+/// Pools integers as floats. Where those cannot hold them, the model fails.
+Value as_floats(Builder& b, Value x) {
+  if (!is_integer(x.dtype())) return x;
+  if (byte_width(x.dtype()) > 2) {
+    constexpr int64_t kExact = 1 << 24;
+    const Value largest = b.reduce(ReduceFn::max, b.flatten(b.abs(b.cast(x, DType::i64))), {0});
+    b.require(less(b.to_sizes(largest)[0], kExact), "pooled integers are exact as floats");
+  }
+  return b.cast(x, DType::f32);
+}
+
 /// Both results of a pooling that also says where its maxima are.
 Argument with_places(Call& c, int64_t spatial, FunctionRef<compose::Maxima(Value)> find) {
   compose::Maxima maxima;
-  const Value values = batched(c.b, c.self(), spatial, [&](Value x) { return (maxima = find(x)).values; });
-  return Values{values, c.b.reshape(maxima.places, values.shape())};
+  const Value values =
+      batched(c.b, c.self(), spatial, [&](Value x) { return (maxima = find(as_floats(c.b, x))).values; });
+  return Values{c.b.cast(values, c.self().dtype()), c.b.reshape(maxima.places, values.shape())};
 }
 
 template <int kSpatial>
 Argument max_pool(Call& c) {
   return batched(c.b, c.self(), kSpatial, [&](Value x) {
     if (covers_varying_image(c, x)) return reduce_kernel_axes(c, ReduceFn::max, x);
-    return c.b.build(pooling_of(c, PoolFn::max, x), {x});
+    return c.b.cast(c.b.build(pooling_of(c, PoolFn::max, x), {as_floats(c.b, x)}), x.dtype());
   });
 }
 
@@ -81,9 +93,27 @@ Value average(Call& c, Value x) {
   return c.b.mul(c.b.build(pool, {x}), static_cast<double>(element_count(pool.kernel)) / divisor);
 }
 
+/// The exact sum of each window, divided toward zero. A mean of floats could fall just short of a whole number.
+Value integer_average(Call& c, Value x) {
+  Builder& b = c.b;
+  const Pool pool = pooling_of(c, PoolFn::average, x);
+  const auto count = static_cast<double>(element_count(pool.kernel));
+  const auto sums = [&](Value y) { return b.mul(b.build(pool, {y}), count); };
+  const auto whole = [&](Value y) { return b.cast(b.unary(UnaryFn::round, y), DType::i64); };
+  // Pooling ones shows the divisor of each window, and the digits are summed apart so that each sum stays exact.
+  const Value ones = b.full(DType::f32, x.shape(), 1);
+  const Value divisors = whole(b.div(sums(ones), average(c, ones)));
+  constexpr int64_t kBase = 1 << 12;
+  const Value wide = b.cast(as_floats(b, x), DType::i64);
+  const auto digit_sums = [&](Value digits) { return whole(sums(b.cast(digits, DType::f32))); };
+  const Value high = b.mul(digit_sums(b.floor_div(wide, kBase)), kBase);
+  return b.cast(b.trunc_div(b.add(high, digit_sums(b.mod(wide, kBase))), divisors), x.dtype());
+}
+
 template <int kSpatial>
 Argument average_pool(Call& c) {
-  return batched(c.b, c.self(), kSpatial, [&](Value x) { return average(c, x); });
+  return batched(c.b, c.self(), kSpatial,
+                 [&](Value x) { return is_integer(x.dtype()) ? integer_average(c, x) : average(c, x); });
 }
 
 template <int kSpatial>

@@ -63,12 +63,23 @@ Value with_relu(Call& c) {
   return c.b.relu(kLayer(c));
 }
 
-Argument quantize_per_tensor(Call& c) {
+DType quantized_dtype(Call& c) {
   constexpr int64_t kQInt8 = 12, kQUInt8 = 13;
   const int64_t code = c.integer("dtype");
   check(code == kQInt8 || code == kQUInt8, "only qint8 and quint8 are supported");
+  return code == kQInt8 ? DType::i8 : DType::u8;
+}
+
+/// No layer takes such a tensor as its data, so it can only be dequantized.
+Argument quantize_per_channel(Call& c) {
+  const compose::Quantization map{c.operand("scales", DType::f32), c.operand("zero_points", DType::f32),
+                                  c.axis("axis", c.self().rank())};
+  return compose::fake_quantize(c.b, c.self(), map, integer_limits(quantized_dtype(c)));
+}
+
+Argument quantize_per_tensor(Call& c) {
   const auto zero_point = static_cast<int64_t>(known_number(c.b, c["zero_point"]));
-  return on_grid(c.b, c.self(), {known_number(c.b, c["scale"]), zero_point, code == kQInt8 ? DType::i8 : DType::u8});
+  return on_grid(c.b, c.self(), {known_number(c.b, c["scale"]), zero_point, quantized_dtype(c)});
 }
 
 Argument int_repr(Call& c) {
@@ -197,6 +208,7 @@ Argument relu6(Call& c) { return on_grid(c.b, float_op(c, "relu6", {c.self()}), 
 
 constexpr AtenOp kOps[] = {
     {"quantize_per_tensor(self, " RESULT ", dtype)", quantize_per_tensor},
+    {"quantize_per_channel(self, scales, zero_points, axis, dtype)", quantize_per_channel},
     {"dequantize(self:tensor)", [](Call& c) -> Argument { return c.self(); }},
     {"int_repr(self)", int_repr},
     {"q_scale(self)", [](Call& c) { return Argument::of(grid_of(c.at(0)).scale); }},

@@ -1,7 +1,8 @@
-// Dropout, and the draws that models make in training, such as those of stochastic depth.
+// Dropout and random draws.
+
+#include "compose/random.h"
 
 #include <cmath>
-#include <numbers>
 
 #include "compose/training.h"
 #include "formats/torch/aten/nn/families.h"
@@ -9,6 +10,8 @@
 
 namespace transom::torch {
 namespace {
+
+using compose::Draws;
 
 enum class Drops : uint8_t { elements, channels };
 
@@ -45,33 +48,71 @@ Argument alpha_dropout(Call& c) {
 }
 
 /// Serves the ops that take sizes, and those that take a tensor to be like.
-Type drawn_type(Call& c) {
-  check(compose::is_training(c.b), "its result is random, which only a training step allows; call model.eval() first");
-  const Type type = c.has("self") ? c.self_ref().type() : Type{DType::f32, c.sizes("size")};
-  check(!is_complex(c.dtype_or(type.dtype)), "complex numbers cannot be drawn");
+Type drawn_type(Call& c, DType usual = DType::f32) {
+  const Type type = c.has("self") ? c.self_ref().type() : Type{usual, c.sizes("size")};
   return {c.dtype_or(type.dtype), type.shape};
 }
 
-Argument uniform(Call& c) {
-  const auto [dtype, shape] = drawn_type(c);
-  const Value unit = c.b.training()->uniform(shape);
-  if (!c.has("to")) return c.b.cast(unit, dtype);
-  return c.b.cast(c.b.add(c.b.mul(unit, c.number("to") - c.number("from")), c.number("from")), dtype);
-}
-
-/// By the Box-Muller transform.
-Argument normal(Call& c) {
+/// A complex number is drawn as its two parts, which are then multiplied by `gain`.
+Value drawn(Call& c, double gain, FunctionRef<Value(const Shape&)> draw) {
   Builder& b = c.b;
   const auto [dtype, shape] = drawn_type(c);
-  const Value radius = b.sqrt(b.mul(b.log(b.sub(1, b.training()->uniform(shape))), -2));
-  const Value standard = b.mul(radius, b.cos(b.mul(b.training()->uniform(shape), 2 * std::numbers::pi)));
-  return b.cast(c.has("std") ? b.add(b.mul(standard, c.number("std")), c.number("mean")) : standard, dtype);
+  if (!is_complex(dtype)) return b.cast(draw(shape), dtype);
+  check(!c.has("mean") || c.number("mean") == 0, "complex numbers can only be drawn around zero");
+  const Value parts = b.cast(b.mul(draw(shape.followed_by({2})), gain), real_dtype(dtype));
+  return b.complex(b.pick(parts, shape.rank(), 0), b.pick(parts, shape.rank(), 1));
+}
+
+Argument uniform(Call& c) {
+  return drawn(c, 1, [&](const Shape& shape) {
+    return c.has("to") ? Draws(c.b).uniform(shape, c.number("from"), c.number("to")) : Draws(c.b).uniform(shape);
+  });
+}
+
+Value normal_like(Call& c, const Shape& shape) {
+  if (!c.has("std")) return Draws(c.b).normal(shape);
+  const Value mean = c.operand("mean", DType::f32);
+  return Draws(c.b).normal(shape, mean, c.operand("std", DType::f32));
+}
+
+Argument normal(Call& c) {
+  return drawn(c, std::sqrt(0.5), [&](const Shape& shape) { return normal_like(c, shape); });
+}
+
+/// The shape is that of the mean and the deviation, which get no gradient.
+Argument normal_around(Call& c) {
+  const Shape shape = c.b.broadcast(c.operand("mean", DType::f32).shape(), c.operand("std", DType::f32).shape());
+  return compose::detach(c.b, c.b.cast(normal_like(c, shape), c[c["mean"].is_tensor() ? "mean" : "std"].dtype()));
+}
+
+Argument log_normal(Call& c) { return c.b.cast(c.b.exp(normal_like(c, c.self().shape())), c.self().dtype()); }
+
+Argument exponential(Call& c) {
+  return c.b.cast(c.b.div(Draws(c.b).exponential(c.self().shape()), c.number("lambd")), c.self().dtype());
 }
 
 Argument bernoulli(Call& c) {
   const auto [dtype, shape] = drawn_type(c);
-  const Value chance = c.operand(c.has("p") ? "p" : "self", DType::f32);
-  return c.b.cast(c.b.less(c.b.training()->uniform(shape), chance), dtype);
+  return c.b.cast(Draws(c.b).bernoulli(shape, c.operand(c.has("p") ? "p" : "self", DType::f32)), dtype);
+}
+
+Argument integers(Call& c) {
+  const auto [dtype, shape] = drawn_type(c, DType::i64);
+  const Dim low = c.has("low") ? c.size("low") : c.has("from") ? c.size("from") : 0;
+  return c.b.cast(Draws(c.b).integers(shape, low, c.size(c.has("high") ? "high" : "to")), dtype);
+}
+
+Argument multinomial(Call& c) {
+  const Dim count = c.size("num_samples");
+  const Draws draws(c.b);
+  return c.flag("replacement") || count == 1 ? draws.classes(c.self(), count) : draws.distinct_classes(c.self(), count);
+}
+
+/// For the ops whose functional form has another name, or other defaults.
+template <Argument (*kDraw)(Call&)>
+Argument in_place(Call& c) {
+  c.self_ref().write(c.b, kDraw(c).tensor().read(c.b));
+  return c.self_ref();
 }
 
 constexpr AtenOp kOps[] = {
@@ -81,21 +122,31 @@ constexpr AtenOp kOps[] = {
     {"feature_alpha_dropout(input, p, train)", alpha_dropout<Drops::channels>},
     {"native_dropout(input, p, train)", [](Call& c) -> Argument { return dropout_and_mask<Drops::elements>(c); }},
     {"bernoulli(self, p=None, generator=None)", bernoulli},
-    {"bernoulli_(self, p=0.5, generator=None)",
-     [](Call& c) -> Argument {
-       c.self_ref().write(c.b, bernoulli(c).tensor().read(c.b));
-       return c.self_ref();
-     }},
+    {"bernoulli_(self, p=0.5, generator=None)", in_place<bernoulli>},
     {"rand(size, dtype=None)", uniform},
     {"rand_like(self, dtype=None)", uniform},
     {"uniform(self, from=0, to=1, generator=None)", uniform},
     {"randn(size, dtype=None)", normal},
     {"randn_like(self, dtype=None)", normal},
+    {"normal(mean:number, std:number, size:ints, dtype=None, generator=None)", normal},
+    {"normal(mean, std=1, generator=None)", normal_around},
     {"normal_functional(self, mean=0, std=1, generator=None)", normal},
+    {"normal_(self, mean=0, std=1, generator=None)", in_place<normal>},
+    {"log_normal(self, mean=1, std=2, generator=None)", log_normal},
+    {"exponential(self, lambd=1, generator=None)", exponential},
+    {"randint(high:number, size:list, dtype=None)", integers},
+    {"randint(low, high, size, dtype=None)", integers},
+    {"randint_like(self, low, high, dtype=None)", integers},
+    {"randint_like(self, high, dtype=None)", integers},
+    {"random(self, from, to, generator=None)", integers},
+    {"random(self, to, generator=None)", integers},
+    {"randperm(n, dtype=None)",
+     [](Call& c) -> Argument { return c.b.cast(Draws(c.b).permutation(c.size("n")), c.dtype_or(DType::i64)); }},
+    {"multinomial(self, num_samples, replacement=False, generator=None)", multinomial},
 };
 
 }  // namespace
 
-Family random_ops() { return {"Dropout and random draws (random only in a training step)", kOps}; }
+Family random_ops() { return {"Dropout and random draws", kOps}; }
 
 }  // namespace transom::torch

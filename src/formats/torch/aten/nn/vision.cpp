@@ -1,5 +1,7 @@
 // The ops of torchvision.
 
+#include <cmath>
+
 #include "compose/detection.h"
 #include "compose/training.h"
 #include "formats/torch/aten/nn/families.h"
@@ -11,8 +13,13 @@ namespace {
 Argument nms(Call& c) {
   Builder& b = c.b;
   const Value boxes = c.self();
-  const auto [order, kept] = compose::suppress_overlaps(
-      b, {b.unsqueeze(boxes, 0), b.unsqueeze(c.tensor("scores"), 0), c.operand("iou_threshold", boxes.dtype())});
+  Value limit = c.operand("iou_threshold", boxes.dtype());
+  // torchvision compares a float32 overlap with a float64 limit, which is as if that were rounded down.
+  if (const auto* exact = c["iou_threshold"].as<double>();
+      exact != nullptr && boxes.dtype() == DType::f32 && scalar_of(limit) > *exact)
+    limit = b.scalar(DType::f32, std::nextafter(static_cast<float>(*exact), -1.0F));
+  const auto [order, kept] =
+      compose::suppress_overlaps(b, {b.unsqueeze(boxes, 0), b.unsqueeze(c.tensor("scores"), 0), limit});
   return b.gather(b.flatten(order), b.squeeze(b.nonzero(b.flatten(kept)), {1}), 0);
 }
 

@@ -42,9 +42,15 @@ Argument arange(Call& c) {
     return c.b.cast(c.b.arange(whole(start), whole(end), whole(step)), c.dtype_or(natural));
   }
   Builder& b = c.b;
-  const Value first = start.to_value(b, DType::f64);
-  const Value stride = step.to_value(b, DType::f64);
-  const Value last = end.to_value(b, DType::f64);
+  // A range of integers drops the fractions of its start and its step. For int64, that also decides its length.
+  const DType dtype = c.dtype_or(natural);
+  const auto number = [&](const Argument& x, bool is_cut) {
+    if (x.as<double>() != nullptr) return b.scalar(DType::f64, is_cut ? std::trunc(x.number()) : x.number());
+    return b.cast(x.to_value(b, is_cut ? DType::i64 : DType::f64), DType::f64);
+  };
+  const Value first = number(start, dtype == DType::i64);
+  const Value stride = number(step, dtype == DType::i64);
+  const Value last = number(end, dtype == DType::i64);
   Dim count;
   if (scalar_of(first) && scalar_of(stride) && scalar_of(last)) {
     const double fixed = std::ceil((*scalar_of(last) - *scalar_of(first)) / *scalar_of(stride));
@@ -53,7 +59,8 @@ Argument arange(Call& c) {
   } else {
     count = b.to_sizes(b.cast(b.unary(UnaryFn::ceil, b.div(b.sub(last, first), stride)), DType::i64), {.lowest = 0})[0];
   }
-  return b.cast(b.add(b.mul(b.cast(b.iota(count), DType::f64), stride), first), c.dtype_or(natural));
+  const Value steps = b.mul(b.cast(b.iota(count), DType::f64), number(step, is_integer(dtype)));
+  return b.cast(b.add(steps, number(start, is_integer(dtype))), dtype);
 }
 
 /// `linspace`, or `logspace` if there is a base.

@@ -6,6 +6,7 @@
 #include "compose/training.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
+#include "formats/torch/aten/view_kinds.h"
 
 namespace transom::torch {
 namespace {
@@ -53,8 +54,14 @@ class AdvancedIndex {
       axes_.push_back(axis + i);
       if (is_mask) b_.unify(index.dim(i), x.dim(axis + i));
     }
-    const Value places =
+    Value places =
         is_mask ? b_.flatten(b_.nonzero(b_.flatten(b_.cast(index, DType::boolean)))) : b_.wrap_indices(index, span);
+    // A mask that chooses one place broadcasts with another.
+    if (is_mask && std::exchange(has_mask_, true) && places_.rank() == 1 && places_.dim(0) != places.dim(0)) {
+      const Dim length = places_.dim(0) + indicator(equal(places_.dim(0), 1)) * (places.dim(0) - 1);
+      places_ = expanded_if_single(b_, places_, 0, length);
+      places = expanded_if_single(b_, places, 0, length);
+    }
     places_ = places_ ? b_.add(b_.mul(places_, span), places) : places;
     return count;
   }
@@ -66,6 +73,7 @@ class AdvancedIndex {
   Shape arranged_shape_;
   Value merged_;
   Value places_;
+  bool has_mask_ = false;
 };
 
 /// Turns what was computed for the places that a mask chooses into the same for all places.

@@ -4,6 +4,7 @@
 #include "compose/linalg.h"
 
 #include "compose/einsum.h"
+#include "compose/orthogonal.h"
 #include "compose/scan.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"
@@ -176,6 +177,49 @@ Argument correlation(Call& c) {
   return is_complex(ratios.dtype()) ? b.complex(clipped(b.real(ratios)), clipped(b.imag(ratios))) : clipped(ratios);
 }
 
+Argument qr(Call& c) {
+  const std::string mode = c.has("mode") ? c.text("mode") : c.flag("some") ? "reduced" : "complete";
+  check(mode == "reduced" || mode == "complete" || mode == "r", "there is no mode \"{}\"", mode);
+  const auto [q, r] = compose::qr(c.b, c.self(), mode == "complete");
+  return Values{mode == "r" ? c.b.full(r.dtype(), {0}, 0) : q, r};
+}
+
+Argument svd(Call& c) {
+  const auto [left, values, right] = compose::svd(c.b, c.self(), c.flag("full_matrices"));
+  return Values{left, values, transposed(c.b, right)};
+}
+
+/// The older op, which gives the right vectors as columns.
+Argument plain_svd(Call& c) {
+  check(c.flag("compute_uv"), "compute_uv=False is not supported; use torch.linalg.svdvals");
+  const auto [left, values, right] = compose::svd(c.b, c.self(), !c.flag("some"));
+  return Values{left, values, right};
+}
+
+/// Only the triangle that the call names is read.
+Values eigen(Call& c) {
+  Builder& b = c.b;
+  const Value lower = c.text("UPLO") == "U" ? transposed(b, c.self()) : c.self();
+  const Value whole = b.add(compose::triangle(b, lower, false), transposed(b, compose::triangle(b, lower, false, -1)));
+  const auto [values, vectors] = compose::symmetric_eigen(b, whole);
+  return {values, vectors};
+}
+
+Argument pseudo_inverse(Call& c) {
+  Builder& b = c.b;
+  const Value a = c.self();
+  check(!c.has("hermitian") || !c.flag("hermitian"), "hermitian=True is not supported; leave it out");
+  const auto [left, values, right] = compose::svd(b, a, false);
+  const double epsilon = a.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
+  const std::string_view relative = c.has("rcond") ? "rcond" : "rtol";
+  const double least = c.has("atol") ? c.number("atol") : 0;
+  const Value share = c.has(relative) ? b.scalar(a.dtype(), c.number(relative))
+                                      : b.mul(b.scalar(a.dtype(), max(a.dim(-2), a.dim(-1))), least > 0 ? 0 : epsilon);
+  const Value limit = b.max(b.mul(b.slice(values, values.rank() - 1, 0, 1), share), least);
+  const Value gains = b.select(b.greater(values, limit), b.div(1, values), 0);
+  return b.matmul(b.mul(right, b.unsqueeze(gains, gains.rank() - 1)), transposed(b, left));
+}
+
 Argument inverse(Call& c) { return compose::invert(c.b, c.self()).x; }
 Argument determinant(Call& c) { return compose::determinant(c.b, c.self()); }
 Argument signed_log_determinant(Call& c) { return sign_and_log_determinant(c.b, c.self()); }
@@ -214,6 +258,16 @@ constexpr AtenOp kOps[] = {
     {"_linalg_slogdet(A)",
      [](Call& c) -> Argument { return with_factorization(c.b, sign_and_log_determinant(c.b, c.self()), c.self()); }},
     {"logdet(self)", log_determinant},
+    {"linalg_svd(A, full_matrices=True, ~driver=None)", svd},
+    {"_linalg_svd(A, full_matrices=False, ~compute_uv=True, ~driver=None)", svd},
+    {"svd(self, some=True, compute_uv=True)", plain_svd},
+    {"linalg_qr(A, mode='reduced')", qr},
+    {"qr(self, some=True)", qr},
+    {"linalg_eigh(self, UPLO='L')", [](Call& c) -> Argument { return eigen(c); }},
+    {"_linalg_eigh(A, UPLO='L', ~compute_v=True)", [](Call& c) -> Argument { return eigen(c); }},
+    {"linalg_eigvalsh(self, UPLO='L')", [](Call& c) -> Argument { return eigen(c)[0]; }},
+    {"linalg_pinv(self, atol=None, rtol=None, hermitian:bool=None)", pseudo_inverse},
+    {"pinverse(self, rcond=1e-15)", pseudo_inverse},
     {"linalg_svdvals(A, ~driver=None)", [](Call& c) -> Argument { return compose::singular_values(c.b, c.self()); }},
 
     {"matrix_power|linalg_matrix_power(self, n)",

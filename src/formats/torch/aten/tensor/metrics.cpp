@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compose/linalg.h"
+#include "compose/orthogonal.h"
 #include "compose/training.h"
 #include "formats/torch/aten/tensor/families.h"
 #include "formats/torch/aten/tensor/operands.h"

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/program.h"
+
+namespace transom {
+
+/// Makes an input of each random draw, after the other inputs and before the states. One whose size depends on data
+/// becomes a vector of any length, whose first elements are taken.
+void take_noise_as_inputs(Program& program);
+
+}  // namespace transom
