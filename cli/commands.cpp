@@ -106,6 +106,20 @@ std::vector<std::pair<std::string, double>> best_classes(const Classes& classes,
   return ranked;
 }
 
+/// `resize` is the value of --resize, without which a picture has to fit as it is.
+NamedTensors with_fitting_pictures(const Model& model, NamedTensors inputs, std::string_view resize) {
+  if (resize.empty() && model.input_images().empty()) return inputs;
+  NamedTensors fitting = model.with_pictures_resized(inputs, resize == "crop" ? Resizing::crop : Resizing::stretch);
+  for (size_t i = 0; resize.empty() && i < inputs.size(); ++i) {
+    const Ints& given = inputs[i].second.shape();
+    const Ints& wanted = fitting[i].second.shape();
+    if (given == wanted) continue;
+    fail("a picture is {} wide and {} high, and the model takes {} by {}; pass --resize crop or --resize stretch",
+         given[1], given[0], wanted[3], wanted[2]);
+  }
+  return fitting;
+}
+
 }  // namespace
 
 ExitStatus convert_command(const Flags& flags) {
@@ -180,11 +194,7 @@ ExitStatus run_command(const Flags& flags) {
   {
     const ProgressLine progress(flags);
     progress.show("Running");
-    NamedTensors inputs = read_tensors(flags.tensors);
-    if (!flags.resize.empty())
-      inputs =
-          model.with_pictures_resized(std::move(inputs), flags.resize == "crop" ? Resizing::crop : Resizing::stretch);
-    results = Session(model).run(inputs);
+    results = Session(model).run(with_fitting_pictures(model, read_tensors(flags.tensors), flags.resize));
   }
   if (output) {
     if (wants_picture) {

@@ -43,7 +43,7 @@ std::vector<std::pair<std::string, Axes>> output_types(const nb::bytes& encoded)
 class OnnxRunner {
  public:
   OnnxRunner(const nb::bytes& encoded, const Path& folder)
-      : program_(read(encoded, folder, {})), executor_(program_.graph, program_.signature.inputs) {}
+      : program_(read(encoded, folder, {})), executor_(program_.graph, program_.signature.inputs, Use::repeatedly) {}
 
   OnnxRunner(const OnnxRunner&) = delete;
   OnnxRunner& operator=(const OnnxRunner&) = delete;

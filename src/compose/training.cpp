@@ -94,6 +94,8 @@ Value detach(Builder& b, Value x, Value carrier) {
 Value dropout_mask(Builder& b, const Shape& shape, Value ratio, int64_t seed) {
   const double known = scalar_of(ratio).value_or(0);
   check(known >= 0 && known <= 1, "the probability of dropout is {}", known);
+  // A checkpoint resumes with these very masks. Elsewhere the mask is PyTorch's Bernoulli draw, for verification.
+  if (is_training(b)) return b.less_equal(b.cast(ratio, DType::f32), b.training()->uniform(shape));
   return Draws(b, seed).bernoulli(shape, b.cast(b.sub(1, ratio), DType::f32));
 }
 

@@ -27,6 +27,15 @@ Tensor resized_image(const Tensor& image, int64_t height, int64_t width, Resizin
   return Executor(std::move(b).finish({pixels})).run({image})[0];
 }
 
+bool takes(const Signature& signature, const Shape& image, int64_t height, int64_t width) {
+  const auto is_listed = [&](const Bindings& sizes) {
+    const Ints listed = sizes.evaluate(image);
+    return listed[2] == height && listed[3] == width;
+  };
+  return image[2].range().contains(height) && image[3].range().contains(width) &&
+         (signature.enumerated_sizes.empty() || std::ranges::any_of(signature.enumerated_sizes, is_listed));
+}
+
 }  // namespace
 
 NamedTensors resize_pictures(const Program& program, NamedTensors inputs, Resizing how) {
@@ -39,9 +48,7 @@ NamedTensors resize_pictures(const Program& program, NamedTensors inputs, Resizi
     const auto layout = signature.input_images.find(slot);
     if (layout == signature.input_images.end() || !is_picture(tensor)) continue;
     const Shape& shape = program.graph.inputs()[slot].shape();
-    const bool fits = signature.enumerated_sizes.empty() && shape[2].range().contains(tensor.shape()[0]) &&
-                      shape[3].range().contains(tensor.shape()[1]);
-    if (fits) continue;
+    if (takes(signature, shape, tensor.shape()[0], tensor.shape()[1])) continue;
     const Ints wanted = signature.default_sizes.evaluate(shape);
     tensor = resized_image(image_from_picture(tensor, layout->second), wanted[2], wanted[3], how);
   }

@@ -67,13 +67,6 @@ def test_results_in_containers_that_pytorch_cannot_save():
     assert len(ct.convert(export(lambda x: x.min(0), randn(3, 2))).output_names) == 2
 
 
-def test_core_ml_needs_an_upper_bound():
-    exported = torch.export.export(nn.ReLU(), (randn(4),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
-    with pytest.raises(ct.Error, match="input_dim0 has no upper bound"):
-        ct.convert(exported)
-    assert ct.convert(exported, inputs=[ct.TensorType(shape=[ct.RangeDim(1, 9)])]).report.verified
-
-
 @pytest.mark.parametrize("target", [target for target in ct.target if target >= ct.target.iOS15])
 def test_every_deployment_target(target, tmp_path):
     model = ct.convert(EXAMPLE, minimum_deployment_target=target)

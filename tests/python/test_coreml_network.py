@@ -192,7 +192,8 @@ def test_other_rules(rule, exact, add, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("field", "name"), [("pipeline", "a pipeline;"), ("treeEnsembleClassifier", "a tree ensemble classifier")]
+    ("field", "name"),
+    [("pipeline", "the pipeline has no models"), ("treeEnsembleClassifier", "a tree ensemble classifier")],
 )
 def test_other_kinds_of_model_are_refused_by_name(field, name, tmp_path):
     spec = Model_pb2.Model(specificationVersion=1)

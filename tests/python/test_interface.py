@@ -145,7 +145,7 @@ def test_a_state_lasts_between_predictions(live):
         (stateful, {"minimum_deployment_target": transom.target.iOS17}, "states need"),
         (classifier, {"classifier_config": transom.ClassifierConfig(["a", "b"])}, "2 class labels"),
         (classifier, {"convert_to": "onnx"}, "only a Core ML model"),
-        (enumerated_array, {"outputs": [transom.ImageType()]}, "an image in that color layout"),
+        (enumerated_array, {"outputs": [transom.ImageType()]}, "an image must have rank 4"),
         (ranged_image, {"inputs": [transom.ImageType(shape=(1, 3, 4, 6), bias=[1, 2])]}, "2 biases"),
     ],
 )

@@ -11,9 +11,11 @@ import transom
 # Here the expected values are not those of ONNX Runtime and PyTorch, which agree with each other and which exported
 # models rely on. test_onnx_ops.py has these against ONNX Runtime.
 DISPUTED = re.compile(r"resize_downsample_scales_(linear|cubic)_align_corners|maxunpool_export_with_output_shape")
+# These expect the numbers of NumPy's generator. test_draws.py has their distributions.
+RANDOM = re.compile(r"bernoulli|training_dropout(?!_zero_ratio)")
 REFUSALS = re.compile(
     r"strings are|floats of 8 bits|-bit integers are only|less than 8 bits|got a sequence"
-    r"|these ops are not supported|dropout is random|bits of a computed float|model has opset|one branch gives"
+    r"|these ops are not supported|bits of a computed float|model has opset|one branch gives"
     r"|loop of unknown length|MelWeightMatrix: input 0 must be a constant"
 )
 
@@ -45,7 +47,9 @@ def test_every_case_is_right_or_refused(tmp_path):
         cases = collect_testcases(None)
     for case in cases:
         model, (inputs, expected) = case.model, case.data_sets[0]
-        if DISPUTED.search(case.name) or any(not entry.type.HasField("tensor_type") for entry in model.graph.input):
+        if DISPUTED.search(case.name) or RANDOM.search(case.name):
+            continue
+        if any(not entry.type.HasField("tensor_type") for entry in model.graph.input):
             continue
         feed = with_constant_operands(model, as_tensors(inputs))
         onnx.save(model, path := tmp_path / f"{case.name}.onnx")

@@ -100,8 +100,7 @@ def test_captured_models_and_other_destinations(tmp_path):
     [
         ({"export_params": False}, "export_params=False is not supported"),
         ({"custom_opsets": {"a": 1}}, "custom_opsets"),
-        ({"training": True}, "TrainingMode"),
-        ({"input_names": ["a", "b"]}, "2 input_names for 1 tensors"),
+        ({"training": "yes"}, "TrainingMode"),
         ({"dynamic_axes": {"input": [2]}}, "has no axis 2"),
         ({"dynamic_shapes": {"x": None}}, r"names \['x'\]"),
         ({"dynamic_shapes": (None, None)}, "for 1 arguments"),

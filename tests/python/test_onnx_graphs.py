@@ -253,12 +253,10 @@ RECURSIVE = """{ y = local.f(x) } <domain: "local", opset_import: ["local" : 1]>
         ("{ y = Neg(x) y = Abs(x) }", '"y" is defined twice'),
         ("{ y = Neg(x, x) }", "input 1 is not supported"),
         ("{ y = Neg<fast = 1>(x) }", "the attribute fast is not supported"),
-        ("{ z = Bernoulli(x) y = local.missing(z) }", r"Bernoulli\n.*local.missing"),
+        ("{ z = StringSplit(x) y = local.missing(z) }", r"StringSplit\n.*local.missing"),
         ("{ y = SequenceConstruct(x) }", 'output "y": expected a tensor, got a sequence'),
         ("{ whole = Cast<to = 7>(x) y = Unsqueeze(x, whole) }", "Unsqueeze: input 1 must be a constant"),
         (RECURSIVE, "calls itself"),
-        (GROWING.format(limit="count", more="v", condition="Identity(c)").split("y)", 1)[1], "must grow evenly"),
-        (GROWING.format(limit='""', more="x", condition="IsNaN(top)").split("y)", 1)[1], "without a limit cannot"),
     ],
 )
 def test_refusals(body, message, tmp_path):

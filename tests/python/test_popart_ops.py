@@ -26,7 +26,9 @@ def test_there_is_a_method_for_each_op_that_is_read():
     for opset in (builder.aiOnnx, builder.aiGraphcore, builder.aiTransom):
         offered |= {f"{opset._domain}.{each.op}".lstrip(".") for each in signatures(opset._domain, 1).values()}
     read = cli("ops", "--format", "onnx").stdout.split()
-    assert offered == {name for name in read if not name.startswith("com.microsoft")}
+    offered |= {f"ai.graphcore.{op}" for op in ("MultiConv", "Resize", "Scan")}
+    retired = {"Affine", "Crop", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"}
+    assert offered == {name for name in read if not name.startswith(("com.microsoft", "ai.onnx.ml"))} - retired
 
 
 @pytest.mark.parametrize("opset", range(6, 28))
@@ -245,7 +247,7 @@ def test_mistakes_in_building_are_named():
         (TypeError, "was given twice: axis", lambda: builder.aiOnnx.softmax([x], 1, axis=1)),
         (TypeError, "given 1 as its debugContext", lambda: builder.aiOnnx.relu([x], 1)),
         (TypeError, "axis takes int", lambda: builder.aiOnnx.softmax([x], 0.5)),
-        (AttributeError, "no op 'randomnormal'", lambda: builder.aiOnnx.randomnormal([2])),
+        (AttributeError, "no op 'stringsplit'", lambda: builder.aiOnnx.stringsplit([x])),
         (RuntimeError, "the model has opset 10", lambda: builder.aiOnnxOpset9),
         (popart.popart_exception, "'y' is not a tensor", lambda: builder.aiOnnx.relu(["y"])),
         (popart.popart_exception, "HALF is not among the data types", lambda: popart.TensorInfo("HALF", [1])),

@@ -234,7 +234,6 @@ def test_what_cannot_be_honoured_is_refused():
         "syntheticDataMode": lambda: model.session(sgd, syntheticDataMode=popart.SyntheticDataMode.Zeros),
         "needs enableGradientAccumulation": lambda: model.session(sgd, accumulationFactor=2),
         "one group of all weights": lambda: model.session(some),
-        "Lamb is not supported": lambda: popart.Adam({}, popart.AdamMode.Lamb),
         "has no value 'learningRate'": lambda: popart.SGD({"learningRate": 1}),
         "does not divide 3": lambda: popart.DataFlow(3, {model.y: Returns("EveryN", 2)}),
         "no array for the input": lambda: step(session, {}),

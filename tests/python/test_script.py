@@ -187,12 +187,6 @@ def changes_rank(x: Tensor):
     return x[0] if x.sum() > 0 else x
 
 
-def grows(x: Tensor):
-    while x.sum() < 100:
-        x = torch.cat([x, x.abs()])
-    return x
-
-
 def writes_to_either(x: Tensor):
     y = x.exp()
     either = y if x.sum() > 0 else -y
@@ -221,8 +215,7 @@ def asserts(x: Tensor):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (changes_rank, "only known at run time"),
-        (grows, "keeps the shapes"),
+        (changes_rank, "one rank on both sides"),
         (writes_to_either, "earlier in-place op"),
         (writes_to_a_possible_copy, "earlier in-place op"),
         (never_ends, "does not end"),
@@ -236,7 +229,7 @@ def test_refusals(save, function, message):
 
 class Unsupported(nn.Module):
     def forward(self, x):
-        return torch.linalg.eigvals(x).real + torch.linalg.eigvalsh(x)
+        return torch.linalg.eigvals(x).real + torch.special.airy_ai(x)
 
 
 @pytest.mark.parametrize("traced", [True, False])
@@ -245,7 +238,7 @@ def test_all_unsupported_ops_are_listed(save, traced):
     script = torch.jit.trace(model, randn(1, 1)) if traced else torch.jit.script(model)
     errors = cli("convert", save(script), "-o", save(script).with_suffix(".onnx"), "--input", "x:1x1", status=1).stderr
     line = Unsupported.forward.__code__.co_firstlineno + 1
-    for op in ("linalg_eigvals", "linalg_eigvalsh"):
+    for op in ("linalg_eigvals", "special_airy_ai"):
         assert f"aten.{op} in 0 at {__file__}:{line} (2 times in all)" in errors
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.fx.node import map_arg
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 _FLEX_ATTENTION = torch.ops.higher_order.flex_attention
@@ -44,20 +45,34 @@ def with_forms(
     """Traces the program again, with a Python function in place of each of these ops."""
     program = copy.copy(program)
     program._graph_module = copy.deepcopy(program.graph_module)
-    for node in program.graph.nodes:
+    for node in list(program.graph.nodes):
         if node.op == "call_function" and node.target in forms:
-            node.target = _renamed(forms[node.target])
+            node.target = _form_of(node, forms[node.target])
     program.graph_module.recompile()
     return program.run_decompositions({})
 
 
-def _renamed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The code of a graph calls a function of PyTorch by its path, which a decomposition may not have."""
+def _form_of(node: torch.fx.Node, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The node's subgraphs move into the result, since nothing would be left of them in the next graph."""
+    owner, operands = node.graph.owning_module, node.args
+    subgraphs = {
+        operand: getattr(owner, str(operand.target)) for operand in node.all_input_nodes if operand.op == "get_attr"
+    }
+    node.args = map_arg(operands, lambda operand: None if operand in subgraphs else operand)
+    for operand in subgraphs:
+        if not operand.users:
+            node.graph.erase_node(operand)
 
     def form(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
+        return function(*_filled(operands, args, subgraphs), **kwargs)
 
     return form
+
+
+def _filled(operand: Any, value: Any, subgraphs: Mapping[torch.fx.Node, Any]) -> Any:
+    if isinstance(operand, tuple):
+        return tuple(_filled(*pair, subgraphs) for pair in zip(operand, value, strict=True))
+    return subgraphs[operand].forward if isinstance(operand, torch.fx.Node) and operand in subgraphs else value
 
 
 def lowered(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:

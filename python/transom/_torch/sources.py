@@ -37,7 +37,7 @@ _ONE_SIDE_NOTE = (
 
 
 class _SqueezeError(Error):
-    """The file would fail at a size that it seems to take."""
+    """The file would fail at a size of 1, although nobody gave that size a range."""
 
 
 def torch_sources(model: Any, request: Request, examples: Any, folder: Path, failures: list[Error]) -> Iterator[Source]:
@@ -187,7 +187,7 @@ def module_sources(
     def exported(*, may_trace: bool) -> Source:
         found = Explorer(exporter, listed, may_trace=may_trace).paths()
         branching.extend(found.size_branch_lines())
-        if found.squeezes and not request.declares_ranges:
+        if found.squeezes and not request.declares_ranges and all(size.upper_bound < 0 for size in exporter.sizes):
             raise _SqueezeError(
                 f"the squeeze at {found.squeezes[0]} gives the result another rank where a flexible size is 1, which "
                 "one file cannot; squeeze only fixed axes, as in squeeze(-1), or give that size a lower bound of 2"

@@ -50,8 +50,8 @@ class _Session(abc.ABC):
         self._host = Model.load(source)
         inputs = self._host.graph.inputs.keys() - self._host.graph.initializers.keys()
         self._given = {name: declaration(name, shapes.get(name)) for name in inputs if shapes and shapes.has(name)}
-        updates = [node.outputs[0] for node in self._host.graph.nodes if node.op == "CopyVarUpdate"]
-        self._needed = list(dict.fromkeys([*needed, *updates]))
+        self._updates = [node.outputs[0] for node in self._host.graph.nodes if node.op == "CopyVarUpdate"]
+        self._needed = list(dict.fromkeys([*needed, *self._updates]))
         self._infos = self._infer(self._needed)
         model = self._host.part(self._needed, self._given)
         self._inputs = self._infer(list(model.graph.inputs))
@@ -241,7 +241,7 @@ class TrainingSession(_Session):
             model.encode(),
             transom.Loss("identity", loss, "sum"),
             optimizer._rules(),
-            outputs=outputs,
+            outputs=list(dict.fromkeys([*outputs, *self._updates])),
             gradients=gradients,
             trained=["*"],
             clip_norm=self._clip_norm(model, loss),

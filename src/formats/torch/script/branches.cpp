@@ -115,6 +115,16 @@ class Join {
     return heap_.add({Container::Kind::either, std::move(items)});
   }
 
+  bool are_shapes_of_two_ranks(Container& x, Container& y) const {
+    if (start_.has(&x) || start_.has(&y)) return false;
+    const Objects& left = first_.end.contents(&x).items;
+    const Objects& right = second_.end.contents(&y).items;
+    const auto is_shape = [](const Objects& items) {
+      return !items.empty() && std::ranges::all_of(items, &Object::is_number);
+    };
+    return left.size() != right.size() && is_shape(left) && is_shape(right);
+  }
+
   Object join(const Object& x, const Object& y, int depth) {
     if (is_same(x, y)) return x;
     if (x.is_uninitialized() || y.is_uninitialized())
@@ -137,6 +147,7 @@ class Join {
     if ((left == nullptr || right == nullptr) && is_choice(x) && is_choice(y)) return either_of(x, y, depth);
     if (left == nullptr || right == nullptr || left->type != right->type || depth == kDeepestMerge)
       return Unknown{dependence("the kind of a value")};
+    if (are_shapes_of_two_ranks(*left, *right)) return either_of(x, y, depth);
     if (left->kind == Container::Kind::instance && (start_.has(left) || start_.has(right)))
       return Unknown{dependence("which object is meant")};
     Container& joined = heap_.add(join_contents(first_.end.contents(left), second_.end.contents(right), depth + 1));
@@ -264,16 +275,14 @@ void run_either(World& world, const Condition& condition, FunctionRef<void()> wh
   (first ? when_true : when_false)();
 }
 
-Object with_either(World& world, const Container& either, FunctionRef<Object(const Object&)> use) {
+Object on_both_sides(World& world, const Container& either, FunctionRef<Object(bool)> use) {
   const Condition condition = either.items[0].plain().condition();
-  if (const Truth truth = decide(world.b, condition); truth != Truth::unknown)
-    return use(either.items[truth == Truth::yes ? 1 : 2]);
+  if (const Truth truth = decide(world.b, condition); truth != Truth::unknown) return use(truth == Truth::yes);
   Container& result = world.heap.list({Unknown{}});
   World inside = world;
   inside.roots.insert(inside.roots.end(), {&result, &world.heap.tuple(either.items)});
   run_either(
-      inside, condition, [&] { result.items[0] = use(either.items[1]); },
-      [&] { result.items[0] = use(either.items[2]); });
+      inside, condition, [&] { result.items[0] = use(true); }, [&] { result.items[0] = use(false); });
   return result.items[0];
 }
 

@@ -26,8 +26,8 @@ struct World {
 void run_either(World& world, const Condition& condition, FunctionRef<void()> when_true,
                 FunctionRef<void()> when_false);
 
-/// Calls `use` with each of the two values that an object of the kind `either` may be, and joins the results.
-Object with_either(World& world, const Container& either, FunctionRef<Object(const Object&)> use);
+/// Calls `use` for each outcome of the condition of an object of the kind `either`, and joins the results.
+Object on_both_sides(World& world, const Container& either, FunctionRef<Object(bool)> use);
 
 /// The type of the items of a list, if they are all tensors of one type and there are any.
 std::optional<Type> row_type(const Container& list);

@@ -63,6 +63,41 @@ void note_traits(std::string_view name, const std::vector<NamedArgument>& argume
     result.mark_as_number();
 }
 
+const Container* as_either(const Object& object) {
+  const Container* container = object.as_container();
+  return container != nullptr && container->kind == Container::Kind::either ? container : nullptr;
+}
+
+/// Among the arguments, or else in a list or a tuple of them that an op takes whole.
+const Container* find_either(const Objects& arguments, bool looks_inside) {
+  for (const Object& argument : arguments) {
+    if (const Container* either = as_either(argument)) return either;
+    const Container* list = looks_inside ? argument.as_container() : nullptr;
+    if (const Container* either = list != nullptr ? find_either(list->items, false) : nullptr) return either;
+  }
+  return nullptr;
+}
+
+/// What an argument is where a condition has one outcome.
+Object on_one_side(Heap& heap, const Object& argument, const Condition& condition, bool is_true) {
+  if (const Container* either = as_either(argument))
+    return either->items[0].plain().condition() == condition ? either->items[is_true ? 1 : 2] : argument;
+  if (const Container* list = argument.as_container(); list != nullptr && find_either(list->items, false) != nullptr) {
+    Container copy = *list;
+    for (Object& item : copy.items) item = on_one_side(heap, item, condition, is_true);
+    return heap.add(std::move(copy));
+  }
+  if (!argument.is_number() || argument.plain().dtype() != DType::i64) return argument;
+  // A number that was joined from two constants, such as a rank.
+  const Dim number = argument.plain().size();
+  const auto [low, high] = number.range();
+  if (!number.range().is_bounded() || low == std::numeric_limits<int64_t>::min()) return argument;
+  for (const auto& [yes, no] : {std::pair(low, high), std::pair(high, low)}) {
+    if (number == no + indicator(condition) * (Dim(yes) - no)) return Object::of(Dim(is_true ? yes : no));
+  }
+  return argument;
+}
+
 }  // namespace
 
 Object Operations::call(std::string_view name, Arguments arguments, int64_t count) {
@@ -77,14 +112,16 @@ Object Operations::call(std::string_view name, Arguments arguments, int64_t coun
       return *unknown;
   }
   // A list only holds what it is given.
-  for (size_t i = 0; i < in.size() && name != "append" && name != "_set_item"; ++i) {
-    const Container* either = in[i].as_container();
-    if (either == nullptr || either->kind != Container::Kind::either) continue;
+  const bool only_stores = name == "append" || name == "_set_item";
+  if (const Container* either = only_stores ? nullptr : find_either(in, !is_collection_builtin(name))) {
     World world = world_;
     world.roots.push_back(&world_.heap.tuple(in));
-    return with_either(world, *either, [&](const Object& chosen) {
+    return on_both_sides(world, *either, [&](bool is_true) {
       Arguments plain = arguments;
-      plain.positional[i] = chosen;
+      const Condition condition = either->items[0].plain().condition();
+      for (Object& argument : plain.positional) argument = on_one_side(world_.heap, argument, condition, is_true);
+      for (auto& keyword : plain.keywords)
+        keyword.second = on_one_side(world_.heap, keyword.second, condition, is_true);
       return call(name, std::move(plain), count);
     });
   }

@@ -1,12 +1,14 @@
 #include "formats/torch/script/reader.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "formats/torch/script/interface.h"
 #include "formats/torch/script/loader.h"
 #include "formats/torch/state.h"
 #include "import/size_record.h"
+#include "ir/print.h"
 #include "support/error.h"
 #include "transforms/fold.h"
 
@@ -32,7 +34,35 @@ struct Changes {
   std::set<size_t> slots;
   std::set<size_t> containers;
   std::set<std::string> names;
+  /// Of the slots, those that are left with a value that is the same for all inputs. They belong to the first reader.
+  std::map<size_t, Object> settled;
+
+  bool are_settled() const { return weights.empty() && containers.empty() && settled.size() == slots.size(); }
 };
+
+bool is_plain_constant(const Object& object, int depth = 3) {
+  if (const Container* container = object.as_container()) {
+    const auto holds = [&](const Object& part) { return is_plain_constant(part, depth - 1); };
+    return depth > 0 && container->why_unreadable.empty() && container->kind != Container::Kind::either &&
+           std::ranges::all_of(container->items, holds) &&
+           std::ranges::all_of(std::views::values(container->fields), holds);
+  }
+  if (!object.is_number()) return object.is_none() || object.as_text() != nullptr;
+  const Argument& number = object.plain();
+  return is_inexact(number.dtype()) ? number.as<SymbolicFloat>() == nullptr : number.size().is_constant();
+}
+
+bool are_same_graphs(const Graph& first, const Graph& second) {
+  const auto weights_of = [](const Graph& graph) {
+    Tensors weights;
+    for_each_node(graph.body(), [&](const Node& node) {
+      if (const auto* constant = node.op.as<Constant>()) weights.push_back(constant->value);
+    });
+    return weights;
+  };
+  const auto bytes = [](const Tensor& tensor) { return bytes_of(tensor); };
+  return print(first) == print(second) && std::ranges::equal(weights_of(first), weights_of(second), {}, bytes, bytes);
+}
 
 /// Like `is_same`, but a list that was rebuilt from the same tensors still counts.
 bool holds_same(Builder& b, const Object& x, const Object& y, int depth = 2) {
@@ -70,7 +100,8 @@ void note_held_sizes(Program& program, bool holds_traced_size) {
 
 class Reader {
  public:
-  /// What `probed` lists is made unknown, which shows whether the outputs depend on it. In training, its weights become
+  /// What `probed` lists is made unknown, which shows whether the outputs depend on it, unless it is
+  /// settled. In training, its weights become
   /// variables.
   Reader(const Archive& archive, Code& code, const std::optional<TrainingRequest>& training = {}, Changes probed = {})
       : archive_(archive),
@@ -118,6 +149,7 @@ class Reader {
     const States states = start_states(requests.states, buffers, program);
     if (compose::is_evaluating(b_)) leave_training_mode();
     const Snapshot given(b_, heap_, {&heap_.tuple(arguments)});
+    settle(Snapshot(b_, heap_, {module_, constants_}).slots());
     const Snapshot before(b_, heap_, {module_, constants_});
     if (!requests.training && is_training(before)) program.warnings.emplace_back(kTrainingWarning);
     hide_probed(before);
@@ -251,6 +283,10 @@ class Reader {
     return result;
   }
 
+  void settle(const std::vector<Slot>& slots) const {
+    for (const auto& [position, value] : probed_.settled) slots[position].set(value);
+  }
+
   void hide_probed(const Snapshot& before) {
     const std::string reason = state_refusal(probed_.names);
     const std::vector<Slot> slots = before.slots();
@@ -278,6 +314,7 @@ class Reader {
       if (now == nullptr || is_state(states, path_of(slots[i])) || holds_same(b_, *before.find(slots[i]), *now))
         continue;
       changes_.slots.insert(i);
+      if (is_plain_constant(*now)) changes_.settled.emplace(i, *now);
       changes_.names.insert(path_of(slots[i]));
     }
   }
@@ -300,13 +337,19 @@ Program read(const Archive& archive, Code& code, const InputRequests& requests, 
              bool keeps_floats) {
   Reader reader(archive, code, requests.training);
   Program program = reader.read(requests, samples, keeps_floats);
-  if (const Changes& changes = reader.changes(); !changes.names.empty() && requests.training) {
-    program = Reader(archive, code, requests.training, changes).read(requests, samples, keeps_floats);
-  } else if (!changes.names.empty()) {
-    const Graph probe = Reader(archive, code, std::nullopt, changes).read(requests, samples, keeps_floats).graph;
-    expect_no_state(probe, std::span(probe.inputs()).first(changes.weights.size()), changes.names);
-    program.warnings.push_back(dropped_updates_warning(changes.names));
+  Changes changes = reader.changes();
+  if (changes.names.empty()) return program;
+  if (changes.are_settled()) {
+    // What the first call only works out and keeps, as torchvision's poolers do, is no state.
+    Reader again(archive, code, requests.training, {.settled = changes.settled});
+    const Graph later = again.read(requests, samples, keeps_floats).graph;
+    if (again.changes().names.empty() && are_same_graphs(program.graph, later)) return program;
   }
+  changes.settled.clear();
+  if (requests.training) return Reader(archive, code, requests.training, changes).read(requests, samples, keeps_floats);
+  const Graph probe = Reader(archive, code, std::nullopt, changes).read(requests, samples, keeps_floats).graph;
+  expect_no_state(probe, std::span(probe.inputs()).first(changes.weights.size()), changes.names);
+  program.warnings.push_back(dropped_updates_warning(changes.names));
   return program;
 }
 
