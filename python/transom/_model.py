@@ -60,6 +60,7 @@ class _FeatureTexts:
     """The short description of each input, or of each output, by name."""
 
     def __init__(self, features: Any) -> None:
+        self._fd_spec = features  # Scripts reach the features through this name of coremltools'.
         self._features = {feature.name: feature for feature in features}
 
     def _feature(self, name: str) -> Any:

@@ -64,7 +64,7 @@ def checked_settings(
     max_error: float | None = None,
     palettes: bool = False,
 ) -> Settings:
-    if pass_pipeline is not None and not isinstance(pass_pipeline, PassPipeline):
+    if pass_pipeline is not None and not hasattr(pass_pipeline, "passes"):
         raise Error(f"pass_pipeline must be a PassPipeline, not {pass_pipeline!r}")
     half, ios = _is_half(compute_precision), _ios_version(minimum_deployment_target)
     suffix = SUFFIXES.get(convert_to or ("neuralnetwork" if ios in (13, 14) else "mlprogram"))

@@ -12,6 +12,8 @@ namespace {
 constexpr double kBelowOne = 1 - 0x1p-22;
 /// With more, the 24 bits would favour some integers by over 6%.
 constexpr int64_t kMostIntegers = 1 << 20;
+/// Each fails with a chance below 5%, and so all with less than one in ten million.
+constexpr int64_t kGammaCandidates = 6;
 
 }  // namespace
 
@@ -46,6 +48,22 @@ Value Draws::bernoulli(const Shape& shape, const Operand& chance) const {
 
 Value Draws::exponential(const Shape& shape) const {
   return b_.neg(b_.log(b_.max(b_.mul(uniform(shape), kBelowOne), 0x1p-25)));
+}
+
+// Marsaglia and Tsang's method, for a concentration that is larger by one. Of several candidates the first is taken
+// that passes their test.
+Value Draws::gamma(Value concentration) const {
+  const Value alpha = b_.cast(detach(b_, concentration), DType::f32);
+  const Shape shape = alpha.shape().spliced(0, 0, {kGammaCandidates});
+  const Value d = b_.add(alpha, 2.0 / 3);
+  const Value x = normal(shape);
+  const Value root = b_.max(b_.add(b_.div(x, b_.sqrt(b_.mul(d, 9))), 1), 0x1p-20);
+  const Value cube = b_.mul(root, b_.mul(root, root));
+  const Value bound = b_.add(b_.mul(b_.mul(x, x), 0.5), b_.mul(d, b_.add(b_.sub(1, cube), b_.log(cube))));
+  const Value passes = b_.less(b_.neg(exponential(shape)), bound);
+  const Value chosen = b_.build(GatherAlong{0}, {cube, b_.build(ArgExtreme{0, true}, {passes})});
+  const Value shrinkage = b_.exp(b_.neg(b_.div(exponential(alpha.shape()), alpha)));
+  return b_.max(b_.mul(b_.mul(b_.squeeze(chosen, {0}), d), shrinkage), std::numeric_limits<float>::min());
 }
 
 Value Draws::integers(const Shape& shape, const Dim& low, const Dim& high) const {

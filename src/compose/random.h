@@ -20,6 +20,8 @@ class Draws {
   Value bernoulli(const Shape& shape, const Operand& chance) const;
   /// With a rate of one, and never zero or infinite.
   Value exponential(const Shape& shape) const;
+  /// Of the gamma distribution with these shape parameters, and a rate of one.
+  Value gamma(Value concentration) const;
   /// From `low` up to `high`, without that.
   Value integers(const Shape& shape, const Dim& low, const Dim& high) const;
   Value permutation(const Dim& count) const;

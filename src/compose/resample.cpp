@@ -74,7 +74,8 @@ Value lies_inside(Builder& b, Value at, const Dim& size) {
 /// Weighs `reach` pixels on each side of every position. `stretch`, if given, widens the kernel.
 Value filtered(Builder& b, Value x, int64_t axis, Value positions, const Resampling& how, const Dim& reach,
                Value stretch) {
-  check(is_float(x.dtype()), "cannot interpolate {}", x.type());
+  check(is_float(x.dtype()),
+        "cannot interpolate {}, since each library rounds integers in its own way; cast to floats first", x.type());
   const Value left = b.cast(b.floor(positions), DType::i64);
   const Value taps = b.add(left, b.unsqueeze(b.arange(1 - reach, reach + 1, 1), 1));
   const Value distances = b.abs(b.sub(b.cast(taps, positions.dtype()), positions));

@@ -87,8 +87,8 @@ Values inline_resized(Builder& b, const Region& region, const Values& arguments,
   return Resizer(b, translate).copy(region, arguments);
 }
 
-Values inline_with_new_symbols(Builder& b, const Region& region, const Values& arguments) {
-  std::unordered_map<Dim, Dim, MemberHash> renamed;
+Values inline_with_new_symbols(Builder& b, const Region& region, const Values& arguments,
+                               std::unordered_map<Dim, Dim, MemberHash> renamed) {
   for_each_node(region, [&](const Node& node) {
     for (const Dim& symbol : symbols_defined_by(node)) renamed.emplace(symbol, b.new_symbol(symbol.range()));
   });

@@ -43,7 +43,8 @@ Values inline_resized(Builder& b, const Region& region, const Values& arguments,
                       FunctionRef<Dim(const Dim&)> translate);
 
 /// A copy of a region of the builder's own graph, in which the sizes that depend on data are new symbols. So it may run
-/// on other data than the original.
-Values inline_with_new_symbols(Builder& b, const Region& region, const Values& arguments);
+/// on other data than the original. `renamed` has the new sizes for those of the arguments.
+Values inline_with_new_symbols(Builder& b, const Region& region, const Values& arguments,
+                               std::unordered_map<Dim, Dim, MemberHash> renamed = {});
 
 }  // namespace transom

@@ -21,6 +21,8 @@ Named = dict[str, Any]
 T = TypeVar("T")
 
 _BELOW_ONE = 1 - 2**-22
+_GAMMA_CANDIDATES = 6
+_MOST_DRAWS = 20_000
 _UNLIKELY_SEED = 0x5EED_0F_7E57
 
 
@@ -50,6 +52,24 @@ def _waiting_times(shape: Sequence[int]) -> torch.Tensor:
     return -(_pinned(shape) * _BELOW_ONE).clamp(min=2**-25).log()
 
 
+def _gamma(like: torch.Tensor, given: Named) -> torch.Tensor:
+    alpha, shape = _float(given["self"]), [_GAMMA_CANDIDATES, *like.shape]
+    d, x = alpha + 2 / 3, _pinned(shape, is_normal=True)
+    cube = (x / (9 * d).sqrt() + 1).clamp(min=2**-20) ** 3
+    passes = -_waiting_times(shape) < x * x / 2 + d * (1 - cube + cube.log())
+    chosen = cube.gather(0, passes.int().argmax(0, keepdim=True))[0]
+    return (chosen * d * (-_waiting_times(like.shape) / alpha).exp()).clamp(min=torch.finfo(torch.float32).tiny)
+
+
+def _dirichlet(like: torch.Tensor, given: Named) -> torch.Tensor:
+    parts = _gamma(like, given)
+    return parts / parts.sum(-1, keepdim=True)
+
+
+def _cauchy(like: torch.Tensor, given: Named) -> torch.Tensor:
+    return _uniform(like, {"from": -1.5707963, "to": 1.5707963}).tan() * float(given["sigma"]) + float(given["median"])
+
+
 def _bernoulli(like: torch.Tensor, given: Named) -> torch.Tensor:
     return _pinned(like.shape) * _BELOW_ONE < _float(given["p"] if "p" in given else given["self"])
 
@@ -73,6 +93,10 @@ _FORMULAS: dict[str, Callable[[torch.Tensor, Named], torch.Tensor]] = {
     **dict.fromkeys(["randint", "randint_like", "random"], _integers),
     "log_normal": lambda like, given: _normal(like, given).exp(),
     "exponential": lambda like, given: _waiting_times(like.shape) / given["lambd"],
+    "geometric": lambda like, given: (_waiting_times(like.shape) / -math.log1p(-given["p"])).ceil(),
+    "cauchy": _cauchy,
+    "_standard_gamma": _gamma,
+    "_sample_dirichlet": _dirichlet,
     "bernoulli": _bernoulli,
     "randperm": lambda like, given: _pinned(like.shape).argsort(stable=True),
     "multinomial": _multinomial,
@@ -86,11 +110,16 @@ def _by_name(op: Any, args: Sequence[Any], kwargs: Named) -> Named:
 
 
 class _PinnedDraws(TorchDispatchMode):
+    _count = 0
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.Tag.nondeterministic_seeded not in func.tags:
             return func(*args, **kwargs)
         name, given = func.overloadpacket.__name__.rstrip("_"), _by_name(func, args, kwargs)
+        self._count += 1
+        if self._count > _MOST_DRAWS:
+            raise Error("the model draws until it likes the numbers, and in verification they are always the same")
         if name in _FORMULAS:
             result = func(*args, **kwargs)
             return result.copy_(_FORMULAS[name](result, given))

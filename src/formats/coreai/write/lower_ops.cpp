@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "export/empty_tensors.h"
 #include "ir/ops/cells.h"
 #include "tensor/cast.h"
 #include "tensor/half.h"
@@ -94,6 +95,7 @@ Value lowered(Builder& b, const Node& node) {
 }  // namespace
 
 std::optional<Values> lower_op(Builder& b, const Node& node) {
+  if (!node.regions.empty()) return without_empty_tensors(b, node);
   if (const auto* recurrent = node.op.as<Recurrent>()) return unrolled(b, *recurrent, node.inputs);
   const Value result = lowered(b, node);
   return result ? std::optional(Values{result}) : std::nullopt;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/emit_table.h"
+#include "export/empty_tensors.h"
 #include "export/integer_range.h"
 #include "export/state_updates.h"
 #include "formats/coreai/write/composites.h"
@@ -195,7 +196,8 @@ const EmitTable<Emitter>& table_for(const Node& node, Nesting nesting) {
 
 Support supports_op(const Node& node, Nesting nesting) {
   const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
-  if (std::ranges::any_of(node.types, is_empty)) return Support::no("an empty tensor aborts a device");
+  if (std::ranges::any_of(node.types, is_empty) || passes_empty_tensor(node))
+    return Support::no("an empty tensor aborts a device");
   if (node.op.as<Random>() != nullptr)
     return Support::no("it has no random numbers, so make them inputs, with --noise-as-input or noise_as_input=True");
   // Narrower integers are only moved and cast, since what their arithmetic does on overflow is not documented.

@@ -2,15 +2,9 @@
 
 #include <algorithm>
 
-#include "compose/indexing.h"
-#include "transforms/resize.h"
+#include "ir/builder.h"
 
 namespace transom::coreml {
-namespace {
-
-bool is_empty(Value x) { return std::ranges::count(x.shape(), Dim(0)) > 0; }
-
-}  // namespace
 
 bool are_constants(std::span<const Value> values) {
   return std::ranges::all_of(values, [](Value value) { return constant_of(value) != nullptr; });
@@ -34,38 +28,6 @@ Ints in_pairs(const Ints& before, const Ints& after) {
   Ints pairs;
   for (size_t i = 0; i < before.size(); ++i) pairs.insert(pairs.end(), {before[i], after[i]});
   return pairs;
-}
-
-bool has_empty_side(const Node& branch) {
-  return std::ranges::any_of(branch.regions,
-                             [](const Region* side) { return std::ranges::any_of(side->results, is_empty); });
-}
-
-std::optional<Values> without_empty_side(Builder& b, const Node& branch) {
-  if (branch.op.as<If>() == nullptr || !has_empty_side(branch)) return std::nullopt;
-  const Shape symbols = symbols_defined_by(branch);
-  const auto side = [&](const Region& region) {
-    Values results = inline_with_new_symbols(b, region, {});
-    Values sizes(symbols.size());
-    for (size_t i = 0; i < results.size(); ++i) {
-      Shape filled = results[i].shape();
-      for (int axis = 0; axis < filled.rank(); ++axis) {
-        const auto symbol = std::ranges::find(symbols, branch.types[i].shape[axis]);
-        if (symbol != symbols.end()) sizes[symbol - symbols.begin()] = b.sizes({filled[axis]});
-        if (filled[axis] == 0) filled[axis] = 1;
-      }
-      if (is_empty(results[i])) results[i] = b.full(results[i].dtype(), filled, 0);
-    }
-    results.insert(results.end(), sizes.begin(), sizes.end());
-    return results;
-  };
-  Values results = b.if_else(
-      branch.inputs[0], [&] { return side(*branch.regions[0]); }, [&] { return side(*branch.regions[1]); });
-  for (size_t i = 0; i < symbols.size(); ++i) b.build(Item{symbols[i]}, {results[branch.types.size() + i]});
-  results.resize(branch.types.size());
-  for (size_t i = 0; i < results.size(); ++i)
-    results[i] = compose::leading_corner(b, results[i], branch.types[i].shape);
-  return results;
 }
 
 MaskedBounds::MaskedBounds(const Slice& slice, const Shape& whole) {

@@ -15,12 +15,6 @@ bool all_ones(const Ints& values);
 bool is_safe_padding(const Pad& pad, const Shape& shape);
 Ints in_pairs(const Ints& before, const Ints& after);
 
-/// Whether one side of an `if` gives a tensor that is always empty, as a detector does when it finds nothing.
-bool has_empty_side(const Node& branch);
-/// The same results from an `if` that gives zeros in place of such a tensor, and the sizes to cut them to afterwards.
-/// Nothing for any other node.
-std::optional<Values> without_empty_side(Builder& b, const Node& branch);
-
 /// A slice's bounds on every axis, with masks for those that are left open.
 struct MaskedBounds {
   MaskedBounds(const Slice& slice, const Shape& whole);

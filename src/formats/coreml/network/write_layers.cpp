@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "export/empty_tensors.h"
 #include "formats/coreml/common/forms.h"
 #include "formats/coreml/network/write_weighted.h"
 #include "ir/builder.h"
@@ -287,9 +288,6 @@ struct Rules {
     return names;
   }
 
-  static Support supports(const Node& node, const If& /*op*/, int /*version*/) {
-    return Support::only_if(!has_empty_side(node), "there are no empty tensors");
-  }
   static void emit(Emitter& out, const Node& node, const If& /*op*/) {
     const Emitter::Names results = result_blobs(out, node);
     Record layer("branch");
@@ -338,7 +336,8 @@ void wrap_small_integer(Emitter& out, Value value) {
 
 Support supports_layer(const Node& node, int version) {
   const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
-  if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");
+  if (std::ranges::any_of(node.types, is_empty) || passes_empty_tensor(node))
+    return Support::no("there are no empty tensors");
   return table_for(node).supports(node, version);
 }
 

@@ -1,5 +1,6 @@
 #include "formats/coreml/network/writer.h"
 
+#include "export/empty_tensors.h"
 #include "export/stored_weights.h"
 #include "formats/coreml/boundary.h"
 #include "formats/coreml/common/forms.h"
@@ -17,7 +18,7 @@ constexpr uint64_t kLargestMessage = (uint64_t{1} << 31) - 1;
 Target target(int version) {
   return {.name = "A NeuralNetwork",
           .supports = [version](const Node& node) { return supports_layer(node, version); },
-          .lower = without_empty_side,
+          .lower = without_empty_tensors,
           .most_rank = kMostRank,
           .largest_integer = kLargestInteger};
 }

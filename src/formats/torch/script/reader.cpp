@@ -82,14 +82,14 @@ std::string path_of(const Slot& slot) {
   return slot.field.empty() ? "a list" : owner + (owner.empty() ? "" : ".") + slot.field;
 }
 
-/// Scripts often mark a whole shape as flexible, of which the weights fix a part. But if no flexible size is left, or
-/// the code holds the traced size as a number, then the trace froze it.
-void note_held_sizes(Program& program, bool holds_traced_size) {
+/// Scripts often mark a whole shape as flexible, of which the weights fix a part. But if no flexible size is left, then
+/// the trace froze it.
+void note_held_sizes(Program& program) {
   Shape open = input_symbols(program.graph);
   for (const Condition& guard : program.graph.body().guards) {
     const std::optional<Affine> form = as_affine(guard.difference());
     if (!form || guard.relation() != Condition::Relation::zero || std::erase(open, form->symbol) == 0) continue;
-    check(!open.empty() && !holds_traced_size,
+    check(!open.empty(),
           "the model only runs where {}, so that size cannot be flexible. A trace freezes any size that Python code "
           "turns into a plain number; use torch.export or torch.jit.script for such code",
           guard);
@@ -169,7 +169,7 @@ class Reader {
 
     trained_.training.finish(outputs.values, program);
     program.graph = std::move(b_).finish(std::move(outputs.values));
-    note_held_sizes(program, !frozen_.warnings().empty());
+    note_held_sizes(program);
     return program;
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "export/empty_tensors.h"
 #include "formats/coreml/common/forms.h"
 #include "formats/coreml/description.h"
 #include "formats/coreml/program/write/native_ops.h"
@@ -90,7 +91,7 @@ Value lowered(Builder& b, const Node& node) {
 }  // namespace
 
 std::optional<Values> lower_op(Builder& b, const Node& node) {
-  if (node.op.as<If>() != nullptr) return without_empty_side(b, node);
+  if (!node.regions.empty()) return without_empty_tensors(b, node);
   const Value result = lowered(b, node);
   return result ? std::optional(Values{result}) : std::nullopt;
 }

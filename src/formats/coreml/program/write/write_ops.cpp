@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/emit_table.h"
+#include "export/empty_tensors.h"
 #include "export/integer_range.h"
 #include "formats/coreml/common/forms.h"
 #include "formats/coreml/names.h"
@@ -319,9 +320,6 @@ struct Rules {
     for (const Region* region : node.regions) call.block(out.nested_block(*region));
     call.finish(node);
   }
-  static Support supports(const Node& node, const If& /*op*/, int /*version*/) {
-    return Support::only_if(!has_empty_side(node), "there are no empty tensors");
-  }
   static void emit(Emitter& out, const Node& node, const If& /*op*/) {
     finish_with_blocks(out, out.call("cond").operands(node, {"pred"}), node);
   }
@@ -343,7 +341,8 @@ const EmitTable<Emitter>& table_for(const Node& node) {
 
 Support supports_op(const Node& node, int version) {
   const auto is_empty = [](const Type& type) { return std::ranges::count(type.shape, Dim(0)) > 0; };
-  if (std::ranges::any_of(node.types, is_empty)) return Support::no("there are no empty tensors");
+  if (std::ranges::any_of(node.types, is_empty) || passes_empty_tensor(node))
+    return Support::no("there are no empty tensors");
   return table_for(node).supports(node, version);
 }
 

@@ -71,7 +71,7 @@ Argument softmax(Call& c) {
 /// In inference the random slope is replaced by its mean.
 Value randomized_relu(Call& c) {
   check(!c.flag("training") || compose::is_evaluating(c.b),
-        "the slope is random in training mode; call model.eval() before exporting");
+        "the slope is random while its training flag is set; unset that, or draw the slope with torch.rand");
   return activation(c, ActivationFn::leaky_relu, (c.number("lower") + c.number("upper")) / 2);
 }
 

@@ -91,6 +91,26 @@ Argument exponential(Call& c) {
   return c.b.cast(c.b.div(Draws(c.b).exponential(c.self().shape()), c.number("lambd")), c.self().dtype());
 }
 
+Argument cauchy(Call& c) {
+  const Value slope = c.b.unary(UnaryFn::tan, Draws(c.b).uniform(c.self().shape(), -1.5707963, 1.5707963));
+  return c.b.cast(c.b.add(c.b.mul(slope, c.number("sigma")), c.number("median")), c.self().dtype());
+}
+
+Argument geometric(Call& c) {
+  const Value rounds = c.b.div(Draws(c.b).exponential(c.self().shape()), -std::log1p(-c.number("p")));
+  return c.b.cast(c.b.unary(UnaryFn::ceil, rounds), c.self().dtype());
+}
+
+Value gammas(Call& c) {
+  check(!compose::is_training(c.b), "it cannot be trained through; draw the numbers outside the model");
+  return Draws(c.b).gamma(c.self());
+}
+
+Argument dirichlet(Call& c) {
+  const Value parts = gammas(c);
+  return c.b.cast(c.b.div(parts, c.b.reduce(ReduceFn::sum, parts, {parts.rank() - 1})), c.self().dtype());
+}
+
 Argument bernoulli(Call& c) {
   const auto [dtype, shape] = drawn_type(c);
   return c.b.cast(Draws(c.b).bernoulli(shape, c.operand(c.has("p") ? "p" : "self", DType::f32)), dtype);
@@ -134,6 +154,11 @@ constexpr AtenOp kOps[] = {
     {"normal_(self, mean=0, std=1, generator=None)", in_place<normal>},
     {"log_normal(self, mean=1, std=2, generator=None)", log_normal},
     {"exponential(self, lambd=1, generator=None)", exponential},
+    {"cauchy(self, median=0, sigma=1, generator=None)", cauchy},
+    {"geometric(self, p, generator=None)", geometric},
+    {"_standard_gamma(self, generator=None)",
+     [](Call& c) -> Argument { return c.b.cast(gammas(c), c.self().dtype()); }},
+    {"_sample_dirichlet(self, generator=None)", dirichlet},
     {"randint(high:number, size:list, dtype=None)", integers},
     {"randint(low, high, size, dtype=None)", integers},
     {"randint_like(self, low, high, dtype=None)", integers},
