@@ -1,6 +1,7 @@
 """What is measured. Each measure gives, for one row of its table, a result for each contestant."""
 
 import itertools
+import shutil
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -39,12 +40,14 @@ def _interleaved(turns: Mapping[str, Callable[[], list[float]]], rounds: int) ->
     return {name: statistics.median(found) for name, found in times.items()}
 
 
-def _race(entries: dict[str, tuple[str, Path]], rounds: int, fallback: Path | None = None) -> Row:
+def _race(
+    entries: Mapping[str, tuple[str, Path] | tuple[str, Path, Path]], rounds: int, fallback: Path | None = None
+) -> Row:
     """Times the step that each function makes of its file. One that fails on an ONNX file gets `fallback` instead."""
     workers = {name: Worker(*entry) for name, entry in entries.items()}
     row: Row = {name: {} for name in entries}
     try:
-        for name, (function, path) in entries.items():
+        for name, (function, path, *_) in entries.items():
             try:
                 workers[name].answer()
             except ContestantError as error:
@@ -114,15 +117,57 @@ def converters(cache: Path, model: str, _rounds: int) -> Row:
     return row
 
 
+def _runtimes(path: Path) -> dict[str, tuple[str, Path]]:
+    kinds = {"Transom": "in_transom", "ONNX Runtime": "in_onnx_runtime", "OpenVINO": "in_openvino"}
+    return {name: (f"benchmarks.runtimes:{function}", path) for name, function in kinds.items()}
+
+
 def inference(cache: Path, model: str, rounds: int) -> Row:
+    """Where torch.onnx writes no file, or a wrong one, all get Transom's."""
     folder = Folder(cache, model)
+    ours, note = folder.ours(files.OUR_ONNX), {}
+    try:
+        shared = folder.peer_onnx()
+    except ContestantError as error:
+        shared, note = ours, {"fallback": str(error)}
+    row = _race(
+        {"Transom, .pt2": ("benchmarks.runtimes:in_transom", folder.source())} | _runtimes(shared), rounds, ours
+    )
+    files.remove(ours)
+    return row | {name: row[name] | note for name in _runtimes(shared)}
+
+
+def _made(path: Path, maker: str, *sources: Path) -> Path:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        processes.call(f"benchmarks.{maker}", *sources, path)
+    return path
+
+
+def integers(cache: Path, model: str, rounds: int) -> Row:
+    source = Folder(cache, model).peer_onnx()
+    quantized = _made(source.with_name(files.INT8_ONNX), f"quantizers:{QUANTIZED[model]}", source)
+    return _race(_runtimes(quantized), rounds)
+
+
+def decoding(cache: Path, row: str, rounds: int) -> Row:
+    folder, work = cache / "language", Path(DECODINGS[row])
+    plain = _made(folder / "float.onnx", "language:torch_onnx")
+    blocks, rounding = (_made(folder / name, "quantizers:blocks", plain) for name in ("blocks.onnx", "rounding.onnx"))
+    own = _made(folder / "own.mlpackage", "language:transom") if work.name == "generate" else blocks
     entries = {
-        "Transom": ("benchmarks.runtimes:in_transom", folder.source()),
-        "ONNX Runtime": ("benchmarks.runtimes:in_onnx_runtime", folder.peer_onnx()),
-        "PyTorch": ("benchmarks.runtimes:in_pytorch", folder.path / files.MODULE),
-        "OpenVINO": ("benchmarks.runtimes:in_openvino", folder.peer_onnx()),
+        "ONNX Runtime": ("benchmarks.decoders:in_onnx_runtime", blocks, work),
+        "Transom": ("benchmarks.decoders:in_transom", own, work),
+        "ONNX Runtime, rounding": ("benchmarks.decoders:in_onnx_runtime", rounding, work),
     }
-    return _race(entries, rounds, fallback=folder.ours(files.OUR_ONNX))
+    if not blocks.with_suffix(".npy").exists():
+        processes.call(*entries["ONNX Runtime"])
+    found = _race(entries, rounds)
+    if work.name == "generate" and shutil.which("llama-bench"):
+        found["llama.cpp"] = processes.call(
+            "benchmarks.decoders:in_llama_cpp", _made(folder / "q4.gguf", "language:gguf")
+        )
+    return found
 
 
 def onnx(cache: Path, model: str, rounds: int) -> Row:
@@ -205,6 +250,13 @@ def compression(cache: Path, row: str, _rounds: int) -> Row:
     return {"result": judged | result}
 
 
+QUANTIZED = {"resnet50": "static", "bert_base": "dynamic"}
+DECODINGS = {
+    "One token after 128": "128",
+    "One token after 1,024": "1024",
+    "A prompt of 128": "prompt",
+    "`generate`, 64 tokens after 32": "generate",
+}
 ROUTES = (".pt2 to .onnx", ".pt2 to .mlpackage", ".pt2 to .mlmodel", ".onnx to .mlpackage", ".mlpackage to .onnx")
 MEASURES = {
     "converters": Measure(files.MODELS, converters),
@@ -214,7 +266,9 @@ MEASURES = {
     "large": Measure(TARGETS, large),
     "pretrained": Measure(TARGETS, pretrained),
     "compression": Measure(tuple(COMPRESSIONS), compression),
-    "inference": Measure(files.MODELS, inference),
+    "inference": Measure(files.RUN_MODELS, inference),
+    "integers": Measure(tuple(QUANTIZED), integers),
+    "decoding": Measure(tuple(DECODINGS), decoding),
     "onnx": Measure(files.MODELS, onnx),
     "training": Measure(files.TRAINED_MODELS, training),
 }

@@ -45,12 +45,46 @@ def _classifier(name: str) -> Example:
     return Example(_calibrate_norms(module, torch.randn(4, 3, 224, 224)), {"x": torch.randn(1, 3, 224, 224)})
 
 
-def _bert() -> Example:
+def _from_timm(name: str) -> Example:
+    import timm
+
+    module = timm.create_model(name)
+    for weight in module.parameters():
+        if weight.dim() > 1 and not weight.any():
+            nn.init.normal_(weight, std=0.02)
+    return Example(_calibrate_norms(module, torch.randn(4, 3, 224, 224)), {"x": torch.randn(1, 3, 224, 224)})
+
+
+def _text_encoder(kind: str, **sizes: Any) -> Example:
     import transformers
 
-    encoder = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
+    encoder = getattr(transformers, kind)(getattr(transformers, kind).config_class(use_cache=False, **sizes))
     inputs = {"tokens": torch.randint(30000, (1, 128)), "mask": (torch.arange(128) < 120).long().unsqueeze(0)}
     return Example(networks.HiddenStates(encoder), inputs)
+
+
+def _with_field(module: nn.Module, field: str, **inputs: Tensor) -> Example:
+    named = networks.Field(module, field, list(inputs))
+    batch = (tensor.repeat(4, *[1] * (tensor.dim() - 1)) for tensor in inputs.values())
+    _calibrate_norms(named, *(torch.randn_like(x) if x.is_floating_point() else x for x in batch))
+    return Example(named, {f"inputs_{number}": tensor for number, tensor in enumerate(inputs.values())})
+
+
+def _deeplab() -> Example:
+    from torchvision.models.segmentation import deeplabv3_mobilenet_v3_large
+
+    return _with_field(deeplabv3_mobilenet_v3_large(weights_backbone=None), "out", x=torch.randn(1, 3, 224, 256))
+
+
+def _from_transformers(kind: str, field: str, sizes: dict[str, Any], make: Callable[[], dict[str, Tensor]]) -> Example:
+    import transformers
+
+    model = getattr(transformers, kind)
+    return _with_field(model(model.config_class(use_cache=False, **sizes)), field, **make())
+
+
+def _neural_operator() -> Example:
+    return Example(networks.NeuralOperator(), {"field": torch.randn(1, 3, 128, 128)})
 
 
 def _style_transfer() -> Example:
@@ -68,10 +102,22 @@ def _denoiser() -> Example:
     return Example(networks.SpeechDenoiser(), {"noisy": torch.randn(1, 16000)})
 
 
-def _resnet18() -> Example:
+def _trained_classifier(name: str, **options: Any) -> Example:
     import torchvision
 
-    return Example(torchvision.models.resnet18(), {"x": torch.randn(8, 3, 128, 128)}, torch.randint(1000, (8,)))
+    module = torchvision.models.get_model(name, **options)
+    return Example(module, {"x": torch.randn(8, 3, 128, 128)}, torch.randint(1000, (8,)))
+
+
+def _small_vit() -> Example:
+    import timm
+
+    module = timm.create_model("vit_tiny_patch16_224", img_size=128, depth=6)
+    return Example(module, {"x": torch.randn(8, 3, 128, 128)}, torch.randint(1000, (8,)))
+
+
+def _small_unet() -> Example:
+    return Example(networks.UNet(), {"x": torch.randn(8, 3, 64, 64)}, torch.randint(4, (8, 64, 64)))
 
 
 def _small_transformer() -> Example:
@@ -89,12 +135,45 @@ _MAKERS: dict[str, Callable[[], Example]] = {
     "mobilenet_v3": partial(_classifier, "mobilenet_v3_large"),
     "convnext_t": partial(_classifier, "convnext_tiny"),
     "vit_b16": partial(_classifier, "vit_b_16"),
-    "bert_base": _bert,
+    "bert_base": partial(_text_encoder, "BertModel"),
     "style_transfer": _style_transfer,
     "lama_256x256": partial(_lama, 256, 256),
     "lama_360x488": partial(_lama, 360, 488),
     "denoiser": _denoiser,
-    "resnet18": _resnet18,
+    "efficientnet_b0": partial(_classifier, "efficientnet_b0"),
+    "swin_t": partial(_classifier, "swin_t"),
+    "deeplab_v3": _deeplab,
+    "distilgpt2": partial(
+        _from_transformers,
+        "GPT2LMHeadModel",
+        "logits",
+        {"n_layer": 6},
+        lambda: {"input_ids": torch.randint(30000, (1, 128))},
+    ),
+    "whisper_tiny": partial(
+        _from_transformers,
+        "WhisperForConditionalGeneration",
+        "logits",
+        {},
+        lambda: {"input_features": torch.randn(1, 80, 3000), "decoder_input_ids": torch.randint(30000, (1, 16))},
+    ),
+    "wav2vec2": partial(
+        _from_transformers, "Wav2Vec2ForCTC", "logits", {}, lambda: {"input_values": torch.randn(1, 16000)}
+    ),
+    "neural_operator": _neural_operator,
+    "segformer": partial(
+        _from_transformers,
+        "SegformerForSemanticSegmentation",
+        "logits",
+        {"num_labels": 150},
+        lambda: {"pixel_values": torch.randn(1, 3, 256, 256)},
+    ),
+    "minilm": partial(_text_encoder, "BertModel", hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
+    "t5_encoder": partial(_text_encoder, "T5EncoderModel"),
+    "resnet18": partial(_trained_classifier, "resnet18"),
+    "mobilenet_v2": partial(_trained_classifier, "mobilenet_v2", dropout=0),
+    "small_vit": _small_vit,
+    "small_unet": _small_unet,
     "small_transformer": _small_transformer,
     "few_nodes": partial(_stack, 1000, 8),
     "many_nodes": partial(_stack, 10000, 8),
@@ -105,12 +184,16 @@ _MAKERS: dict[str, Callable[[], Example]] = {
 
 
 def save(folder: Path) -> None:
-    """Writes the files of the model that the folder is named after."""
+    """Writes the files of the model that the folder is named after. Any name that is not listed is timm's."""
     torch.manual_seed(0)
+    name = folder.name.removesuffix(files.BATCH_SUFFIX)
     with torch.no_grad():
-        example = _MAKERS[folder.name]()
+        example = _MAKERS.get(name, partial(_from_timm, name))()
+    if name != folder.name:
+        example.inputs = {key: torch.cat([x.roll(row, -1) for row in range(8)]) for key, x in example.inputs.items()}
     module, inputs = example.module.train(example.labels is not None), tuple(example.inputs.values())
-    torch.save(module, folder / files.MODULE)
+    if example.labels is not None or folder.name in files.MODELS:
+        torch.save(module, folder / files.MODULE)
     unfinished = folder / "unfinished.pt2"
     torch.export.save(torch.export.export(module, inputs), unfinished)
 

@@ -148,3 +148,70 @@ class TextClassifier(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         scores: Tensor = self.head(self.encoder(self.words(tokens) + self.places).mean(dim=1))
         return scores
+
+
+class Field(nn.Module):
+    """One field of what a model returns for its keyword arguments."""
+
+    def __init__(self, model: nn.Module, field: str, keywords: list[str]) -> None:
+        super().__init__()
+        self.model, self.field, self.keywords = model, field, keywords
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        result: Tensor = self.model(**dict(zip(self.keywords, inputs, strict=True)))[self.field]
+        return result
+
+
+class SpectralMixer(nn.Module):
+    """Mixes the channels of the lowest frequencies, each with a complex matrix of its own."""
+
+    def __init__(self, width: int, modes: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(2, width, width, 2 * modes, modes) / width)
+        self.local, self.modes = nn.Conv2d(width, width, 1), modes
+
+    def forward(self, x: Tensor) -> Tensor:
+        spectrum, modes = torch.fft.rfft2(x), self.modes
+        low = torch.cat([spectrum[..., :modes, :modes], spectrum[..., -modes:, :modes]], 2)
+        parts = [torch.einsum("bixy,pioxy->pboxy", part, self.weight) for part in (low.real, low.imag)]
+        mixed = torch.stack([parts[0][0] - parts[1][1], parts[0][1] + parts[1][0]], -1)
+        gap = mixed.new_zeros(*x.shape[:2], x.shape[2] - 2 * modes, modes, 2)
+        whole = torch.view_as_complex(torch.cat([mixed[:, :, :modes], gap, mixed[:, :, modes:]], 2))
+        return nn.functional.gelu(torch.fft.irfft2(whole, x.shape[2:]) + self.local(x))
+
+
+class NeuralOperator(nn.Module):
+    def __init__(self, width: int = 32, modes: int = 12) -> None:
+        super().__init__()
+        mixers = (SpectralMixer(width, modes) for _ in range(4))
+        self.layers = nn.Sequential(nn.Conv2d(3, width, 1), *mixers, nn.Conv2d(width, 1, 1))
+
+    def forward(self, field: Tensor) -> Tensor:
+        result: Tensor = self.layers(field)
+        return result
+
+
+class UNet(nn.Module):
+    """Gives each pixel one of four classes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def block(source: int, result: int) -> nn.Module:
+            layers = (nn.Conv2d(width, result, 3, padding=1, bias=False) for width in (source, result))
+            return nn.Sequential(*map(with_batch_norm, layers))
+
+        self.down = nn.ModuleList([block(3, 16), block(16, 32), block(32, 64)])
+        self.enlarge = nn.ModuleList([nn.ConvTranspose2d(64, 32, 2, 2), nn.ConvTranspose2d(32, 16, 2, 2)])
+        self.up = nn.ModuleList([block(64, 32), block(32, 16)])
+        self.head = nn.Conv2d(16, 4, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels: list[Tensor] = []
+        for layer in self.down:
+            levels.append(layer(nn.functional.max_pool2d(levels[-1], 2) if levels else x))
+        x = levels.pop()
+        for enlarge, layer in zip(self.enlarge, self.up, strict=True):
+            x = layer(torch.cat([enlarge(x), levels.pop()], 1))
+        result: Tensor = self.head(x)
+        return result

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from benchmarks import files
-from benchmarks.measures import COMPRESSIONS, ROUTES, TARGETS, Row
+from benchmarks.measures import COMPRESSIONS, DECODINGS, QUANTIZED, ROUTES, TARGETS, Row
 from benchmarks.processes import Result
 
 # By measure, and then by row.
 Results = dict[str, dict[str, Row]]
 PEER_CONVERTERS = {".onnx": "torch.onnx", ".mlpackage": "coremltools", ".aimodel": "coreai-torch"}
-RUNTIMES = ("Transom", "ONNX Runtime", "PyTorch", "OpenVINO")
+RUNTIMES = ("Transom, .pt2", "Transom", "ONNX Runtime", "OpenVINO")
 
 
 class Ratio(float):
@@ -104,17 +104,31 @@ def _pretrained(results: Results) -> str:
 
 def _inference(results: Results) -> str:
     rows: dict[str, list[Cell]] = {}
-    for model in files.MODELS:
-        ours, *peers, further = (results["inference"][model][name] for name in RUNTIMES)
-        rows[model] = [*map(duration, (ours, *peers, further)), ratio(peers, ours), ratio([further], ours)]
-    return _table(["Model", *RUNTIMES, "Speed-up", "Speed-up over OpenVINO"], rows)
+    for model in files.RUN_MODELS:
+        exported, ours, *peers = (results["inference"][model][name] for name in RUNTIMES)
+        rows[model] = [*map(duration, (exported, ours, *peers)), ratio(peers, exported), ratio(peers, ours)]
+        rows[model] += map(megabytes, (ours, peers[0]))
+    return _table(["Model", *RUNTIMES, "Speed-up, .pt2", "Speed-up", "Memory", "Memory, ONNX Runtime"], rows)
 
 
-def _inference_memory(results: Results) -> str:
-    rows: dict[str, list[Cell]] = {
-        model: [megabytes(results["inference"][model][name]) for name in RUNTIMES] for model in files.MODELS
-    }
-    return _table(["Peak memory", *RUNTIMES], rows, with_means=False)
+def _integers(results: Results) -> str:
+    rows: dict[str, list[Cell]] = {}
+    for model, method in QUANTIZED.items():
+        ours, *peers = (results["integers"][model][name] for name in RUNTIMES[1:])
+        rows[f"{files.TITLES[model]}, {method}"] = [*map(duration, (ours, *peers)), ratio(peers, ours)]
+    return _table(["Model", *RUNTIMES[1:], "Speed-up"], rows)
+
+
+def _decoding(results: Results) -> str:
+    names = ("Transom", "ONNX Runtime", "ONNX Runtime, rounding", "llama.cpp")
+    rows: dict[str, list[Cell]] = {}
+    for work in DECODINGS:
+        row = results["decoding"][work]
+        ours, plain, *others = (row.get(name, {}) for name in names)
+        rows[work] = [duration(row[name]) if name in row else "" for name in names]
+        rows[work] += [ratio([plain], ours), ratio([plain, *others], ours), megabytes(ours), megabytes(plain)]
+    headings = ["Work", *names, "Speed-up", "Over the fastest", "Memory", "Memory, ONNX Runtime"]
+    return _table(headings, rows, with_means=False)
 
 
 def _onnx(results: Results) -> str:
@@ -152,7 +166,8 @@ TABLES: dict[str, Callable[[Results], str]] = {
     "pretrained": _pretrained,
     "compression": _compression,
     "inference": _inference,
-    "inference-memory": _inference_memory,
+    "integers": _integers,
+    "decoding": _decoding,
     "onnx": _onnx,
     "training": _training,
 }

@@ -7,7 +7,7 @@
 #include "shape/shape.h"
 #include "support/error.h"
 #include "tensor/cast.h"
-#include "tensor/tensor.h"
+#include "tensor/memory.h"
 #include "transom/options.h"
 
 namespace transom {
@@ -33,12 +33,25 @@ inline NamedTensors borrow(const std::vector<Array>& arrays) {
   return tensors;
 }
 
+/// A large tensor that nothing else holds is handed over, and any other is copied.
+inline nanobind::object bytes_for_python(const Tensor& tensor) {
+  constexpr size_t kLargestCopied = 16 << 10;
+  if (tensor.byte_size() <= kLargestCopied || !is_exclusive(tensor))
+    return nanobind::bytearray(tensor.data(), tensor.byte_size());
+  auto held = std::make_unique<Tensor>(tensor);
+  std::byte* const bytes = held->mutable_data();
+  const nanobind::capsule owner(held.release(), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  return nanobind::cast(
+      nanobind::ndarray<nanobind::numpy, uint8_t, nanobind::ndim<1>>(bytes, {tensor.byte_size()}, owner));
+}
+
 inline nanobind::list to_python(const NamedTensors& tensors) {
   nanobind::list arrays;
-  for (const auto& [name, original] : tensors) {
-    const Tensor tensor = original.dtype() == DType::bf16 ? cast(original, DType::f32) : original;
-    arrays.append(nanobind::make_tuple(name, std::string(long_name(tensor.dtype())), tensor.shape(),
-                                       nanobind::bytearray(tensor.data(), tensor.byte_size())));
+  for (const auto& [name, tensor] : tensors) {
+    const bool is_widened = tensor.dtype() == DType::bf16;  // NumPy has no such type.
+    arrays.append(
+        nanobind::make_tuple(name, std::string(long_name(is_widened ? DType::f32 : tensor.dtype())), tensor.shape(),
+                             is_widened ? bytes_for_python(cast(tensor, DType::f32)) : bytes_for_python(tensor)));
   }
   return arrays;
 }

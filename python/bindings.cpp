@@ -50,6 +50,33 @@ nb::list run(const Session& session, const std::vector<Array>& inputs) {
   return to_python(outputs);
 }
 
+/// The arrays of the states belong to one `State`, and may be changed in place. The others are returned as second
+/// result.
+nb::tuple run_with_states(const Session& session, const std::vector<Array>& inputs, const std::vector<Array>& states) {
+  const NamedTensors arguments = borrow(inputs);
+  NamedTensors state = borrow(states);
+  std::vector<std::weak_ptr<std::byte>> marks;
+  for (auto& [name, tensor] : state) {
+    const std::shared_ptr<std::byte> mark = as_writable({std::make_shared<Tensor>(tensor), tensor.mutable_data()});
+    tensor = Tensor(tensor.dtype(), tensor.shape(), tensor.data(), mark);
+    marks.push_back(mark);
+  }
+  NamedTensors outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = session.run(arguments, state);
+  }
+  // A borrowed array that comes out in another place is to be copied, and not handed over.
+  std::vector<std::shared_ptr<std::byte>> still_borrowed;
+  for (const auto& mark : marks) still_borrowed.push_back(mark.lock());
+  NamedTensors replaced;
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (state[i].second.data() != static_cast<const void*>(std::get<3>(states[i]).data()))
+      replaced.push_back(std::move(state[i]));
+  }
+  return nb::make_tuple(to_python(outputs), to_python(replaced));
+}
+
 /// `function` takes and returns a list of arrays. It returns a string if the model refuses them.
 Tensors call_original(nb::handle function, const Tensors& inputs) {
   NamedTensors unnamed;
@@ -193,7 +220,10 @@ void define(nb::module_& module) {
       .def("make_state", [](const Model& model) { return to_python(model.make_state()); })
       .def_prop_ro("traits", traits_of)
       .def("save", &Model::save, Unlocked());
-  nb::class_<Session>(module, "Session").def(nb::init<const Model&>()).def("run", run);
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const Model&>())
+      .def("run", run)
+      .def("run_with_states", run_with_states);
   module.def("open_source", open_source, Unlocked());
   module.def("load", load_source, Unlocked());
   module.def("convert", convert_functions, nb::arg("functions"), nb::arg("metadata"), nb::arg("destination"),

@@ -11,9 +11,14 @@ from transom._core import Error
 Packed = tuple[str, str, list[int], NDArray[np.uint8]]
 Unpacked = tuple[str, str, list[int], bytearray]
 
+# A cache is dozens of arrays for each token, and NumPy takes microseconds to name a dtype.
+_DTYPE_NAMES = {np.dtype(name): name for name in ("float32", "float16", "int64", "int32")}
+
 
 def pack(name: str, value: Any) -> Packed:
     """Takes anything that NumPy can read, and PyTorch tensors."""
+    if type(value) is np.ndarray and value.dtype in _DTYPE_NAMES and value.flags.c_contiguous and value.size:
+        return name, _DTYPE_NAMES[value.dtype], list(value.shape), np.frombuffer(value, np.uint8)
     if hasattr(value, "detach"):
         value = value.detach().cpu().resolve_conj().resolve_neg()
         value = value.float() if str(value.dtype) == "torch.bfloat16" else value

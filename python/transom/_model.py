@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from transom import _core
-from transom._arrays import pack, unpack
+from transom._arrays import Packed, Unpacked, pack, unpack
 from transom._core import Error, ModelSource
 from transom._generation.generator import Generator
 from transom._generation.record import RECORD_KEY
@@ -44,6 +44,15 @@ class State:
 
     def __init__(self, arrays: dict[str, NDArray[Any]]) -> None:
         self._arrays = arrays
+
+    def _run(self, session: _core.Session, inputs: list[Packed]) -> list[Unpacked]:
+        """The core changes the arrays in place where it can."""
+        outputs, replaced = session.run_with_states(inputs, [pack(*entry) for entry in self._arrays.items()])
+        self._arrays |= {name: unpack(*array) for name, *array in replaced}
+        return outputs
+
+    def __copy__(self) -> State:
+        return copy.deepcopy(self)
 
     def read_state(self, name: str) -> NDArray[np.float32]:
         if name not in self._arrays:
@@ -181,11 +190,10 @@ class Model:
         if state is None and any(name not in data for name in state_names):
             raise Error("this model has state; pass state=model.make_state()")
 
-        feed = {**data, **(state._arrays if state else {})}
-        packed = [pack(name, pixels_of(name, value, traits["input_images"].get(name))) for name, value in feed.items()]
-        outputs: dict[str, Any] = {name: unpack(*array) for name, *array in self._session.run(packed)}
-        for name, updated in zip(reversed(state_names if state else ()), reversed(list(outputs)), strict=False):
-            state._arrays[name] = outputs.pop(updated)  # type: ignore[union-attr]
+        given = {name: value for name, value in data.items() if name not in state._arrays} if state else data
+        packed = [pack(name, pixels_of(name, value, traits["input_images"].get(name))) for name, value in given.items()]
+        results = self._session.run(packed) if state is None else state._run(self._session, packed)
+        outputs: dict[str, Any] = {name: unpack(*array) for name, *array in results}
         for name, layout in traits["output_images"].items():
             outputs[name] = _image(outputs[name], layout)
         return outputs | (_classified(outputs, *traits["classes"]) if "classes" in traits else {})
@@ -194,7 +202,7 @@ class Model:
     def _traits(self) -> dict[str, Any]:
         return self._core.traits
 
-    @property
+    @_Lazy
     def _state_names(self) -> list[str]:
         return self.input_names[len(self.input_names) - self._traits["state_count"] :]
 

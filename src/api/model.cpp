@@ -10,6 +10,7 @@
 #include "runtime/executor.h"
 #include "runtime/feed.h"
 #include "support/error.h"
+#include "tensor/memory.h"
 
 namespace transom {
 
@@ -24,12 +25,12 @@ struct Runner {
   explicit Runner(std::shared_ptr<const Program> source)
       : program(std::move(source)), executor(program->graph, program->signature.inputs, Use::repeatedly) {}
 
-  NamedTensors run(const NamedTensors& inputs, Fallback* fallback) const {
+  NamedTensors run(const NamedTensors& inputs, Fallback* fallback, std::span<const std::byte* const> given_up) const {
     const Tensors arguments = with_defaults(*program, arrange(*program, inputs));
     expect_enumerated(*program, arguments);
     NamedTensors outputs;
     const auto fitted = fallback != nullptr ? fallback->executor_for(*program, arguments) : nullptr;
-    for (Tensor& result : (fitted ? *fitted : executor).run(arguments))
+    for (Tensor& result : (fitted ? *fitted : executor).run_in_place(arguments, given_up))
       outputs.emplace_back(program->signature.outputs[outputs.size()], std::move(result));
     return outputs;
   }
@@ -60,6 +61,13 @@ struct Session::State {
       return std::make_shared<const Runner>(
           std::make_shared<const Program>(read_model(model->source, {}, inputs).program));
     });
+  }
+
+  NamedTensors run(const NamedTensors& inputs, std::span<const std::byte* const> given_up) const {
+    NamedTensors outputs;
+    using_source(model->source.path.filename(), model->source,
+                 [&] { outputs = runner_for(inputs)->run(inputs, model->fallback.get(), given_up); });
+    return outputs;
   }
 
   std::shared_ptr<const Model::State> model;
@@ -146,21 +154,20 @@ Session::Session(const Model& model) {
   state_ = std::move(state);
 }
 
-NamedTensors Session::run(const NamedTensors& inputs) const {
-  NamedTensors outputs;
-  using_source(state_->model->source.path.filename(), state_->model->source,
-               [&] { outputs = state_->runner_for(inputs)->run(inputs, state_->model->fallback.get()); });
-  return outputs;
-}
+NamedTensors Session::run(const NamedTensors& inputs) const { return state_->run(inputs, {}); }
 
 NamedTensors Session::run(const NamedTensors& inputs, NamedTensors& state) const {
   const Signature& signature = state_->model->file.program.signature;
   check(std::ranges::equal(state, std::span(signature.inputs).last(signature.state_count), {},
                            &NamedTensors::value_type::first),
         "the state must come from this model's make_state()");
+  std::vector<const std::byte*> given_up;
+  for (const auto& entry : state) {
+    if (is_exclusive(entry.second)) given_up.push_back(entry.second.data());
+  }
   NamedTensors all = inputs;
   all.insert(all.end(), state.begin(), state.end());
-  NamedTensors outputs = run(all);
+  NamedTensors outputs = state_->run(all, given_up);
   const size_t first = outputs.size() - state.size();
   for (size_t i = 0; i < state.size(); ++i) state[i].second = std::move(outputs[first + i].second);
   outputs.resize(first);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops/control.h"
+#include "ir/ops/quantize.h"
 #include "reference/evaluate.h"
 #include "reference/kernels/dispatch.h"
 #include "runtime/draws.h"
@@ -18,9 +19,10 @@
 namespace transom {
 namespace {
 
-Support runtime_support(const Node& node) {
+Support runtime_support(const Node& node, Use use) {
+  if (is_quantizer(node.op) && use == Use::once) return Support::no("verification computes it as it is defined");
   if (has_kernel(node) || has_only_fast_kernel(node) || !node.regions.empty()) return Support::yes();
-  if (node.op.as<Random>() != nullptr) return Support::yes();
+  if (node.op.as<Random>() != nullptr || node.op.as<CachedAttention>() != nullptr) return Support::yes();
   // A composite in half precision rounds once, as a single kernel would.
   const DType dtype = node.types[0].dtype;
   return is_float(dtype) && kernels::compute_dtype(dtype) != dtype ? Support::via(DType::f32)
@@ -73,6 +75,7 @@ struct Executor::State {
   std::optional<int64_t> most_iterations;
   // The rest is for `Use::repeatedly`.
   std::unordered_map<const Node*, DrawSeries> draws;
+  CacheNodes caches;
   std::optional<WeightCache> weights;
   PlansByStage plans;
   Workspaces workspaces;
@@ -88,7 +91,8 @@ class Executor::Run {
         skims_(skims),
         values_(executor.graph_.value_count()) {}
 
-  Tensors run(const Tensors& inputs) {
+  Tensors run(const Tensors& inputs, std::span<const std::byte* const> given_up = {}) {
+    given_up_ = given_up;
     const Values& parameters = executor_.graph_.inputs();
     check(inputs.size() == parameters.size(), "the model takes {} inputs, not {}", parameters.size(), inputs.size());
     const std::vector<std::string>& names = executor_.input_names_;
@@ -98,6 +102,7 @@ class Executor::Run {
     workspace_ = state_.workspaces.take();
     Tensors outputs = run(executor_.graph_.body(), inputs, sizes);
     if (state_.weights) state_.workspaces.give_back(std::move(workspace_));
+    overwrites_.keep();
     return outputs;
   }
 
@@ -151,6 +156,7 @@ class Executor::Run {
   Tensors run(const Node& node, Bindings& sizes) {
     Tensors tensors = tensors_of(node.inputs);
     if (const auto* random = node.op.as<Random>()) return {draw(node, *random, sizes.evaluate(random->shape))};
+    if (state_.caches.has(node)) return {run_on_cache(node, tensors, sizes)};
     if (node.regions.empty()) return evaluate(node, tensors, sizes);
     if (node.op.as<If>() != nullptr)
       return matched(node, run(*node.regions[to_ints(tensors[0])[0] != 0 ? 0 : 1], {}, sizes), sizes);
@@ -162,6 +168,13 @@ class Executor::Run {
         fail("it has not ended after {} iterations", *state_.most_iterations);
       tensors = run(*node.regions[1], tensors, std::move(inside));
     }
+  }
+
+  Tensor run_on_cache(const Node& node, const Tensors& operands, const Bindings& sizes) {
+    const Stopwatch stopwatch(
+        profile_, node.op.as<CachedAttention>() != nullptr ? "attention on a cache" : "cache update", &node);
+    const bool is_in_place = state_.caches.may_overwrite(node) && std::ranges::count(given_up_, operands[0].data()) > 0;
+    return run_cache_node(node, operands, sizes, *workspace_, is_in_place ? &overwrites_ : nullptr);
   }
 
   Tensor draw(const Node& node, const Random& op, const Ints& shape) {
@@ -203,23 +216,31 @@ class Executor::Run {
   std::vector<std::optional<Tensor>> values_;
   std::unique_ptr<Workspace> workspace_;
   PlansByStage own_plans_;
+  std::span<const std::byte* const> given_up_;
+  Overwrites overwrites_;
   int64_t iterations_ = 0;
   int64_t draws_ = 0;
 };
 
 Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use use)
     : input_names_(std::move(input_names)), state_(std::make_unique<State>()) {
-  const Target target{.name = "The runtime", .supports = runtime_support, .has_complex = true, .simplifies = false};
-  graph_ = legalize(graph, target);
+  const Target target{.name = "The runtime",
+                      .supports = [use](const Node& node) { return runtime_support(node, use); },
+                      .has_complex = true,
+                      .simplifies = false};
+  const std::optional<Graph> decoder = use == Use::repeatedly ? with_cached_attention(graph) : std::nullopt;
+  graph_ = legalize(decoder ? *decoder : graph, target);
   expect_legal(graph_, target);
   if (use == Use::repeatedly) {
     state_->weights.emplace();
+    state_->caches = CacheNodes(graph_);
     state_->constants.precompute(graph_);
     for_each_node(graph_.body(), [&](const Node& node) {
       if (const auto* random = node.op.as<Random>()) state_->draws.try_emplace(&node, *random);
     });
   }
-  state_->stages = divide_into_stages(graph_, state_->constants, use == Use::once && has_many_weights(graph_));
+  state_->stages =
+      divide_into_stages(graph_, state_->constants, state_->caches, use == Use::once && has_many_weights(graph_));
   for (const auto& [region, stages] : state_->stages) {
     for (const Stage& stage : stages) state_->plans[&stage];
   }
@@ -232,6 +253,10 @@ Executor::~Executor() = default;
 void Executor::limit_iterations(int64_t most) { state_->most_iterations = most; }
 
 Tensors Executor::run(const Tensors& inputs) const { return Run(*this, nullptr, nullptr).run(inputs); }
+
+Tensors Executor::run_in_place(const Tensors& inputs, std::span<const std::byte* const> given_up) const {
+  return Run(*this, nullptr, nullptr).run(inputs, given_up);
+}
 
 Tensors Executor::run(const Tensors& inputs, Observer observe) const {
   return Run(*this, &observe, nullptr).run(inputs);

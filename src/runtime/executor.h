@@ -13,7 +13,7 @@ enum class Use : uint8_t {
   /// Nothing is kept between runs, a large model's weights are leased, and each sum has the terms that its op names.
   /// Random numbers are the `pinned_draws`. This is how files are verified.
   once,
-  /// Weights are packed and plans are kept, and Winograd's convolution is used where it is faster.
+  /// Weights are packed and plans are kept, and kernels that round in another order are used where they are faster.
   repeatedly,
 };
 
@@ -34,6 +34,9 @@ class Executor {
 
   /// Inputs have the graph's dtypes. Their sizes are checked against its ranges and guards.
   Tensors run(const Tensors& inputs) const;
+  /// The inputs whose elements lie at these addresses may be changed, and become outputs. An error leaves them as they
+  /// were.
+  Tensors run_in_place(const Tensors& inputs, std::span<const std::byte* const> given_up) const;
   Tensors run(const Tensors& inputs, Observer observe) const;
   /// Cheaper than a run with an observer. It shows only what ops compute, or select, not what they move, and each value
   /// as a vector in any order, which is only valid during the call.

@@ -35,6 +35,7 @@ Tensor conform(const Tensor& tensor, const Type& type) {
 
 void expect_enumerated(const Program& program, const Tensors& inputs) {
   const std::vector<Bindings>& options = program.signature.enumerated_sizes;
+  if (options.empty()) return;
   const auto shapes_at = [&](const Bindings& sizes) {
     std::vector<Shape> shapes;
     for (const Value input : program.graph.inputs()) shapes.push_back(Shape::of(sizes.evaluate(input.shape())));
@@ -44,7 +45,7 @@ void expect_enumerated(const Program& program, const Tensors& inputs) {
   for (const Tensor& input : inputs) given.push_back(Shape::of(input.shape()));
   std::vector<std::string> allowed;
   for (const Bindings& sizes : options) allowed.push_back(shapes_at(sizes));
-  check(options.empty() || std::ranges::count(allowed, join(given, " and ")) > 0,
+  check(std::ranges::count(allowed, join(given, " and ")) > 0,
         "the model does not take {}; its enumerated shapes are: {}", join(given, " and "), join(allowed, "; "));
 }
 

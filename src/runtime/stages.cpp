@@ -59,9 +59,18 @@ void connect(Stage& stage, const Ids& needed, const Constants& constants) {
   }
 }
 
-std::vector<Stage> stages_of(const Region& region, const Constants& constants, bool is_top_level, bool leases_weights) {
+bool has_varying_size(const Node& node, const CacheNodes& caches) {
+  const auto varies = [&](const Shape& sizes) {
+    return std::ranges::any_of(sizes, [&](const Dim& size) { return caches.varies(size); });
+  };
+  return varies(sizes_in(node)) || std::ranges::any_of(node.inputs, varies, &Value::shape);
+}
+
+std::vector<Stage> stages_of(const Region& region, const Constants& constants, const CacheNodes& caches,
+                             bool is_top_level, bool leases_weights) {
   constexpr uint64_t kMostLeasedBytes = 32 << 20;
   uint64_t leased_bytes = 0;
+  bool stage_varies = false;
   // Backward, since a stage's outputs are what later ones read.
   std::vector<Stage> stages;
   Ids needed;
@@ -86,7 +95,11 @@ std::vector<Stage> stages_of(const Region& region, const Constants& constants, b
       needed.insert(read.id());
     // A view of a weight stays with its user, since it would have to be copied in order to leave a stage.
     const bool is_full = leases_weights && leased_bytes >= kMostLeasedBytes && !is_free(node);
-    if (stages.empty() || stands_alone(node) || stages.back().node != nullptr || is_full) {
+    const bool is_alone = stands_alone(node) || caches.has(node);
+    const bool varies =
+        !is_alone && constants.find(node.result()) != nullptr ? stage_varies : has_varying_size(node, caches);
+    if (std::exchange(stage_varies, varies) != varies || stages.empty() || is_alone || stages.back().node != nullptr ||
+        is_full) {
       close_stage();
       stages.push_back({.leases_weights = leases_weights});
       leased_bytes = 0;
@@ -94,7 +107,7 @@ std::vector<Stage> stages_of(const Region& region, const Constants& constants, b
     for (const Value input : node.inputs) {
       if (const Tensor* weight = constants.find(input)) leased_bytes += weight->byte_size();
     }
-    if (stands_alone(node)) {
+    if (is_alone) {
       stages.back().node = &node;
     } else {
       stages.back().partition.nodes.push_back(&node);
@@ -139,11 +152,12 @@ const Tensor* Constants::find(Value value) const {
 }
 
 std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph, const Constants& constants,
+                                                                         const CacheNodes& caches,
                                                                          bool leases_weights) {
   std::unordered_map<const Region*, std::vector<Stage>> stages;
-  stages[&graph.body()] = stages_of(graph.body(), constants, true, leases_weights);
+  stages[&graph.body()] = stages_of(graph.body(), constants, caches, true, leases_weights);
   for_each_node(graph.body(), [&](const Node& node) {
-    for (const Region* region : node.regions) stages[region] = stages_of(*region, constants, false, false);
+    for (const Region* region : node.regions) stages[region] = stages_of(*region, constants, caches, false, false);
   });
   return stages;
 }

@@ -2,11 +2,13 @@
 
 #include <unordered_map>
 
+#include "runtime/caches.h"
 #include "runtime/cpu/plan/planner.h"
 
 namespace transom {
 
-/// A part of a region that is run in one go: a partition, or else one node that has regions or defines a size.
+/// A part of a region that is run in one go: a partition, or else one node that has regions, defines a size or works
+/// on a cache.
 struct Stage {
   Partition partition;
   const Node* node = nullptr;
@@ -33,6 +35,6 @@ class Constants {
 /// The stages of each of a graph's regions. Nodes that only serve precomputed values are left out.
 /// With `leases_weights`, the stages of the top level are cut so that each reads few weights.
 std::unordered_map<const Region*, std::vector<Stage>> divide_into_stages(const Graph& graph, const Constants& constants,
-                                                                         bool leases_weights);
+                                                                         const CacheNodes& caches, bool leases_weights);
 
 }  // namespace transom

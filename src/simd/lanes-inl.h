@@ -12,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include "simd/tiles.h"
+#include "tensor/half.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
@@ -26,6 +27,11 @@ constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
 static_assert(kLanes <= kMostLanes);
 /// A tile's sums take this many registers for each of its rows: 24 of 32, or 12 of 16.
 constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 || kLanes == 1 ? 4 : 2;
+
+/// Of the next tile. One of one or two rows would wait for its own sums, so it shares rows with the one before.
+HWY_INLINE int64_t tile_rows(int64_t left) {
+  return left == kTileRows + 1 || left == kTileRows + 2 ? 4 : std::min(left, kTileRows);
+}
 
 HWY_INLINE Vector splat(float x) { return hn::Set(Tag(), x); }
 HWY_INLINE Vector zeros() { return hn::Zero(Tag()); }
@@ -55,6 +61,17 @@ HWY_INLINE void store_first(Vector x, float* to, int64_t count) {
   std::memcpy(to, part, count * sizeof(float));
 #else
   hn::BlendedStore(x, hn::FirstN(Tag(), count), Tag(), to);
+#endif
+}
+
+HWY_INLINE Vector load_halves(const Half* from) {
+#if HWY_TARGET <= HWY_AVX2 || (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128)
+  return hn::PromoteTo(Tag(),
+                       hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), reinterpret_cast<const hwy::float16_t*>(from)));
+#else
+  float wide[kLanes];  // Here Highway's conversion loses infinities.
+  for (int64_t i = 0; i < kLanes; ++i) wide[i] = static_cast<float>(from[i]);
+  return load(wide);
 #endif
 }
 

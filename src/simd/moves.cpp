@@ -1,7 +1,6 @@
 #include "simd/moves.h"
 
 #include "simd/scratch.h"
-#include "tensor/half.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -12,6 +11,8 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
+
+using ByteTag = hn::Rebind<uint8_t, Tag>;
 
 template <class T, class Widen>
 HWY_INLINE void read_each(const T* from, int64_t stride, int64_t count, float* HWY_RESTRICT to, Widen widen) {
@@ -26,16 +27,16 @@ HWY_INLINE void read_run(Elements from, int64_t stride, int64_t count, float* to
   const auto* floats = reinterpret_cast<const float*>(from.data);
   if (from.dtype == DType::boolean) {
     read_each(reinterpret_cast<const uint8_t*>(from.data), stride, count, to, [](uint8_t x) { return x != 0; });
+  } else if (from.dtype == DType::u8) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(from.data);
+    int64_t done = 0;
+    for (; stride == 1 && done + kLanes <= count; done += kLanes)
+      store(hn::ConvertTo(Tag(), hn::PromoteTo(IntegerTag(), hn::LoadU(ByteTag(), bytes + done))), to + done);
+    for (; done < count; ++done) to[done] = bytes[done * stride];
   } else if (from.dtype == DType::f16) {
     const auto* halves = reinterpret_cast<const Half*>(from.data);
     int64_t done = 0;
-#if HWY_TARGET <= HWY_AVX2 || \
-    (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128)  // Elsewhere Highway's conversion loses infinities.
-    for (; stride == 1 && done + kLanes <= count; done += kLanes) {
-      const auto* part = reinterpret_cast<const hwy::float16_t*>(halves + done);
-      store(hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), part)), to + done);
-    }
-#endif
+    for (; stride == 1 && done + kLanes <= count; done += kLanes) store(load_halves(halves + done), to + done);
     for (; done < count; ++done) to[done] = static_cast<float>(halves[done * stride]);
   } else if (stride == 1) {
     for (int64_t i = 0; i < count; i += kLanes) store_first(load_first(floats + i, count - i), to + i, count - i);
@@ -48,6 +49,13 @@ HWY_INLINE void read_run(Elements from, int64_t stride, int64_t count, float* to
 }
 
 void read_floats(Elements from, int64_t stride, int64_t count, float* to) { read_run(from, stride, count, to); }
+
+void write_bytes(const float* from, int64_t count, uint8_t* to) {
+  int64_t done = 0;
+  for (; done + kLanes <= count; done += kLanes)
+    hn::StoreU(hn::DemoteTo(ByteTag(), hn::ConvertTo(IntegerTag(), load(from + done))), ByteTag(), to + done);
+  for (; done < count; ++done) to[done] = from[done] > 0 ? static_cast<uint8_t>(from[done]) : 0;
+}
 
 void gather_rows(std::span<const float* const> rows, int64_t first, int64_t count, float* to, int64_t pitch) {
   for (size_t i = 0; i < rows.size(); ++i) read_run(Elements::of(rows[i] + first), 1, count, to + i * pitch);
@@ -160,6 +168,9 @@ HWY_EXPORT(read_floats);
 void read_floats(Elements from, int64_t stride, int64_t count, float* to) {
   HWY_DYNAMIC_DISPATCH(read_floats)(from, stride, count, to);
 }
+
+HWY_EXPORT(write_bytes);
+void write_bytes(const float* from, int64_t count, uint8_t* to) { HWY_DYNAMIC_DISPATCH(write_bytes)(from, count, to); }
 
 HWY_EXPORT(gather_rows);
 void gather_rows(std::span<const float* const> rows, int64_t first, int64_t count, float* to, int64_t pitch) {

@@ -6,7 +6,7 @@
 
 namespace transom::kernels::simd {
 
-/// Elements of float32, float16 or bool, to be read as floats.
+/// Elements of float32, float16, uint8 or bool, to be read as floats.
 struct Elements {
   const std::byte* data;
   DType dtype = DType::f32;
@@ -18,6 +18,8 @@ struct Elements {
 };
 
 void read_floats(Elements from, int64_t stride, int64_t count, float* to);
+/// Of whole numbers from 0 to 255.
+void write_bytes(const float* from, int64_t count, uint8_t* to);
 
 /// Copies `count` elements from `first` on of each row, to places `pitch` apart.
 void gather_rows(std::span<const float* const> rows, int64_t first, int64_t count, float* to, int64_t pitch);

@@ -96,6 +96,11 @@ bool run_function(const Function& function, const Sweep& sweep) {
     case Function::Kind::binary: return run_binary(function.binary, sweep);
     case Function::Kind::round_to_half: return sweep([](Vector x) HWY_ATTR { return round_to_half(x); });
     case Function::Kind::hypotenuse: return sweep([](Vector x, Vector y) HWY_ATTR { return hypotenuse(x, y); });
+    case Function::Kind::quantize:
+      return sweep([](Vector x, Vector scale, Vector zero)
+                       HWY_ATTR { return clamp(hn::Round(x / scale) + zero, zeros(), splat(255)); });
+    case Function::Kind::dequantize:
+      return sweep([](Vector x, Vector scale, Vector zero) HWY_ATTR { return (x - zero) * scale; });
     case Function::Kind::select: break;
   }
   return sweep([](Vector which, Vector x, Vector y) HWY_ATTR { return hn::IfThenElse(which == zeros(), y, x); });

@@ -8,7 +8,8 @@ namespace transom::kernels::simd {
 
 /// One elementwise function. Truth values are 0 and 1.
 struct Function {
-  enum class Kind : uint8_t { unary, binary, select, round_to_half, hypotenuse };
+  /// The last two take a scale and a zero point too, and their integers run from 0 to 255.
+  enum class Kind : uint8_t { unary, binary, select, round_to_half, hypotenuse, quantize, dequantize };
 
   Kind kind;
   UnaryFn unary = UnaryFn::neg;

@@ -84,9 +84,7 @@ void multiply_tiles(const Strip& strip, const Patch& patch, const Finish& finish
   Lookahead ahead{reinterpret_cast<uintptr_t>(strip.ahead != nullptr ? strip.ahead : strip.panel),
                   static_cast<uintptr_t>(strip.ahead != nullptr ? step : 0)};
   for (int64_t row = 0; row < strip.rows.count;) {
-    // A tile of one or two rows waits for its own sums, so it shares rows with the one before.
-    const int64_t left = strip.rows.count - row;
-    const int64_t rows = left == kTileRows + 1 || left == kTileRows + 2 ? 4 : std::min(left, kTileRows);
+    const int64_t rows = tile_rows(strip.rows.count - row);
     static constexpr decltype(&multiply_tile<1, kVectors>) kTiles[] = {
         multiply_tile<1, kVectors>, multiply_tile<2, kVectors>, multiply_tile<3, kVectors>,
         multiply_tile<4, kVectors>, multiply_tile<5, kVectors>, multiply_tile<6, kVectors>};

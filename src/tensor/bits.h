@@ -19,6 +19,9 @@ struct Packing {
 /// Integers that lie in `bytes` without gaps, as a tensor of `dtype`. Only the last byte may have unused bits.
 Tensor unpack_bits(std::string_view bytes, const Packing& packing, DType dtype, const Ints& shape);
 
+/// The same for at most 8 bits, as a tensor that is only unpacked where it is read.
+Tensor deferred_unpacking(const Tensor& bytes, const Packing& packing, DType dtype, const Ints& shape);
+
 /// The bytes that hold these integers in `bits` bits each, lowest bit first.
 Tensor pack_bits(const Tensor& integers, int bits);
 

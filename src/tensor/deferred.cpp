@@ -154,6 +154,8 @@ class Recipe {
     return of(x) != nullptr ? of(x)->instructions_ : Instructions{{x.data(), x.dtype()}, x.owner_, x.size()};
   }
 
+  static const std::shared_ptr<const void>& owner_of(const Tensor& x) { return x.owner_; }
+
   bool is_computed() const { return is_computed_; }
 
   const void* whole(DType dtype) const {
@@ -218,6 +220,10 @@ Derivation derivation_of(const Tensor& x) {
   Instructions instructions = Recipe::instructions_of(x);
   return std::move(static_cast<Derivation&>(instructions));
 }
+
+const std::shared_ptr<const void>& owner_of(const Tensor& x) { return Recipe::owner_of(x); }
+
+bool is_deferred(const Tensor& x) { return Recipe::of(x) != nullptr && !Recipe::of(x)->is_computed(); }
 
 const void* identity_of(const Tensor& x) {
   const void* recipe = Recipe::of(x);

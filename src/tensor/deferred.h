@@ -56,6 +56,12 @@ struct Derivation {
 
 Derivation derivation_of(const Tensor& x);
 
+/// What keeps its elements, or its recipe, alive.
+const std::shared_ptr<const void>& owner_of(const Tensor& x);
+
+/// Whether its elements have yet to be computed.
+bool is_deferred(const Tensor& x);
+
 /// The same for tensors that share their elements. Nothing is computed for it.
 const void* identity_of(const Tensor& x);
 

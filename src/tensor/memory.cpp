@@ -6,12 +6,18 @@
 #include <unistd.h>
 
 #include "support/checked.h"
+#include "tensor/deferred.h"
 
 namespace transom {
 namespace {
 
 constexpr size_t kCacheLine = 64;
 constexpr size_t kLargePage = size_t{2} << 20;
+
+struct Writable {
+  std::shared_ptr<std::byte> memory;
+  void operator()(std::byte* /*address*/) { memory.reset(); }
+};
 
 int64_t physical_memory() {
   static const int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
@@ -35,6 +41,15 @@ std::shared_ptr<std::byte> allocate_working_memory(size_t bytes) {
   if (bytes >= kLargePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return {memory, [alignment](std::byte* allocated) { ::operator delete(allocated, alignment); }};
+}
+
+std::shared_ptr<std::byte> as_writable(std::shared_ptr<std::byte> memory) {
+  std::byte* const address = memory.get();
+  return {address, Writable{std::move(memory)}};
+}
+
+bool is_exclusive(const Tensor& x) {
+  return std::get_deleter<Writable>(owner_of(x)) != nullptr && owner_of(x).use_count() == 1;
 }
 
 }  // namespace transom

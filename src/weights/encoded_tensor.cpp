@@ -15,9 +15,9 @@ namespace {
 class WeightDecoder final : public Decoder {
  public:
   explicit WeightDecoder(Encoding encoding)
-      : encoding_(std::move(encoding)), floats_(cast(floats_of(encoding_), DType::f32)) {
+      : encoding_(std::move(encoding)), floats_(deferred_cast(floats_of(encoding_), DType::f32)) {
     if (const auto* quantized = std::get_if<Quantized>(&encoding_))
-      zero_points_ = cast(quantized->zero_point, DType::f32);
+      zero_points_ = deferred_cast(quantized->zero_point, DType::f32);
     if (const auto* palettized = std::get_if<Palettized>(&encoding_); palettized != nullptr && palettized->scales)
       table_scales_ = cast(*palettized->scales, DType::f32);
     if (const auto* pruned = std::get_if<Pruned>(&encoding_)) {
@@ -169,7 +169,9 @@ std::optional<Tensor> with_block_scales(const Tensor& x, const Tensor& scales) {
   return encoded_tensor(std::move(*palette));
 }
 
-bool is_encoded(const Tensor& x) { return derivation_of(x).decoder != nullptr; }
+bool is_encoded(const Tensor& x) {
+  return dynamic_cast<const WeightDecoder*>(derivation_of(x).decoder.get()) != nullptr;
+}
 
 std::optional<Encoding> encoding_of(const Tensor& x) {
   const Derivation derivation = derivation_of(x);

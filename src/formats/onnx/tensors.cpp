@@ -32,8 +32,8 @@ Tensor TensorSource::read(const ProtoReader& proto) {
   const NarrowType* narrow = narrow_type(code);
   if (narrow == nullptr) return read_as(proto, dtype_of(code), shape);
   const Tensor packed = read_as(proto, DType::u8, {stored_bytes(proto)});
-  return unpack_bits(bytes_of(packed), {narrow->bits, BitOrder::lowest_first, !is_unsigned(narrow->holder)},
-                     narrow->holder, shape);
+  return deferred_unpacking(packed, {narrow->bits, BitOrder::lowest_first, !is_unsigned(narrow->holder)},
+                            narrow->holder, shape);
 }
 
 Tensor TensorSource::read_sparse(const ProtoReader& proto) {

@@ -60,7 +60,8 @@ Tensor from_bytes(const MilType& type, std::string_view bytes, const std::shared
   const int bits = bit_width(type.dtype);
   if (bits == 8 * static_cast<int>(byte_width(dtype))) return tensor_from_bytes(dtype, type.shape, bytes, owner);
   const bool is_signed = type.dtype == MilDType::int4 || type.dtype == MilDType::int16;
-  return unpack_bits(bytes, {bits, BitOrder::lowest_first, is_signed}, dtype, type.shape);
+  const Tensor packed = tensor_from_bytes(DType::u8, {std::ssize(bytes)}, bytes, owner);
+  return deferred_unpacking(packed, {bits, BitOrder::lowest_first, is_signed}, dtype, type.shape);
 }
 
 std::string_view decode_text(const ProtoReader& encoded) {

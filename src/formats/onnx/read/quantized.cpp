@@ -149,8 +149,8 @@ Results matmul_integer_to_float(OnnxNode& n) {
 Value unpacked(OnnxNode& n, size_t index, int bits, int64_t rows, int64_t count) {
   const Tensor* bytes = constant_of(n.input(index));
   check(bytes != nullptr && bytes->dtype() == DType::u8, "input {} must be constant bytes", index);
-  const Value all = n.b.constant(
-      unpack_bits(bytes_of(*bytes), {bits, BitOrder::lowest_first}, DType::u8, {bytes->size() * (8 / bits)}));
+  const Value all =
+      n.b.constant(deferred_unpacking(*bytes, {bits, BitOrder::lowest_first}, DType::u8, {bytes->size() * (8 / bits)}));
   return n.b.slice(n.b.reshape_inferring(all, {rows, -1}), 1, 0, count);
 }
 

@@ -27,17 +27,14 @@ class FusedAttention final : public Layer {
     const int64_t keys = sizes_.columns;
     const int64_t cost = block_rows_ * keys * (sizes_.depth + row_length_) / simd::kMostLanes;
     parallel_for(sizes_.items * blocks, cost, [&](int64_t begin, int64_t end) {
-      const Scratch<float> scores(block_rows_ * keys);
-      const Scratch<std::byte*> addresses(std::ssize(memory.addresses()));
-      std::ranges::copy(memory.addresses(), addresses.data());
-      const Memory own({addresses.data(), memory.addresses().size()});
+      const TransientResult place(memory, {parts_.buffer}, block_rows_ * keys);
       for (int64_t index = begin; index < end; ++index) {
         const int64_t item = index / blocks;
         const Extent rows = Extent::piece(index % blocks, block_rows_, sizes_.rows);
-        // The buffer is placed so that this block's part of it falls on the scratch memory.
-        const uintptr_t before = (item * sizes_.rows + rows.first) * keys * sizeof(float);
-        addresses[parts_.buffer] = reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(scores.data()) - before);
+        const int64_t first = (item * sizes_.rows + rows.first) * keys;
+        const Memory own = place.starting_at(first);
         parts_.scores->run_rows(own, item, rows, own.floats({parts_.buffer}), parts_.adjustment);
+        float* const scores = own.floats({parts_.buffer, DType::f32, first});
         for (int64_t row = 0; row < rows.count; ++row) simd::softmax(&scores[row * keys], keys, &scores[row * keys]);
         parts_.mixing->run_rows(own, item, rows, own.floats(result_), epilogue_);
       }

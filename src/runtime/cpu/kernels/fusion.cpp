@@ -146,6 +146,10 @@ class Evaluator::Run {
     if (place.dtype == DType::boolean) {
       auto* truths = reinterpret_cast<uint8_t*>(memory_.bytes(place));
       for (int64_t i = 0; i < count; ++i) truths[i] = values[i * stride] != 0 ? 1 : 0;
+    } else if (place.dtype == DType::u8) {
+      auto* bytes = reinterpret_cast<uint8_t*>(memory_.bytes(place));
+      for (int64_t i = 0; i < (stride == 0 ? count : 1); ++i)
+        simd::write_bytes(values, stride == 0 ? 1 : count, bytes + i);
     } else if (float* to = memory_.floats(place); to != values) {
       simd::read_floats(simd::Elements::of(values), stride, count, to);
     }

@@ -24,7 +24,7 @@ struct Fusion {
     simd::Function function{};
     std::vector<int> operands;
   };
-  /// Writes a term as float32 or bool, with each position as its offset.
+  /// Writes a term as float32, uint8 or bool, with each position as its offset.
   struct Store {
     int term;
     Place place;

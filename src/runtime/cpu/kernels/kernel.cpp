@@ -55,6 +55,14 @@ simd::Finish Epilogue::finish(const Memory& memory) const {
   return {address(scale), address(shift), address(residual), low, high, gate};
 }
 
+TransientResult::TransientResult(const Memory& memory, const Place& buffer, int64_t floats)
+    : memory_(memory), buffer_(buffer.buffer), moves_(floats > 0), floats_(floats) {}
+
+Memory TransientResult::starting_at(int64_t element) const {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(floats_.data()) - element * sizeof(float);
+  return moves_ ? memory_.with(buffer_, reinterpret_cast<std::byte*>(address)) : memory_;
+}
+
 std::unique_ptr<Kernel> elementwise(Fusion fusion) { return std::make_unique<Elementwise>(std::move(fusion)); }
 
 }  // namespace transom::kernels::fast

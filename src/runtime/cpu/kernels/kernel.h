@@ -26,8 +26,26 @@ struct Epilogue {
   std::optional<simd::Line> gate;
 
   Evaluator rest;
+  /// Whether only `rest` reads the layer's floats, so that they need no place in memory.
+  bool is_transient = false;
 
   simd::Finish finish(const Memory& memory) const;
+};
+
+/// Puts a part of a buffer on a thread's scratch memory, where it stays in cache.
+class TransientResult {
+ public:
+  /// With no `floats`, the buffer stays where it is.
+  TransientResult(const Memory& memory, const Place& buffer, int64_t floats);
+
+  /// The memory in which the part from this element on is the scratch memory.
+  Memory starting_at(int64_t element) const;
+
+ private:
+  Memory memory_;
+  int buffer_;
+  bool moves_;
+  Scratch<float> floats_;
 };
 
 /// A kernel that reads its weights in an order of its own.

@@ -23,18 +23,28 @@ class Memory {
  public:
   explicit Memory(std::span<std::byte* const> buffers) : buffers_(buffers) {}
 
-  std::span<std::byte* const> addresses() const { return buffers_; }
+  /// The same, but for one buffer.
+  Memory with(int buffer, std::byte* address) const {
+    Memory memory(buffers_);
+    memory.moved_ = buffer;
+    memory.moved_to_ = address;
+    return memory;
+  }
 
-  float* floats(const Place& place) const { return reinterpret_cast<float*>(buffers_[place.buffer]) + place.offset; }
+  float* floats(const Place& place) const { return reinterpret_cast<float*>(start_of(place)) + place.offset; }
   std::byte* bytes(const Place& place) const {
-    return buffers_[place.buffer] + place.offset * static_cast<int64_t>(byte_width(place.dtype));
+    return start_of(place) + place.offset * static_cast<int64_t>(byte_width(place.dtype));
   }
   simd::Elements elements(const Place& place) const {
-    return simd::Elements{buffers_[place.buffer], place.dtype} + place.offset;
+    return simd::Elements{start_of(place), place.dtype} + place.offset;
   }
 
  private:
+  std::byte* start_of(const Place& place) const { return place.buffer == moved_ ? moved_to_ : buffers_[place.buffer]; }
+
   std::span<std::byte* const> buffers_;
+  int moved_ = -1;
+  std::byte* moved_to_ = nullptr;
 };
 
 /// Turns a position in row-major order into an offset, with as few loops as the strides allow.

@@ -27,11 +27,9 @@ Windows::Windows(const Image& image, const Window& window, const View& result, f
   }
 }
 
-void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows, Extent taps,
-                     const float** table) const {
+template <class T>
+void Windows::locate_in(const T* image, const T* outside, Extent windows, Extent taps, const T** table) const {
   const auto& [planes, rows, columns] = axes_;
-  const float* const image = memory.floats(image_) + first_channel;
-  const float* const outside = outside_.data();
   for (int64_t done = 0, run = 0; done < windows.count; done += run) {
     const int64_t line = (windows.first + done) / columns.positions;
     const int64_t x = (windows.first + done) % columns.positions;
@@ -39,13 +37,13 @@ void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows
     const int64_t z = line / rows.positions % planes.positions;
     const int64_t item = line / rows.positions / planes.positions;
     run = std::min(columns.positions - x, windows.count - done);
-    const float** to = table + done;
+    const T** to = table + done;
     for (int64_t tap = taps.first; tap < taps.end();) {
       const int64_t filter_line = tap / columns.taps;
       const int64_t plane = planes.offsets[filter_line / rows.taps * planes.positions + z];
       const int64_t row = rows.offsets[filter_line % rows.taps * rows.positions + y];
       const bool exists = plane != kOutside && row != kOutside;
-      const float* const start = exists ? image + (item * batch_stride_ + plane + row) : nullptr;
+      const T* const start = exists ? image + (item * batch_stride_ + plane + row) : nullptr;
       for (const int64_t end = std::min((filter_line + 1) * columns.taps, taps.end()); tap < end;
            ++tap, to += windows.count) {
         const int64_t* const offsets = &columns.offsets[(tap - filter_line * columns.taps) * columns.positions + x];
@@ -54,6 +52,9 @@ void Windows::locate(const Memory& memory, int64_t first_channel, Extent windows
     }
   }
 }
+
+template void Windows::locate_in(const float*, const float*, Extent, Extent, const float**) const;
+template void Windows::locate_in(const uint8_t*, const uint8_t*, Extent, Extent, const uint8_t**) const;
 
 void Windows::locate_results(Extent windows, int64_t* starts) const {
   results_.for_each(windows.first, windows.count,

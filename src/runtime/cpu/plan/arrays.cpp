@@ -87,7 +87,12 @@ View Arrays::reshaped(const View& x, const Ints& shape) {
   return *arranged(x, fast::row_major(x.rank())).reshaped(shape);
 }
 
-View Arrays::floats(const View& x) { return x.dtype == DType::f32 ? x : evaluate({}, {x}, DType::f32); }
+View Arrays::floats(const View& x) {
+  if (x.dtype == DType::f32) return x;
+  auto [task, result] = evaluation(std::nullopt, {x}, DType::f32);
+  schedule_.add(std::move(task));
+  return result;
+}
 
 View Arrays::joined(const Planes& x, bool whole) {
   const Ints order = fast::row_major(x[0].rank());
@@ -120,9 +125,24 @@ Planes Arrays::split(const View& x) {
 }
 
 View Arrays::compute(const kernels::simd::Function& function, const std::vector<View>& operands, DType dtype) {
-  std::vector<int> terms(operands.size());
-  std::iota(terms.begin(), terms.end(), 0);
-  return evaluate({{std::nullopt, function, std::move(terms)}}, operands, dtype);
+  auto [task, result] = evaluation(function, operands, dtype);
+  schedule_.add(std::move(task));
+  return result;
+}
+
+View Arrays::dequantized(const fast::Bytes& x) {
+  auto [task, result] = evaluation({{Kind::dequantize}}, {x.bytes, x.scale, x.zero_point}, DType::f32);
+  schedule_.add_for_reader(std::move(task));
+  if (!schedule_.is_constant(x.bytes) && result.walk() == x.bytes.walk()) bytes_.emplace(result.buffer, x);
+  return result;
+}
+
+std::optional<fast::Bytes> Arrays::bytes_behind(const View& x) const {
+  const auto found = bytes_.find(x.buffer);
+  if (found == bytes_.end()) return std::nullopt;
+  fast::Bytes bytes = found->second;
+  bytes.bytes = {{bytes.bytes.buffer, DType::u8, x.offset}, x.shape, x.strides};
+  return bytes;
 }
 
 View Arrays::unary(UnaryFn fn, const View& x, DType dtype) {
@@ -133,8 +153,8 @@ View Arrays::binary(BinaryFn fn, const View& x, const View& y, DType dtype) {
   return compute({.kind = Kind::binary, .binary = fn}, {x, y}, dtype);
 }
 
-/// The fusion reads the operands, applies the functions, and stores its last term.
-View Arrays::evaluate(std::vector<fast::Fusion::Term> functions, const std::vector<View>& operands, DType dtype) {
+std::pair<Task, View> Arrays::evaluation(std::optional<kernels::simd::Function> function,
+                                         const std::vector<View>& operands, DType dtype) {
   const Ints shape = broadcast_shape(operands);
   // Of the largest operands, the newest is the one that this fusion may be fused with.
   const View& leader = *std::ranges::max_element(
@@ -144,10 +164,11 @@ View Arrays::evaluate(std::vector<fast::Fusion::Term> functions, const std::vect
   fast::Fusion fusion{result.size()};
   for (const View& x : operands)
     fusion.terms.push_back({fast::Stream{x, x.broadcast_to(shape).transposed(order).walk()}});
-  std::ranges::move(functions, std::back_inserter(fusion.terms));
+  std::vector<int> terms(operands.size());
+  std::iota(terms.begin(), terms.end(), 0);
+  if (function) fusion.terms.push_back({std::nullopt, *function, std::move(terms)});
   fusion.stores.push_back({static_cast<int>(fusion.terms.size()) - 1, result});
-  schedule_.add({.name = "elementwise", .node = node_, .fusion = std::move(fusion)});
-  return result;
+  return {Task{.name = "elementwise", .node = node_, .fusion = std::move(fusion)}, result};
 }
 
 View Arrays::select(fast::Selection selection, const Ints& order) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "runtime/cpu/kernels/copies.h"
+#include "runtime/cpu/kernels/integer_product.h"
 #include "runtime/cpu/plan/schedule.h"
 
 namespace transom {
@@ -42,7 +43,7 @@ class Arrays {
   View joined(const Planes& x, bool whole);
   static Planes split(const View& x);
 
-  /// The operands broadcast. `dtype` is float32 or bool.
+  /// The operands broadcast. `dtype` is float32, uint8 or bool.
   View compute(const kernels::simd::Function& function, const std::vector<View>& operands, DType dtype = DType::f32);
   View unary(UnaryFn fn, const View& x, DType dtype = DType::f32);
   View binary(BinaryFn fn, const View& x, const View& y, DType dtype = DType::f32);
@@ -50,17 +51,25 @@ class Arrays {
   View sub(const View& x, const View& y) { return binary(BinaryFn::sub, x, y); }
   View mul(const View& x, const View& y) { return binary(BinaryFn::mul, x, y); }
 
+  /// The floats that they stand for, which are computed wherever they are read.
+  View dequantized(const fast::Bytes& x);
+  /// The same elements as bytes, if `x` is a view of such floats.
+  std::optional<fast::Bytes> bytes_behind(const View& x) const;
+
   View select(fast::Selection selection, const Ints& order);
   /// What `x` was selected from, or else `x` itself with every axis kept. A reader that takes the selection in place
   /// of its result saves the copy.
   fast::Selection selection_of(const View& x) const;
 
  private:
-  View evaluate(std::vector<fast::Fusion::Term> functions, const std::vector<View>& operands, DType dtype);
+  /// The fusion reads the operands, applies the function if there is one, and stores its last term.
+  std::pair<Task, View> evaluation(std::optional<kernels::simd::Function> function, const std::vector<View>& operands,
+                                   DType dtype);
 
   Schedule schedule_;
   const Node* node_ = nullptr;
   std::unordered_map<int, std::pair<View, fast::Selection>> selections_;  ///< by the buffer of the result
+  std::unordered_map<int, fast::Bytes> bytes_;                            ///< by the buffer of their floats
 };
 
 }  // namespace transom

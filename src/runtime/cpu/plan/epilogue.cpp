@@ -82,7 +82,7 @@ class Finisher {
   std::vector<float> by_column(const fast::Stream& stream) const {
     if (!schedule_.is_constant(stream) || row_length_ % stream.walk.period() != 0) return {};
     std::vector<float> numbers(row_length_);
-    fast::read_stream(schedule_.constants(), stream, 0, row_length_, numbers.data());
+    fast::read_stream(schedule_.constants({stream.buffer}), stream, 0, row_length_, numbers.data());
     return std::ranges::all_of(numbers, [](float x) { return std::isfinite(x); }) ? numbers : std::vector<float>();
   }
 
@@ -144,6 +144,8 @@ Finishing finishing_of(Fusion fusion, int result, int64_t row_length, Schedule& 
     fusion.stores.erase(store);
   } else if (const auto other = std::ranges::find_if(fusion.stores, holds_floats); other != fusion.stores.end()) {
     finishing.home = other->place.buffer;
+  } else {
+    finishing.epilogue.is_transient = true;
   }
   fusion.terms[sum] = {dense_stream(finishing.home, fusion.size)};
   finishing.epilogue.rest = fast::Evaluator(std::move(fusion), row_length);

@@ -3,7 +3,7 @@
 #include "ir/ops/training.h"
 #include "runtime/cpu/kernels/channelwise.h"
 #include "runtime/cpu/kernels/convolution.h"
-#include "runtime/cpu/plan/lowering.h"
+#include "runtime/cpu/plan/lower_compressed.h"
 #include "tensor/cast.h"
 
 namespace transom {
@@ -69,24 +69,13 @@ struct Operands {
            window.strides.back() == 1 && window.kernel.back() > 1;
   }
 
-  bool has_short_taps() const {
-    return filters.shape[2] < kFewChannels && is_plain_along_rows() && window.kernel.back() > 1;
-  }
+  bool has_short_taps() const { return filters.shape[0] == 1 && transom::has_short_taps(filters.shape[2], window); }
 
-  /// Makes one tap of a whole row of taps, which lie side by side once the rows are padded. The filters are tap-major.
+  /// The filters are tap-major.
   void merge_taps(const Lowering& l) {
-    const int64_t taps = std::exchange(window.kernel.back(), 1);
-    const int64_t before = std::exchange(window.pad_before.back(), 0);
-    const int64_t starts = (result.shape.back() - 1) * window.strides.back() + 1;
-    const Ints sources = std::exchange(image.sources.back(), fast::row_major(starts));
-    fast::Selection padding{image.view, std::vector<Ints>(result.rank()), tensor_of(DType::f32, {}, {0})};
-    for (int64_t at = -before; at < starts + taps - 1 - before; ++at)
-      padding.positions.back().push_back(at >= 0 && at < std::ssize(sources) ? sources[at] : Image::kNone);
-    image.view = l.arrays.select(std::move(padding), channels_last(result.rank()));
-    image.view.shape[1] *= taps;
-    filters.shape[2] *= taps;
-    filters.shape.back() = 1;
-    image.view.strides[1] = filters.strides[2] = 1;
+    filters.shape[2] *= std::exchange(filters.shape.back(), 1);
+    filters.strides[2] = 1;
+    transom::merge_taps(l, image, window, result, tensor_of(DType::f32, {}, {0}));
   }
 };
 
@@ -149,10 +138,24 @@ Lowered with_bias(const Lowering& l, const View& result) {
 
 View new_image(const Lowering& l) { return l.arrays.allocate(DType::f32, l.shape(), channels_last(l.in(0).rank())); }
 
+bool convolve_compressed(const Lowering& l, const Window& window, const View& result) {
+  if (convolve_integers(l, l.in(0), l.in(1), window, result)) return true;
+  const auto are_all = [](const Ints& numbers, int64_t wanted) {
+    return std::ranges::count(numbers, wanted) == std::ssize(numbers);
+  };
+  const bool is_product = are_all(window.kernel, 1) && are_all(window.strides, 1) && are_all(window.pad_before, 0) &&
+                          spatial(result.shape) == spatial(l.in(0).shape);
+  const Ints order = channels_last(result.rank());
+  return is_product &&
+         multiply_compressed(l, l.in(0).transposed(order), l.in(1).axes(0, 2).swapped(0, 1), result.transposed(order));
+}
+
 Lowered lower(const Lowering& l, const Conv& op) {
   const Window window{spatial(l.in(1).shape), op.strides, op.dilations, op.pad_before};
   if (!has_small_tables(window.kernel, l.shape())) return {};
-  return with_bias(l, convolve(l, {image_of(l, l.in(0)), window, grouped(l.in(1), op.groups), new_image(l)}));
+  const View result = new_image(l);
+  if (op.groups == 1 && convolve_compressed(l, window, result)) return with_bias(l, result);
+  return with_bias(l, convolve(l, {image_of(l, l.in(0)), window, grouped(l.in(1), op.groups), result}));
 }
 
 Lowered lower(const Lowering& l, const ConvTranspose& op) {
@@ -232,6 +235,23 @@ Lowered lower(const Lowering& l, const PoolGradient& op) {
 }
 
 }  // namespace
+
+bool has_short_taps(int64_t channels, const Window& window) {
+  return channels < kFewChannels && window.dilations.back() == 1 && window.kernel.back() > 1;
+}
+
+void merge_taps(const Lowering& l, Image& image, Window& window, const View& result, Tensor filler) {
+  const int64_t taps = std::exchange(window.kernel.back(), 1);
+  const int64_t before = std::exchange(window.pad_before.back(), 0);
+  const int64_t starts = (result.shape.back() - 1) * window.strides.back() + 1;
+  const Ints sources = std::exchange(image.sources.back(), fast::row_major(starts));
+  fast::Selection padding{image.view, std::vector<Ints>(result.rank()), std::move(filler)};
+  for (int64_t at = -before; at < starts + taps - 1 - before; ++at)
+    padding.positions.back().push_back(at >= 0 && at < std::ssize(sources) ? sources[at] : Image::kNone);
+  image.view = l.arrays.select(std::move(padding), channels_last(result.rank()));
+  image.view.shape[1] *= taps;
+  image.view.strides[1] = 1;
+}
 
 Lowered lower_convolution(const Lowering& l) {
   return lower_as<Conv, ConvTranspose, ConvWeightGradient, Pool, PoolGradient>(

@@ -14,7 +14,7 @@
 #include "runtime/cpu/kernels/product.h"
 #include "runtime/cpu/kernels/recurrence.h"
 #include "runtime/cpu/plan/epilogue.h"
-#include "runtime/cpu/plan/lowering.h"
+#include "runtime/cpu/plan/lower_compressed.h"
 
 namespace transom {
 namespace {
@@ -27,6 +27,7 @@ View multiply_rows(const Lowering& l, const View& x, const View& matrix) {
   Ints shape = x.shape;
   shape.back() = matrix.shape[1];
   View result = l.arrays.allocate(DType::f32, shape, order);
+  if (multiply_compressed(l, x.transposed(order), matrix, result.transposed(order))) return result;
   const View left = l.arrays.floats(x);
   l.run("matrix product",
         fast::layer_of(fast::matrix_product(left.transposed(order), matrix, result.transposed(order)), result.buffer,

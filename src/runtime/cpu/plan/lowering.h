@@ -43,6 +43,11 @@ Lowered lower_convolution(const Lowering& l);
 Lowered lower_lines(const Lowering& l);
 Lowered lower_product(const Lowering& l);
 
+/// Whether a tap has too few channels to be a step of a product, so that `merge_taps` pays.
+bool has_short_taps(int64_t channels, const kernels::Window& window);
+/// Makes one tap of a whole row of taps, which lie side by side once the rows are padded with `filler`.
+void merge_taps(const Lowering& l, fast::Image& image, kernels::Window& window, const View& result, Tensor filler);
+
 /// Calls the overload of `lower` for the node's op, if that is one of `Ops`.
 template <class... Ops, class Lower>
 Lowered lower_as(const Lowering& l, const Lower& lower) {

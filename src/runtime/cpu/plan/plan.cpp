@@ -1,15 +1,17 @@
 #include "runtime/cpu/plan/plan.h"
 
 #include <algorithm>
-#include <chrono>
 #include <unordered_map>
 
 #include "runtime/cpu/plan/epilogue.h"
+#include "simd/integer_tiles.h"
 #include "support/checked.h"
 #include "tensor/cast.h"
 
 namespace transom {
 namespace {
+
+namespace simd = kernels::simd;
 
 /// Hands out offsets, always the lowest that fits, so that what was just freed is used while it is in cache.
 class Arena {
@@ -121,7 +123,7 @@ Plan::Plan(Schedule schedule, std::vector<Output> outputs) {
     outputs_.emplace_back(std::move(output), slot);
   }
   buffer_count_ = schedule.buffers().size();
-  arena_bytes_ = arena.size();
+  arena_bytes_ = arena.size() + simd::kDotDepth;
 }
 
 Tensors Plan::run(const Tensors& inputs, Workspace& workspace, Profile* profile) const {
@@ -141,11 +143,8 @@ Tensors Plan::run(const Tensors& inputs, Workspace& workspace, Profile* profile)
 
   const fast::Memory memory(addresses);
   for (const Step& step : steps_) {
-    using Clock = std::chrono::steady_clock;
-    const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
+    const Stopwatch stopwatch(profile, step.name, step.node);
     with_context([&] { return step.node->describe(); }, [&] { step.kernel->run(memory); });
-    if (profile != nullptr)
-      profile->push_back({step.name, step.node, std::chrono::duration<double>(Clock::now() - start).count()});
   }
   Tensors results;
   results.reserve(outputs_.size());

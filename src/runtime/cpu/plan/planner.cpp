@@ -4,9 +4,10 @@
 #include <cstring>
 
 #include "ir/ops/ops.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/training.h"
 #include "reference/evaluate.h"
-#include "runtime/cpu/plan/lowering.h"
+#include "runtime/cpu/plan/lower_compressed.h"
 #include "support/error.h"
 #include "tensor/cast.h"
 
@@ -103,7 +104,8 @@ class Planner {
   }
 
  private:
-  const Planes& planes_of(Value value) {
+  Planes planes_of(Value value) {
+    if (const auto bytes = bytes_.find(value.id()); bytes != bytes_.end()) return {arrays_.dequantized(bytes->second)};
     const auto [entry, is_new] = held_.try_emplace(value.id());
     if (is_new) entry->second = arrays_.constant(*options_.constant(value));
     return entry->second;
@@ -113,15 +115,23 @@ class Planner {
     if (options_.constant(node.result()) == nullptr) {
       std::vector<Planes> operands;
       for (const Value input : node.inputs) operands.push_back(planes_of(input));
-      Lowered lowered = lower(node, operands);
-      if (lowered.empty()) lowered = lower_plainly(node, operands);
-      for (auto plane = lowered.begin(); const Value result : node.results()) {
-        const auto end = plane + (result.dtype() == DType::c64 ? 2 : 1);
-        held_[result.id()].assign(std::exchange(plane, end), end);
-      }
+      compute(node, operands);
     }
     if (options_.observer == nullptr) return;
     for (const Value result : node.results()) options_.skims ? add_glance(result) : add_observation(result);
+  }
+
+  void compute(const Node& node, const std::vector<Planes>& operands) {
+    if (is_quantizer(node.op) && operands[0][0].size() > 0) {
+      bytes_[node.result().id()] = lower_quantizer({node, operands, sizes_, arrays_, options_.weights, false});
+      return;
+    }
+    Lowered lowered = lower(node, operands);
+    if (lowered.empty()) lowered = lower_plainly(node, operands);
+    for (auto plane = lowered.begin(); const Value result : node.results()) {
+      const auto end = plane + (result.dtype() == DType::c64 ? 2 : 1);
+      held_[result.id()].assign(std::exchange(plane, end), end);
+    }
   }
 
   void add_observation(Value value) {
@@ -146,7 +156,8 @@ class Planner {
     if (has_empty) return has_only_fast_kernel(node) ? over_nothing(node) : Lowered();
     const bool is_only_user = !node.inputs.empty() && uses_[node.inputs[0].id()] == 1 && options_.observer == nullptr;
     const Lowering lowering{node, operands, sizes_, arrays_, options_.weights, is_only_user};
-    for (const auto family : {lower_elementwise, lower_movement, lower_product, lower_convolution, lower_lines}) {
+    for (const auto family :
+         {lower_elementwise, lower_lookup, lower_movement, lower_product, lower_convolution, lower_lines}) {
       if (Lowered lowered = family(lowering); !lowered.empty()) return lowered;
     }
     return {};
@@ -174,7 +185,8 @@ class Planner {
   const Bindings& sizes_;
   const PlanOptions& options_;
   Arrays arrays_;
-  // Both by the id of a value.
+  // All by the id of a value.
+  std::unordered_map<size_t, fast::Bytes> bytes_;
   std::unordered_map<size_t, Planes> held_;
   std::unordered_map<size_t, int> uses_;
 };
@@ -182,7 +194,8 @@ class Planner {
 }  // namespace
 
 bool has_only_fast_kernel(const Node& node) {
-  return (node.op.as<ConvWeightGradient>() != nullptr || node.op.as<BatchMoments>() != nullptr) &&
+  return (node.op.as<ConvWeightGradient>() != nullptr || node.op.as<BatchMoments>() != nullptr ||
+          is_quantizer(node.op)) &&
          node.types[0].dtype == DType::f32;
 }
 

@@ -107,9 +107,17 @@ int Schedule::add_input(const Tensor& example) {
 
 int Schedule::add_constant(Tensor contents) {
   const int number = add_buffer(static_cast<int64_t>(contents.byte_size()));
-  addresses_[number] = contents.mutable_data();
   buffers_[number].constant = std::move(contents);
   return number;
+}
+
+fast::Memory Schedule::constants(const std::vector<int>& buffers) {
+  for (const int buffer : buffers) addresses_[buffer] = buffers_[buffer].constant->mutable_data();
+  return fast::Memory(addresses_);
+}
+
+void Schedule::add_for_reader(Task task) {
+  if (!fold(task)) place(std::move(task), static_cast<int>(tasks_.size()));
 }
 
 void Schedule::add(Task task) {
@@ -125,7 +133,8 @@ void Schedule::add(Task task) {
 
 /// Runs the task now if all that it reads is constant, and its results are small enough to keep.
 bool Schedule::fold(Task& task) {
-  if (!std::ranges::all_of(task.all_reads(), [&](int read) { return is_constant({read}); })) return false;
+  const std::vector<int> reads = task.all_reads();
+  if (!std::ranges::all_of(reads, [&](int read) { return is_constant({read}); })) return false;
   const std::vector<int> writes = task.all_writes();
   int64_t bytes = 0;
   for (const int write : writes) bytes += buffers_[write].bytes;
@@ -133,7 +142,7 @@ bool Schedule::fold(Task& task) {
   folded_bytes_ += bytes;
   for (const int write : writes)
     addresses_[write] = buffers_[write].constant.emplace(DType::u8, Ints{buffers_[write].bytes}).mutable_data();
-  (task.kernel ? std::move(task.kernel) : fast::elementwise(std::move(task.fusion)))->run(constants());
+  (task.kernel ? std::move(task.kernel) : fast::elementwise(std::move(task.fusion)))->run(constants(reads));
   return true;
 }
 

@@ -45,11 +45,13 @@ class Schedule {
   int add_constant(Tensor contents);
   int add_buffer(int64_t bytes);
   void add(Task task);
+  /// A fusion that is to join the task that reads it, and not the one that it reads.
+  void add_for_reader(Task task);
 
   const Buffer& buffer(int number) const { return buffers_[number]; }
   bool is_constant(const fast::Place& place) const { return buffers_[place.buffer].constant.has_value(); }
-  /// In which only the constants have addresses.
-  fast::Memory constants() const { return fast::Memory(addresses_); }
+  /// In which only these constants have addresses. One that is deferred is computed for it, and no sooner.
+  fast::Memory constants(const std::vector<int>& buffers);
 
   std::vector<Buffer>& buffers() { return buffers_; }
   std::vector<Task>& tasks() { return tasks_; }

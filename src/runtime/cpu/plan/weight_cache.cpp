@@ -1,30 +1,42 @@
 #include "runtime/cpu/plan/weight_cache.h"
 
 #include "support/process_lock.h"
+#include "tensor/deferred.h"
 #include "tensor/memory.h"
 
 namespace transom {
 
 void WeightCache::supply(fast::Weighted& kernel, const View& weights, const Node& node, std::string_view kind,
                          const Schedule& schedule) {
-  const Key key{&node, kind, schedule.constants().bytes(weights), kernel.packed_size(), weights.shape, weights.strides};
+  const Held packed = find_or_make(weights, node, kind, kernel.packed_size(), schedule, [&](const Tensor& source) {
+    const std::shared_ptr<std::byte> floats = allocate_working_memory(kernel.packed_size() * sizeof(float));
+    Tensor elements = lease(source);
+    kernel.pack(fast::Memory({}).with(weights.buffer, elements.mutable_data()), reinterpret_cast<float*>(floats.get()));
+    return floats;
+  });
+  kernel.use_packed(std::static_pointer_cast<const float>(packed));
+}
+
+WeightCache::Held WeightCache::find_or_make(const View& weights, const Node& node, std::string_view kind, int64_t size,
+                                            const Schedule& schedule, FunctionRef<Held(const Tensor&)> make) {
+  const Tensor& source = *schedule.buffer(weights.buffer).constant;
+  const Key key{&node, kind, identity_of(source), weights.offset, size, weights.shape, weights.strides};
   {
     const auto lock = lock_process();
-    if (std::shared_ptr<const float> packed = packed_[key].lock()) return kernel.use_packed(std::move(packed));
+    if (Held known = forms_[key].lock()) return known;
   }
-  // The source is held too, so that its address cannot come to mean other weights.
-  const auto owner = std::make_shared<std::pair<Tensor, std::shared_ptr<std::byte>>>(
-      *schedule.buffer(weights.buffer).constant, allocate_working_memory(kernel.packed_size() * sizeof(float)));
-  auto* const floats = reinterpret_cast<float*>(owner->second.get());
-  kernel.pack(schedule.constants(), floats);
-  const std::shared_ptr<const float> packed(owner, floats);
-  kernel.use_packed(packed);
+  // The source is held too, so that its identity cannot come to mean other weights.
+  const auto owner = std::make_shared<std::pair<Tensor, Held>>(source, make(source));
+  if (owner->second == nullptr) return nullptr;
+  Held made(owner, owner->second.get());
 
   const auto lock = lock_process();
-  packed_[key] = packed;
-  if (packed_.size() <= 2 * size_after_sweep_) return;
-  std::erase_if(packed_, [](const auto& entry) { return entry.second.expired(); });
-  size_after_sweep_ = packed_.size();
+  forms_[key] = made;
+  if (forms_.size() > 2 * size_after_sweep_) {
+    std::erase_if(forms_, [](const auto& entry) { return entry.second.expired(); });
+    size_after_sweep_ = forms_.size();
+  }
+  return made;
 }
 
 }  // namespace transom

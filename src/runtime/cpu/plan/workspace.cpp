@@ -1,6 +1,7 @@
 #include "runtime/cpu/plan/workspace.h"
 
 #include <atomic>
+#include <bit>
 
 #include "support/process_lock.h"
 #include "tensor/memory.h"
@@ -25,15 +26,18 @@ std::byte* Workspace::arena(size_t bytes) {
 }
 
 std::shared_ptr<std::byte> Workspace::result(size_t bytes) {
-  if (bytes < kSmallestLent) return allocate_working_memory(bytes);
+  if (bytes < kSmallestLent) return as_writable(allocate_working_memory(bytes));
+  // A cache is a little longer in each run, and mostly still fits.
+  const size_t step = std::bit_floor(bytes) / 8;
+  bytes = (bytes + step - 1) / step * step;
   for (auto [entry, end] = lent_.equal_range(bytes); entry != end; ++entry) {
     if (entry->second.memory.use_count() > 1) continue;
     // Whichever thread held it last has finished reading.
     std::atomic_thread_fence(std::memory_order_acquire);
     entry->second.run = run_;
-    return entry->second.memory;
+    return as_writable(entry->second.memory);
   }
-  return lent_.emplace(bytes, Lent{allocate_working_memory(bytes), run_})->second.memory;
+  return as_writable(lent_.emplace(bytes, Lent{allocate_working_memory(bytes), run_})->second.memory);
 }
 
 void Workspace::end_run() {
