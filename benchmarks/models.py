@@ -202,7 +202,9 @@ def save(folder: Path) -> None:
         with torch.no_grad():
             expected = module(*inputs).numpy()
     else:
-        expected = trainers.first_losses(trainers.pytorch_step(module, inputs[0], example.labels))
+        # In float64, because batch norm over a small batch amplifies the rounding of each step, PyTorch's too.
+        batch = inputs[0].double() if inputs[0].is_floating_point() else inputs[0]
+        expected = trainers.first_losses(trainers.pytorch_step(module.double(), batch, example.labels))
         arrays["labels"] = example.labels.numpy()
     np.savez(folder / files.INPUTS, **arrays)
     np.save(folder / files.EXPECTED, expected)

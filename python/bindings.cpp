@@ -130,8 +130,11 @@ std::tuple<std::string, std::string> convert_functions(const nb::list& functions
   for (const nb::handle function : functions) {
     ConvertOptions& options = module.functions.emplace_back(function_source(function)).options;
     if (!may_use_fp16.is_none()) {
-      options.may_use_fp16 = [&](std::string_view type, std::string_view name) {
-        return call_python([&] { return nb::cast<bool>(may_use_fp16(std::string(type), printable(name), "", "")); });
+      options.may_use_fp16 = [&](const OpSummary& op) {
+        return call_python([&] {
+          return nb::cast<bool>(
+              may_use_fp16(op.type, printable(op.name), printable(op.module), printable(op.source_op)));
+        });
       };
     }
     // This also lets Ctrl-C in between steps.

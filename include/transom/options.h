@@ -108,6 +108,17 @@ enum class Precision : uint8_t { fp16, fp32 };
 /// A processor of Apple's devices.
 enum class Unit : uint8_t { neural_engine, gpu };
 
+/// What a selector sees of an op.
+struct OpSummary {
+  /// In ML Program.
+  std::string type;
+  std::string name;
+  /// Such as "layers.3.mlp". This and the next are empty if the source does not say.
+  std::string module;
+  /// Such as "aten.conv2d".
+  std::string source_op;
+};
+
 struct ConvertOptions {
   std::vector<InputSpec> inputs;
   std::vector<OutputSpec> outputs;
@@ -118,8 +129,8 @@ struct ConvertOptions {
   std::vector<StateSpec> states;
   /// If empty, fp16 for Apple's formats and the model's own types for ONNX.
   std::optional<Precision> precision;
-  /// In fp16, an op for which this is false stays in fp32. It gets the op's type in ML Program, and its name.
-  std::function<bool(std::string_view type, std::string_view name)> may_use_fp16;
+  /// In fp16, an op for which this is false stays in fp32.
+  std::function<bool(const OpSummary&)> may_use_fp16;
   /// For an ML Program 15, 16, 17, 18 or 26; for a NeuralNetwork 13 or 14. If empty, the oldest that can hold the
   /// model.
   std::optional<int> ios;

@@ -58,7 +58,8 @@ bool matches(const Node& node, const std::string& name) {
 
 bool is_selected(const Node& node, const ConvertOptions& options) {
   const auto is_deselected = [&](const std::string& type) {
-    return !options.may_use_fp16(type, node.result().label());
+    const Location place = node.location ? *node.location : Location();
+    return !options.may_use_fp16({type, std::string(node.result().label()), place.module, place.op});
   };
   return std::ranges::any_of(options.keep_fp32, [&](const std::string& name) { return matches(node, name); }) ||
          (options.may_use_fp16 && std::ranges::any_of(mil_types_of(node), is_deselected));

@@ -66,14 +66,6 @@ std::optional<Cache> cache_behind(Value x, const Values& inputs) {
   return std::nullopt;
 }
 
-/// The x of `select(is_nan(x), 0, x)`, or an absent value.
-Value before_clearing(Value x) {
-  const bool clears = x.produced_by<Select>() != nullptr && is_unary(operand(x), UnaryFn::is_nan) &&
-                      operand(operand(x)) == operand(x, 2) && scalar_of(operand(x, 1)) == 0 &&
-                      operand(x, 2).type() == x.type();
-  return clears ? operand(x, 2) : Value();
-}
-
 Value as_cached_attention(Builder& b, const Node& node, const Values& in, const Values& inputs) {
   const bool is_product = node.op == MatMul{};
   if ((!is_product && node.op.as<Attention>() == nullptr) || !cache_behind(in[is_product ? 1 : 2], inputs)) return {};

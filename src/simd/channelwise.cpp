@@ -94,6 +94,34 @@ void slide_filter(const Sliding& sliding, const float* weights, const Patch& pat
   kKernels[sliding.taps / 2 - 1][sliding.stride - 1](sliding, weights, patch, finish);
 }
 
+template <int kSegments>
+HWY_INLINE void correlate_some(const Rows& rows, int64_t first, const float* amounts, int64_t columns, float* sums) {
+  const float* const* const table = rows.table + first * rows.count;
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t count = columns - column;
+    Vector totals[kSegments];
+    HWY_UNROLL(9) for (Vector& total : totals) total = zeros();
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const Vector amount = load_first(amounts + row * columns + column, count);
+      HWY_UNROLL(9)
+      for (int i = 0; i < kSegments; ++i)
+        totals[i] = hn::MulAdd(load_first(table[i * rows.count + row] + column, count), amount, totals[i]);
+    }
+    HWY_UNROLL(9) for (int i = 0; i < kSegments; ++i) {
+      float* const sum = sums + (first + i) * columns + column;
+      store_first(load_first(sum, count) + totals[i], sum, count);
+    }
+  }
+}
+
+void correlate_segments(const Rows& rows, const float* amounts, int64_t columns, float* sums) {
+  constexpr int kAtOnce = 9;
+  int64_t first = 0;
+  for (; first + kAtOnce <= rows.segments; first += kAtOnce)
+    correlate_some<kAtOnce>(rows, first, amounts, columns, sums);
+  for (; first < rows.segments; ++first) correlate_some<1>(rows, first, amounts, columns, sums);
+}
+
 void route_to_maxima(const Rows& rows, const float* image, const float* outside, const float* amounts, int64_t columns,
                      float* to) {
   for (int64_t row = 0; row < rows.count; ++row, amounts += columns) {
@@ -135,6 +163,11 @@ void combine_segments(Combination how, const Rows& rows, const float* weights, c
 HWY_EXPORT(slide_filter);
 void slide_filter(const Sliding& sliding, const float* weights, const Patch& patch, const Finish& finish) {
   HWY_DYNAMIC_DISPATCH(slide_filter)(sliding, weights, patch, finish);
+}
+
+HWY_EXPORT(correlate_segments);
+void correlate_segments(const Rows& rows, const float* amounts, int64_t columns, float* sums) {
+  HWY_DYNAMIC_DISPATCH(correlate_segments)(rows, amounts, columns, sums);
 }
 
 HWY_EXPORT(route_to_maxima);

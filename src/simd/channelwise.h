@@ -26,6 +26,9 @@ struct Sliding {
 
 void slide_filter(const Sliding& sliding, const float* weights, const Patch& patch, const Finish& finish);
 
+/// Adds to sums[segment][column] the products of that segment of each row with a row of `amounts`.
+void correlate_segments(const Rows& rows, const float* amounts, int64_t columns, float* sums);
+
 /// For each row, adds a row of `amounts` where the first greatest of its segments is, but in `to` and not in `image`.
 /// Segments that equal `outside` are skipped.
 void route_to_maxima(const Rows& rows, const float* image, const float* outside, const float* amounts, int64_t columns,

@@ -22,6 +22,8 @@ struct CompactFormat {
   int64_t block = 0;
   bool has_half_scales = false;
   bool has_zero_points = false;
+  /// Whether the tables go on in steps of one, and each weight over its scale is an int8.
+  bool fits_bytes = false;
 
   int64_t codes_in_word() const { return kind == Kind::nibbles ? 8 : 4; }
   /// For each column.

@@ -1,79 +1,56 @@
-// Highway and older compilers do not know the dot products, so they are written as instructions. Every processor that
-// has them also has the instruction set around them.
-
 #include "simd/integer_tiles.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/integer_tiles.cpp"
 #include <hwy/foreach_target.h>
-#include "simd/lanes-inl.h"
+#include "simd/dot-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
 
-// `dot` adds to each lane of `sums` the four products of its bytes in `left`, less `kLeftBias`, and in `right`.
-#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX2
-constexpr int32_t kLeftBias = 0;
-
-HWY_INLINE IntegerVector dot(IntegerVector sums, IntegerVector left, IntegerVector right) {
-#if HWY_TARGET == HWY_AVX2
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(left.raw), "x"(right.raw));
-#else
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
-#endif
-  return sums;
-}
-
-bool has_dot_products() {
-  unsigned a = 0;
-  unsigned b = 0;
-  unsigned c = 0;
-  unsigned d = 0;
-  __get_cpuid_count(7, HWY_TARGET == HWY_AVX2 ? 1 : 0, &a, &b, &c, &d);
-  return ((HWY_TARGET == HWY_AVX2 ? a >> 4 : c >> 11) & 1) != 0;
-}
-#elif HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128
-constexpr int32_t kLeftBias = 128;
-
-HWY_INLINE IntegerVector dot(IntegerVector sums, IntegerVector left, IntegerVector right) {
-  const IntegerVector centered = hn::Xor(left, splat_bits(static_cast<int32_t>(0x80808080)));
-#ifdef __ARM_FEATURE_DOTPROD
-  sums.raw = vdotq_s32(sums.raw, vreinterpretq_s8_s32(centered.raw), vreinterpretq_s8_s32(right.raw));
-#else
-  asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums.raw) : "w"(centered.raw), "w"(right.raw));
-#endif
-  return sums;
-}
-
-bool has_dot_products() {
-#ifdef __linux__
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#else
-  return true;  // All of Apple's Macs have them.
-#endif
-}
-#else
-constexpr int32_t kLeftBias = 0;
-
-HWY_INLINE IntegerVector dot(IntegerVector sums, IntegerVector /*left*/, IntegerVector /*right*/) { return sums; }
-bool has_dot_products() { return false; }
-#endif
-
 constexpr int64_t kDotBytes = kPanelVectors * kLanes * kDotDepth;
+
+/// A `Quantizer` in registers. Its steps are counted from the zero point.
+class Rounder {
+ public:
+  HWY_INLINE explicit Rounder(const Quantizer& how)
+      : scale_(splat(how.scale)), lowest_(splat(-how.zero_point)), highest_(splat(255 - how.zero_point)) {}
+
+  HWY_INLINE Vector rounded(Vector x) const { return (steps(x) - splat(kRounder)) * scale_; }
+  HWY_INLINE IntegerVector bytes(Vector x) const { return bits_of(steps(x) - lowest_); }
+
+ private:
+  HWY_INLINE Vector steps(Vector x) const { return clamp(x / scale_, lowest_, highest_) + splat(kRounder); }
+
+  Vector scale_;
+  Vector lowest_;
+  Vector highest_;
+};
+
+/// Stores one vector of each row as bytes. `places` are their offsets.
+template <int kRows>
+HWY_INLINE void requantize(const Vector (&sums)[kRows], const Requantization& how, const int64_t* places,
+                           int64_t column) {
+  const Requantization own = how;  // A store of bytes could change the original, for all that the compiler knows.
+  const Rounder last(own.result);
+  if (own.residual_bytes == nullptr) {
+    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) store_bytes(last.bytes(sums[i]), own.bytes + places[i] + column);
+    return;
+  }
+  const Rounder first(own.sum);
+  HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
+    const auto bytes = hn::LoadU(hn::Rebind<uint8_t, Tag>(), own.residual_bytes + places[i] + column);
+    const Vector steps = hn::ConvertTo(Tag(), hn::PromoteTo(IntegerTag(), bytes)) - splat(own.residual.zero_point);
+    const Vector total = hn::Max(first.rounded(sums[i]) + steps * splat(own.residual.scale), splat(own.low));
+    store_bytes(last.bytes(total), own.bytes + places[i] + column);
+  }
+}
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_integer_tile(const IntegerStrip& strip, const Patch& patch, const Finish& finish,
                                         int64_t row, uintptr_t ahead, uintptr_t ahead_step) {
-  const auto load_integers = [](const void* from)
-                                 HWY_ATTR { return hn::LoadU(IntegerTag(), static_cast<const int32_t*>(from)); };
   IntegerVector sums[kRows][kVectors];
   HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
     const IntegerVector start =
@@ -90,9 +67,7 @@ HWY_NOINLINE void multiply_integer_tile(const IntegerStrip& strip, const Patch& 
       IntegerVector right[kVectors];
       HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) right[j] = load_integers(panel + j * kLanes * kDotDepth);
       HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
-        int32_t bytes;
-        std::memcpy(&bytes, rows[i] + at, sizeof(bytes));
-        const IntegerVector left = splat_bits(bytes);
+        const IntegerVector left = splat_bytes(rows[i] + at);
         HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) sums[i][j] = dot(sums[i][j], left, right[j]);
       }
     }
@@ -102,14 +77,20 @@ HWY_NOINLINE void multiply_integer_tile(const IntegerStrip& strip, const Patch& 
   int64_t starts[kRows];
   std::copy_n(patch.starts + row, kRows, starts);
   HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
-    const Finisher store_finished(finish, patch.first_column + j * kLanes,
-                                  j + 1 < kVectors ? kLanes : patch.columns - j * kLanes);
+    const int64_t column = patch.first_column + j * kLanes;
+    const Finisher finisher(finish, column, j + 1 < kVectors ? kLanes : patch.columns - j * kLanes);
     const Vector scale = load(strip.columns.scales + j * kLanes) * splat(strip.scale);
     const IntegerVector zero_points = load_integers(strip.columns.zero_points + j * kLanes);
+    Vector finished[kRows];
     HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
       const IntegerVector sum =
           row_sums != nullptr ? sums[i][j] - zero_points * splat_bits(row_sums[row + i]) : sums[i][j];
-      store_finished(hn::ConvertTo(Tag(), sum) * scale, result, starts[i]);
+      finished[i] = finisher.finished(hn::ConvertTo(Tag(), sum) * scale, starts[i]);
+    }
+    if (strip.requantization != nullptr) {
+      requantize(finished, *strip.requantization, starts, column);
+    } else {
+      HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) finisher.store(finished[i], result, starts[i]);
     }
   }
 }

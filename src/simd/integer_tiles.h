@@ -18,6 +18,26 @@ struct IntegerColumns {
   const float* scales;
 };
 
+/// A byte stands for `scale * (byte - zero_point)`.
+struct Quantizer {
+  float scale;
+  float zero_point;
+
+  bool operator==(const Quantizer&) const = default;
+};
+
+/// How finished sums become bytes before they leave their registers. The patch has whole vectors.
+struct Requantization {
+  Quantizer result;
+  // With a residual, each sum is rounded by `sum`, added to that, and raised to `low` first.
+  Quantizer sum;
+  Quantizer residual;
+  float low;
+  // Both are laid out like the result.
+  uint8_t* bytes = nullptr;
+  const uint8_t* residual_bytes = nullptr;
+};
+
 /// Rows of unsigned bytes times one panel of signed ones.
 struct IntegerStrip {
   /// As in `Rows`. Up to three bytes after each segment are read too, and meet weights of zero.
@@ -32,6 +52,8 @@ struct IntegerStrip {
   int32_t zero_point;
   /// Of each row less its zero point. Null if the columns' zero points are all zero.
   const int32_t* row_sums;
+  /// If there is one, no floats are written.
+  const Requantization* requantization;
 };
 
 void multiply_integer_strip(const IntegerStrip& strip, const Patch& patch, const Finish& finish);

@@ -28,6 +28,9 @@ static_assert(kLanes <= kMostLanes);
 /// A tile's sums take this many registers for each of its rows: 24 of 32, or 12 of 16.
 constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 || kLanes == 1 ? 4 : 2;
 
+/// Adding this rounds a small number to an integer, which is then in the lowest bits.
+constexpr float kRounder = 0x1.8p23F;
+
 /// Of the next tile. One of one or two rows would wait for its own sums, so it shares rows with the one before.
 HWY_INLINE int64_t tile_rows(int64_t left) {
   return left == kTileRows + 1 || left == kTileRows + 2 ? 4 : std::min(left, kTileRows);
@@ -110,12 +113,18 @@ class Finisher {
         column_(column),
         count_(count) {}
 
-  /// Finishes and stores a part of the row that begins at `start`.
-  HWY_INLINE void operator()(Vector sum, float* result, int64_t start) const {
+  // These take a part of the row that begins at `start`.
+
+  HWY_INLINE Vector finished(Vector sum, int64_t start) const {
     sum = hn::MulAdd(sum, scale_, shift_);
     if (residual_ != nullptr) sum = sum + load_first(residual_ + start + column_, count_);
-    sum = is_gated_ ? sum * clamp(hn::MulAdd(sum, slope_, offset_), low_, high_) : clamp(sum, low_, high_);
-    store_first(sum, result + start + column_, count_);
+    return is_gated_ ? sum * clamp(hn::MulAdd(sum, slope_, offset_), low_, high_) : clamp(sum, low_, high_);
+  }
+  HWY_INLINE void store(Vector x, float* result, int64_t start) const {
+    store_first(x, result + start + column_, count_);
+  }
+  HWY_INLINE void operator()(Vector sum, float* result, int64_t start) const {
+    store(finished(sum, start), result, start);
   }
 
  private:

@@ -16,8 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-/// Adding this rounds a small number to an integer, which is then in the lowest bits.
-constexpr float kRounder = 0x1.8p23F;
 
 /// c0 + c1 x + c2 x² + ...
 template <class... Rest>
@@ -31,15 +29,27 @@ HWY_INLINE Vector polynomial(Vector x, float c0, Rest... rest) {
 
 HWY_INLINE Vector power_of_two(IntegerVector n) { return from_bits(hn::ShiftLeft<23>(n + splat_bits(127))); }
 
+/// e^x over 2^n, for the whole n that is nearest to x / ln 2.
+HWY_INLINE Vector exp_near_one(Vector x, Vector n) {
+  // ln 2 comes in two parts, the first of which multiplies exactly.
+  const Vector rest = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  return polynomial(rest, 1, 1.0F, 0.5F, 0.166665189F, 0.0416662068F, 0.00836890271F, 0.00139504746F);
+}
+
+/// 2^32 e^x, for x that is not positive. That is zero or a normal float, and so is cheaper than e^x.
+HWY_INLINE Vector lifted_exp(Vector x) {
+  const Vector lever = splat(kRounder + 127 + 32);
+  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), lever);
+  const Vector power = from_bits(hn::ShiftLeft<23>(bits_of(shifted)));
+  return hn::IfThenZeroElse(x < splat(-103.9F), exp_near_one(x, shifted - lever) * power);
+}
+
 HWY_INLINE Vector exp(Vector x) {
   // Masked attention scores are common, and a multiplication that underflows is slow.
   const auto vanishes = x < splat(-103.9F);
   x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(x > splat(89), splat(89), x));
   const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
-  const Vector n = shifted - splat(kRounder);
-  // ln 2 comes in two parts, the first of which multiplies exactly.
-  const Vector rest = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  const Vector near_one = polynomial(rest, 1, 1.0F, 0.5F, 0.166665189F, 0.0416662068F, 0.00836890271F, 0.00139504746F);
+  const Vector near_one = exp_near_one(x, shifted - splat(kRounder));
   // In two steps, since 2^n alone may not be a normal float.
   const IntegerVector whole = bits_of(shifted) - bits_of(splat(kRounder));
   const IntegerVector half = hn::ShiftRight<1>(whole);

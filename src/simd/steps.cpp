@@ -123,12 +123,12 @@ void softmax(const float* x, int64_t count, float* result) {
   for (int64_t i = 0; i < whole; i += kLanes) peak = hn::Max(peak, load(x + i));
   peak = hn::MaxOfLanes(Tag(), peak);
 
-  const Vector last_weights = exp(last - peak);
+  const Vector last_weights = lifted_exp(last - peak);
   double total = hn::GetLane(hn::SumOfLanes(Tag(), last_weights));
   for (int64_t begin = 0; begin < whole; begin += kShortSum) {
     Vector sum = zeros();
     for (int64_t i = begin; i < std::min(begin + kShortSum, whole); i += kLanes) {
-      const Vector weights = exp(load(x + i) - peak);
+      const Vector weights = lifted_exp(load(x + i) - peak);
       store(weights, result + i);
       sum = sum + weights;
     }

@@ -61,6 +61,7 @@ HWY_NOINLINE void multiply_tile(const Strip& strip, const Patch& patch, const Fi
     const float* rows[kRows];
     HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) rows[i] = strip.rows.table[segment * strip.rows.count + row + i];
     const float* const end = panel + strip.depth * kVectors * kLanes;
+    if (HWY_UNLIKELY(rows[0] == strip.padding) && std::count(rows, rows + kRows, strip.padding) == kRows) panel = end;
     for (int64_t at = strip.first; panel != end; at += strip.stride, panel += kVectors * kLanes) {
       ahead.advance();
       Vector right[kVectors];

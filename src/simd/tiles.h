@@ -53,9 +53,10 @@ struct Strip {
   int64_t first;  ///< where in each segment to begin
   int64_t depth;  ///< how many of each segment's elements to take
   int64_t stride = 1;
-  const float* panel;            ///< [segment][depth][columns, in whole vectors]
-  const float* ahead = nullptr;  ///< as many floats as the panel has, which will be needed next
-  bool accumulates = false;      ///< whether the patch holds earlier sums to add to
+  const float* panel;              ///< [segment][depth][columns, in whole vectors]
+  const float* ahead = nullptr;    ///< as many floats as the panel has, which will be needed next
+  bool accumulates = false;        ///< whether the patch holds earlier sums to add to
+  const float* padding = nullptr;  ///< a segment of zeros, which a tile skips where all its rows have it
 };
 
 void multiply_strip(const Strip& strip, const Patch& patch, const Finish& finish);

@@ -7,7 +7,7 @@
 #include "simd/lanes-inl.h"
 // clang-format on
 
-// These are plain loops, which the compiler vectorizes for each instruction set.
+// Most of these are plain loops, which the compiler vectorizes for each instruction set.
 HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
 
@@ -64,8 +64,29 @@ void total_line(const float* x, int64_t count, float origin, double* total, doub
   if constexpr (kTotal == Total::moments) *squares = *sums_of_squares;
 }
 
+/// An extreme needs no more precision than its operands have.
+float extreme_of_line(const float* x, int64_t count, float sign) {
+  constexpr int kVectors = 4;
+  Vector greatest[kVectors];
+  HWY_UNROLL(4) for (Vector& part : greatest) part = splat(*x * sign);
+  int64_t at = 0;
+  for (; at + kVectors * kLanes <= count; at += kVectors * kLanes) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kVectors; ++i) greatest[i] = greater_of(greatest[i], load(x + at + i * kLanes) * splat(sign));
+  }
+  const Vector all = greater_of(greater_of(greatest[0], greatest[1]), greater_of(greatest[2], greatest[3]));
+  if (!hn::AllFalse(Tag(), hn::IsNaN(all))) return std::numeric_limits<float>::quiet_NaN();
+  double extreme = hn::GetLane(hn::MaxOfLanes(Tag(), all));
+  for (; at < count; ++at) extreme = joined<Total::max>(extreme, x[at] * sign);
+  return static_cast<float>(extreme) * sign;
+}
+
 template <Total kTotal>
 void total_columns_as(const Columns& in, double* totals, double* squares) {
+  if (in.row_stride == 1 && (kTotal == Total::max || kTotal == Total::min)) {
+    *totals = extreme_of_line(in.data, in.rows, kTotal == Total::max ? 1 : -1);
+    return;
+  }
   if (in.row_stride == 1) return total_line<kTotal>(in.data, in.rows, *in.origins, totals, squares);
   int64_t at = 0;
   const auto take = [&]<int64_t kCount>(std::integral_constant<int64_t, kCount>) HWY_ATTR {

@@ -49,6 +49,13 @@ std::optional<SumOfSquares> as_sum_of_squares(Value value) {
   return SumOfSquares{operand(squares), *reduce, scaled.number, padded.number};
 }
 
+Value before_clearing(Value x) {
+  const bool clears = x.produced_by<Select>() != nullptr && is_unary(operand(x), UnaryFn::is_nan) &&
+                      operand(operand(x)) == operand(x, 2) && scalar_of(operand(x, 1)) == 0 &&
+                      operand(x, 2).type() == x.type();
+  return clears ? operand(x, 2) : Value();
+}
+
 Value softplus_operand(const Op& op, Value last_operand) {
   if (op == Unary{UnaryFn::softplus}) return last_operand;
   Value power = op == Unary{UnaryFn::log1p} ? last_operand : Value();

@@ -34,6 +34,9 @@ std::optional<SumOfSquares> as_sum_of_squares(Value value);
 /// The x of softplus(x), where `op` on `last_operand` is that, or ends log(1 + exp(x)). Absent otherwise.
 Value softplus_operand(const Op& op, Value last_operand);
 
+/// The x of `select(is_nan(x), 0, x)`, or an absent value.
+Value before_clearing(Value x);
+
 /// softmax(query keyᵀ * row_factor + bias) value, in which only the bias broadcasts. The factor and the bias may be
 /// absent.
 struct AttentionParts {

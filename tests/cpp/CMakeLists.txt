@@ -10,7 +10,8 @@ endif()
 target_precompile_headers(transom_tests PRIVATE testing.h ${PROJECT_SOURCE_DIR}/src/ir/builder.h)
 
 # The part that depends on the processor, for building for another one.
-add_executable(transom_kernel_tests EXCLUDE_FROM_ALL reference/kernels_test.cpp runtime/runtime_test.cpp random_graph.cpp
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+add_executable(transom_kernel_tests EXCLUDE_FROM_ALL reference/kernels_test.cpp ${runtime_sources} random_graph.cpp
                testing.cpp)
 target_include_directories(transom_kernel_tests PRIVATE .)
 target_link_libraries(transom_kernel_tests PRIVATE transom_verify GTest::gtest_main hwy::hwy)

@@ -99,6 +99,8 @@ constexpr Row kRows[] = {
     {kImage,
      "c = complex(x, x); y: f32[n, 2, m, n + m] = fft_to_real(c, axis=3, length=n + m, divisor=root_of_length)"},
     {"c: bool[], x: f32[n]", "y: f32[u] = if(c, sizes=[u]) () { a = concat(x, x); return a } () { return x }"},
+    {"x: f32[n]", "r: f32[n] = random_uniform(shape=[n], stream=1); y = add(x, r)"},
+    {"x: f32[n]", "r: f32[2, n] = random_normal(shape=[2, n], stream=1, seed=7); y = mul(x, r)"},
     {"x: f32[n], k: i64[]",
      "one = constant(value=i64[]{1}); three = constant(value=i64[]{3});"
      "y, i = while(x, k) (a: f32[n], j: i64[]) { more = less(j, three); return more }"

@@ -71,7 +71,7 @@ bool mentions(const OpSample& sample, std::string_view op) { return sample.text.
 
 TEST(Gradients, OfEveryOpMatchFiniteDifferences) {
   for (const OpSample& sample : op_samples()) {
-    if (!mentions(sample, "detach") && !mentions(sample, "uniform") && !mentions(sample, "pool_gradient"))
+    if (!mentions(sample, "detach") && !mentions(sample, "stream=") && !mentions(sample, "pool_gradient"))
       expect_finite_differences(in_doubles(sample.text));
   }
 }

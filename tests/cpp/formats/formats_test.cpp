@@ -57,6 +57,8 @@ Program with_decompositions(const fs::path& path) {
   return coreai::read(package, coreai::entry_points(package)[0], {}, coreai::Meaning::decomposition);
 }
 
+bool is_draw(const Node& node) { return node.op.name().starts_with("random_"); }
+
 void expect_round_trips(Graph graph, int ios, int opset, double tolerance, bool as_network) {
   const Program program = program_of(std::move(graph));
   const TemporaryFolder folder;
@@ -68,12 +70,13 @@ void expect_round_trips(Graph graph, int ios, int opset, double tolerance, bool 
                 coreml::nn::write(program, folder / "m.mlmodel");
                 expect_file_matches(program, folder / "m.mlmodel", tolerance);
               }
-              coreai::write_package(coreai::translate(module_of(program).functions, Precision::fp32).package,
+              onnx::write(program, folder / "m.onnx", {.opset = opset});
+              expect_file_matches(program, folder / "m.onnx", tolerance);
+              if (any_node(program.graph, is_draw)) return;  // Core AI has none.
+              coreai::write_package(coreai::translate(module_of(program, Precision::fp32)).package,
                                     folder / "m.aimodel");
               expect_file_matches(program, folder / "m.aimodel", tolerance);
               expect_matches(program, with_decompositions(folder / "m.aimodel"), "its decompositions", tolerance);
-              onnx::write(program, folder / "m.onnx", {.opset = opset});
-              expect_file_matches(program, folder / "m.onnx", tolerance);
             }),
             "");
 }

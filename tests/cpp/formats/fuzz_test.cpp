@@ -39,7 +39,7 @@ TEST(Fuzz, TargetsReachTheRuntime) {
   onnx::write(program, files / "model.onnx", {});
   coreml::nn::write(program, files / "model.mlmodel");
   coreml::write_package(coreml::translate(module_of(program)).functions, package / "m");
-  coreai::write_package(coreai::translate(module_of(program).functions, {}).package, package / "a");
+  coreai::write_package(coreai::translate(ModuleToWrite{module_of(program).functions}).package, package / "a");
   for (const auto& [target, input] : {std::pair{"text", std::string(kText)},
                                       {"onnx", bundle_of(files / ".")},
                                       {"neuralnetwork", bundle_of(files / ".")},

@@ -2,69 +2,18 @@
 #include <algorithm>
 #include <thread>
 
-#include <hwy/targets.h>
-
 #include "ir/builder.h"
 #include "ir/ops/training.h"
 #include "ir/parse.h"
-#include "ir/print.h"
 #include "random_graph.h"
-#include "reference/evaluate.h"
 #include "runtime/executor.h"
+#include "runtime/plain_results.h"
 #include "tensor/cast.h"
 #include "tensor/half.h"
 #include "testing.h"
-#include "transforms/legalize.h"
 
 namespace transom::testing {
 namespace {
-
-/// One plain kernel after another.
-Tensors interpret(const Graph& source, const Tensors& inputs) {
-  const auto supports = [](const Node& node) { return Support::only_if(has_kernel(node), "it has no kernel"); };
-  const Graph graph = legalize(source, {.supports = supports, .has_complex = true, .simplifies = false});
-  Tensors values(graph.value_count());
-  Bindings sizes;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    match_input("", graph.inputs()[i].type(), inputs[i], sizes);
-    values[graph.inputs()[i].id()] = inputs[i];
-  }
-  const auto tensors_of = [&](const Values& list) {
-    Tensors tensors;
-    for (const Value value : list) tensors.push_back(values[value.id()]);
-    return tensors;
-  };
-  for (const Node* node : graph.body().nodes)
-    std::ranges::copy(evaluate(*node, tensors_of(node->inputs), sizes), &values[node->result().id()]);
-  return tensors_of(graph.outputs());
-}
-
-void for_each_instruction_set(FunctionRef<void()> test) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    test();
-    hwy::SetSupportedTargetsForTest(0);
-  }
-}
-
-void expect_plain_results(const Graph& graph, const Tensors& inputs, double tolerance = 2e-5) {
-  const Tensors expected = interpret(graph, inputs);
-  for_each_instruction_set([&] {
-    for (const Use use : {Use::once, Use::repeatedly}) {
-      const Tensors actual = Executor(graph, {}, use).run(inputs);
-      for (size_t i = 0; i < expected.size(); ++i) {
-        ASSERT_EQ(Type::of(actual[i]).str(), Type::of(expected[i]).str()) << print(graph);
-        ASSERT_TRUE(are_close(actual[i], expected[i], tolerance)) << "output " << i << " of\n" << print(graph);
-      }
-    }
-  });
-}
-
-bool uses_kernel(const Graph& graph, std::string_view name) {
-  return std::ranges::count(Executor(graph, {}, Use::repeatedly).profile(inputs_for(graph, 1)), name, &Timing::kernel) >
-         0;
-}
 
 /// Builds a graph of fixed sizes, whose operands are inputs or constants that lie in memory in any order.
 class Sketch {
@@ -188,6 +137,46 @@ TEST(Runtime, SlidesDepthwiseFilters) {
     const Value x = s.operand({2, channels, 4, s.random.between(13, 19)});
     s.check_with_epilogue(s.b.build(conv, {x, s.weight({channels, 1, 3, taps})}), 1);
   }
+}
+
+TEST(Runtime, DifferentiatesDepthwiseFilters) {
+  for (uint64_t seed = 0; seed < 8; ++seed) {
+    Sketch s(seed);
+    const int64_t channels = s.random.between(2, 40);
+    const Ints kernel = s.numbers(2, 2, 5);
+    const Conv conv{s.numbers(2, 1, 2), {1, 1}, s.numbers(2, 0, 2), {1, 1}, channels};
+    const Value x = s.operand({2, channels, s.random.between(6, 22), 17});
+    const Value filters = s.weight(joined({channels, 1}, kernel));
+    const Value amounts = s.operand(s.b.build(conv, {x, filters}).shape().values());
+    s.check(
+        {s.b.build(ConvWeightGradient{kernel, conv.strides, conv.dilations, conv.pad_before, conv.pad_after, channels},
+                   {x, amounts}),
+         s.b.build(ConvTranspose{conv.strides, conv.dilations, conv.pad_before, conv.pad_after, channels},
+                   {amounts, filters})});
+    EXPECT_TRUE(uses_kernel(s.graph, "depthwise filter gradient") && !uses_kernel(s.graph, "transposed convolution"));
+  }
+}
+
+TEST(Runtime, SkipsTapsThatMeetOnlyPadding) {
+  for (const int64_t dilation : {3, 7, 8, 9, 20}) {
+    Sketch s(dilation);
+    const Conv conv{{1, 1}, {dilation, dilation}, {dilation, dilation}, {dilation, dilation}};
+    s.check_with_epilogue(s.b.build(conv, {s.operand({1, 10, 8, 9}), s.weight({20, 10, 3, 3})}), 1);
+  }
+}
+
+TEST(Runtime, FusesAttentionThatClearsMaskedRows) {
+  const Graph graph = parse_graph(R"((q: f32[2, 3, 4], k: f32[2, 4, 5], v: f32[2, 5, 4]) {
+    mask = constant(value=f32[3, 1]{0, -inf, 1}); zero = constant(value=f32[]{0});
+    a = matmul(q, k); b = add(a, mask); p = softmax(b, axis=2); bad = is_nan(p); w = select(bad, zero, p);
+    y = matmul(w, v); return y })");
+  expect_plain_results(graph, inputs_for(graph, 1));
+  EXPECT_TRUE(uses_kernel(graph, "attention") && !uses_kernel(graph, "softmax"));
+}
+
+TEST(Runtime, KeepsTheSmallestProbabilities) {
+  const Graph graph = parse_graph("(x: f32[4]) { p = softmax(x, axis=0); y = log(p); return y }");
+  expect_plain_results(graph, {tensor_of(DType::f32, {4}, {0, -80, -90, -200})});
 }
 
 TEST(Runtime, FusesAttention) {

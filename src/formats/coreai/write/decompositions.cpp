@@ -125,8 +125,9 @@ ValueId quantize(FunctionBuilder& f, const ValueIds& in, const ValueType& result
   const auto apply = [&](std::string_view name, ValueId y, size_t index) {
     return f.op(name, {y, like(f, f.cast(in[index], Element::f32), x)}, f.type(x));
   };
-  // This cast saturates.
-  return f.cast(apply("add", f.unary("round", apply("divide", apply("sub", x, 3), 1)), 2), result.element);
+  const ValueId level = apply("add", f.unary("round", apply("divide", apply("sub", x, 3), 1)), 2);
+  const ValueId raised = with_number(f, "maximum", level, worst(result.element, true));
+  return f.cast(with_number(f, "minimum", raised, worst(result.element, false)), result.element);
 }
 
 ValueId dequantize(FunctionBuilder& f, const ValueIds& in, const ValueType& result) {

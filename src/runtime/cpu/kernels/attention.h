@@ -11,6 +11,8 @@ struct Attention {
   /// Where `adjustment` and `mixing` take the scores to be, in row-major order. It needs no memory.
   int buffer;
   std::shared_ptr<const Product> mixing;
+  /// Whether a row with no finite score has weights of zero, and not NaN.
+  bool clears_nan;
 };
 
 /// Takes a block of rows through all three steps while its scores are in cache, so that no more of them ever exist.

@@ -128,10 +128,10 @@ class Reader {
         const Extent rows = Extent::piece(index % blocks, block, rows_);
         const int64_t first = index / blocks * rows_ + rows.first;
         const Memory memory = place.starting_at(first * length_);
-        scoring->run_rows(memory, index / blocks, rows, memory.floats({kScores}), none);
+        scoring->run_rows(memory, nullptr, index / blocks, rows, memory.floats({kScores}), none);
         for (int64_t row = first; row < first + rows.count; ++row)
           normalize(row, memory.floats({kScores, DType::f32, row * length_}));
-        mixing->run_rows(memory, index / blocks, rows, result_.mutable_data<float>(), none);
+        mixing->run_rows(memory, nullptr, index / blocks, rows, result_.mutable_data<float>(), none);
       }
     });
   }

@@ -80,6 +80,44 @@ class SlidingFilter final : public Channelwise {
   simd::Sliding sliding_;
 };
 
+/// Sums pieces of the windows in parallel, and then joins them. The pieces do not depend on the threads.
+class DepthwiseFilterGradient final : public Kernel {
+ public:
+  DepthwiseFilterGradient(Windows windows, const View& gradient, const Place& filters)
+      : windows_(std::move(windows)), gradient_(gradient), filters_(filters), channels_(gradient.shape[1]) {}
+
+  void run(const Memory& memory) const override {
+    constexpr int64_t kMostPieces = 16;
+    constexpr int64_t kBlock = 32;
+    const int64_t blocks = ceil_div(windows_.count(), kBlock);
+    const int64_t pieces = std::min(blocks, kMostPieces);
+    const int64_t taps = windows_.taps();
+    const int64_t size = taps * channels_;
+    const Scratch<float> sums(pieces * size);
+    parallel_for(pieces, windows_.count() / pieces * size / 4, [&](int64_t begin, int64_t end) {
+      const Scratch<const float*> table(taps * kBlock);
+      for (int64_t piece = begin; piece < end; ++piece) {
+        std::fill_n(&sums[piece * size], size, 0.0F);
+        for (int64_t block = blocks * piece / pieces; block < blocks * (piece + 1) / pieces; ++block) {
+          const Extent rows = Extent::piece(block, kBlock, windows_.count());
+          windows_.locate(memory, 0, rows, table.data());
+          simd::correlate_segments({table.data(), rows.count, taps}, memory.floats(gradient_) + rows.first * channels_,
+                                   channels_, &sums[piece * size]);
+        }
+      }
+    });
+    for (int64_t piece = 1; piece < pieces; ++piece)
+      std::transform(sums.data(), sums.data() + size, &sums[piece * size], sums.data(), std::plus());
+    simd::transpose(sums.data(), channels_, taps, channels_, memory.floats(filters_), taps);
+  }
+
+ private:
+  Windows windows_;
+  Place gradient_;
+  Place filters_;
+  int64_t channels_;
+};
+
 class MaxPoolingGradient final : public Kernel {
  public:
   MaxPoolingGradient(const View& x, const View& gradient, const Window& window, const View& result)
@@ -128,6 +166,11 @@ std::unique_ptr<Layer> depthwise_convolution(const Image& image, const View& fil
   View columns = result;
   columns.shape.back() = sliding.pixels.count = (sliding.count - 1) * sliding.stride + sliding.taps;
   return std::make_unique<SlidingFilter>(sliding, Windows(image, column, columns), filters, result);
+}
+
+std::unique_ptr<Kernel> depthwise_filter_gradient(const Image& image, const View& gradient, const Window& window,
+                                                  const Place& filters) {
+  return std::make_unique<DepthwiseFilterGradient>(Windows(image, window, gradient), gradient, filters);
 }
 
 std::unique_ptr<Layer> pooling(simd::Combination how, const Image& image, const Window& window, const View& result) {

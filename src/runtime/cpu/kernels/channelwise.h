@@ -10,6 +10,10 @@ namespace transom::kernels::fast {
 std::unique_ptr<Layer> depthwise_convolution(const Image& image, const View& filters, const Window& window,
                                              const View& result);
 
+/// As `filter_gradient`, for such a convolution. `filters` is dense as [channel, taps...].
+std::unique_ptr<Kernel> depthwise_filter_gradient(const Image& image, const View& gradient, const Window& window,
+                                                  const Place& filters);
+
 /// The sum or the maximum of each window.
 std::unique_ptr<Layer> pooling(simd::Combination how, const Image& image, const Window& window, const View& result);
 

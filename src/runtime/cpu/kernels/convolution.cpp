@@ -36,6 +36,8 @@ class Convolution final : public Product {
                      panel);
   }
 
+  const float* padding() const override { return windows_.outside(); }
+
   Windows windows_;
   View filters_;
   Ints taps_;

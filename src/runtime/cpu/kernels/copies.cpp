@@ -169,6 +169,14 @@ class SelectPositions final : public Kernel {
   };
 
   template <class T>
+  static void pick(const T* line, const Axis& axis, Extent part, T filler, T* to, int64_t to_stride) {
+    const int64_t* const positions = &axis.positions[part.first];
+    const int64_t stride = axis.stride;
+    for (int64_t i = 0; i < part.count; ++i)
+      to[i * to_stride] = positions[i] == Selection::kFiller ? filler : line[positions[i] * stride];
+  }
+
+  template <class T>
   void fill_rows(const Memory& memory, int64_t plane, Extent part) const {
     const Axis& rows = axes_[axes_.size() - 2];
     const Axis& columns = axes_.back();
@@ -182,6 +190,11 @@ class SelectPositions final : public Kernel {
     }
     const int64_t count = columns.size;
     const int64_t stride = columns.stride;
+    if (count <= 4 && columns.positions.empty() && !rows.positions.empty()) {
+      // The few channels of a photograph are taken one after another.
+      for (int64_t i = 0; i < count; ++i) pick(from + i * stride, rows, part, filler, to + i, count);
+      return;
+    }
     for (int64_t row = part.first; row < part.end(); ++row, to += count) {
       const int64_t at = rows.source(row);
       if (at == Selection::kFiller) {
@@ -189,9 +202,7 @@ class SelectPositions final : public Kernel {
       } else if (const T* line = from + at * rows.stride; columns.positions.empty()) {
         copy_line(line, stride, count, to, 1);
       } else {
-        const int64_t* positions = columns.positions.data();
-        for (int64_t i = 0; i < count; ++i)
-          to[i] = positions[i] == Selection::kFiller ? filler : line[positions[i] * stride];
+        pick(line, columns, {0, count}, filler, to, 1);
       }
     }
   }

@@ -52,6 +52,7 @@ class IntegerConvolution final : public Layer {
     block_panels_ = by_rows ? panels_ : panels_ % (2 * threads) == 0 ? 2 : 1;
   }
 
+  bool requantizes() const override { return row_length_ % simd::kMostLanes == 0; }
   int64_t packed_size() const override { return 0; }
   void pack(const Memory& /*memory*/, float* /*packed*/) const override {}
 
@@ -91,6 +92,7 @@ class IntegerConvolution final : public Layer {
       }
     }
     const simd::Finish finish = epilogue_.finish(memory);
+    const simd::Requantization bytes = epilogue_.bytes ? epilogue_.bytes->in(memory) : simd::Requantization();
     const int64_t width = simd::panel_width();
     for (int64_t index = panels.first; index < panels.end(); ++index) {
       simd::IntegerStrip strip = filters_->strip(index);
@@ -99,6 +101,7 @@ class IntegerConvolution final : public Layer {
       strip.scale = *memory.floats(scale_);
       strip.zero_point = *outside;
       strip.row_sums = filters_->has_zero_points() ? row_sums.data() : nullptr;
+      strip.requantization = epilogue_.bytes ? &bytes : nullptr;
       const Extent columns = Extent::piece(index, width, row_length_);
       simd::multiply_integer_strip(strip, {memory.floats(result_), starts.data(), columns.first, columns.count},
                                    finish);

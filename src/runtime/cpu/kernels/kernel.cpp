@@ -50,6 +50,13 @@ class Elementwise final : public Kernel {
 
 }  // namespace
 
+simd::Requantization ByteResult::in(const Memory& memory) const {
+  simd::Requantization placed = how;
+  placed.bytes = reinterpret_cast<uint8_t*>(memory.bytes(bytes));
+  if (residual) placed.residual_bytes = reinterpret_cast<const uint8_t*>(memory.bytes(*residual));
+  return placed;
+}
+
 simd::Finish Epilogue::finish(const Memory& memory) const {
   const auto address = [&](const std::optional<Place>& place) { return place ? memory.floats(*place) : nullptr; };
   return {address(scale), address(shift), address(residual), low, high, gate};

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "runtime/cpu/kernels/fusion.h"
+#include "simd/integer_tiles.h"
 #include "simd/scratch.h"
 #include "simd/tiles.h"
 
@@ -15,6 +16,15 @@ class Kernel {
   virtual void run(const Memory& memory) const = 0;
 };
 
+/// A `simd::Requantization`, with places for its pointers.
+struct ByteResult {
+  simd::Requantization how;
+  Place bytes;
+  std::optional<Place> residual;
+
+  simd::Requantization in(const Memory& memory) const;
+};
+
 /// What follows a layer, done to each part of its result while that is in registers or in cache.
 struct Epilogue {
   /// The parts of a `simd::Finish`.
@@ -24,6 +34,8 @@ struct Epilogue {
   float low = simd::Finish().low;
   float high = simd::Finish().high;
   std::optional<simd::Line> gate;
+  /// Only for a layer that `requantizes`, in place of a `rest`.
+  std::optional<ByteResult> bytes;
 
   Evaluator rest;
   /// Whether only `rest` reads the layer's floats, so that they need no place in memory.
@@ -77,6 +89,7 @@ class Layer : public Weighted {
 
   int result() const { return result_.buffer; }
   int64_t row_length() const { return row_length_; }
+  virtual bool requantizes() const { return false; }
   void set_epilogue(Epilogue epilogue) { epilogue_ = std::move(epilogue); }
 
  protected:

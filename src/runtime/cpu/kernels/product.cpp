@@ -163,9 +163,9 @@ void Product::pack(const Memory& memory, float* packed) const {
   parallel_for(sizes_.items * panels * depth_blocks_, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       const int64_t item = index / depth_blocks_ / panels;
-      const Extent depth = Extent::piece(index % depth_blocks_, block_depth_, sizes_.depth);
+      const Extent depth = depth_at(index % depth_blocks_);
       const Extent columns = Extent::piece(index / depth_blocks_ % panels, panel_width_, sizes_.columns);
-      pack_panel(memory, item, depth, columns, packed + panel_offset(item, depth, columns.first));
+      pack_panel(memory, item, depth, columns, packed + item * item_size() + panel_offset(depth, columns.first));
     }
   });
 }
@@ -181,13 +181,31 @@ void Product::run(const Memory& memory, const float* packed, float* result, cons
   const int64_t cost = std::max(sizes_.rows, simd::kTileRows) * (item_size() + 4 * padded_columns_) / simd::kMostLanes /
                        (row_blocks_ * column_blocks_);
   parallel_for(blocks, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index)
-      run_block(memory, packed, result, epilogue, block(index), block(index + 1));
+    for (int64_t index = begin; index < end; ++index) {
+      const Block now = block(index);
+      const Block next = block(std::min(index + 1, blocks - 1));
+      if (packed == nullptr) {
+        run_block(memory, nullptr, result, epilogue, now, nullptr);
+      } else {
+        run_block(memory, packed + now.item * item_size(), result, epilogue, now,
+                  packed + next.item * item_size() + panel_offset(depth_at(0), next.columns.first));
+      }
+    }
   });
 }
 
-void Product::run_rows(const Memory& memory, int64_t item, Extent rows, float* result, const Epilogue& epilogue) const {
-  run_block(memory, nullptr, result, epilogue, {item, rows, {0, sizes_.columns}}, {});
+void Product::pack_item(const Memory& memory, int64_t item, float* packed) const {
+  for (int64_t level = 0; level < depth_blocks_; ++level) {
+    for (int64_t panel = 0; panel * panel_width_ < sizes_.columns; ++panel) {
+      const Extent columns = Extent::piece(panel, panel_width_, sizes_.columns);
+      pack_panel(memory, item, depth_at(level), columns, packed + panel_offset(depth_at(level), columns.first));
+    }
+  }
+}
+
+void Product::run_rows(const Memory& memory, const float* packed, int64_t item, Extent rows, float* result,
+                       const Epilogue& epilogue) const {
+  run_block(memory, packed, result, epilogue, {item, rows, {0, sizes_.columns}}, nullptr);
 }
 
 Product::Block Product::block(int64_t index) const {
@@ -197,7 +215,7 @@ Product::Block Product::block(int64_t index) const {
 }
 
 void Product::run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue,
-                        const Block& block, const Block& next) const {
+                        const Block& block, const float* next) const {
   const auto [item, rows, columns] = block;
   const Scratch<const float*> table((sizes_.segments + 1) * rows.count);
   const Scratch<int64_t> starts(rows.count);
@@ -212,13 +230,10 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
   const Scratch<float> own_panel(packed == nullptr ? sizes_.segments * block_depth_ * panel_width_ : 0);
   const int64_t first_column = sizes_.shares_rows ? item * sizes_.columns : 0;
   const simd::Finish finish = epilogue.finish(memory);
-  const auto depth_at = [&](int64_t level) { return Extent::piece(level, block_depth_, sizes_.depth); };
-  const auto panel_after = [&, item = item, columns = columns](int64_t level, int64_t column) -> const float* {
-    if (column + panel_width_ < columns.end())
-      return packed + panel_offset(item, depth_at(level), column + panel_width_);
-    if (level + 1 < depth_blocks_) return packed + panel_offset(item, depth_at(level + 1), columns.first);
-
-    return next.item < sizes_.items ? packed + panel_offset(next.item, depth_at(0), next.columns.first) : nullptr;
+  const auto panel_after = [&](int64_t level, int64_t column) {
+    if (column + panel_width_ < block.columns.end())
+      return packed + panel_offset(depth_at(level), column + panel_width_);
+    return level + 1 < depth_blocks_ ? packed + panel_offset(depth_at(level + 1), block.columns.first) : next;
   };
   for (int64_t level = 0; level < depth_blocks_; ++level) {
     const Extent depth = depth_at(level);
@@ -228,12 +243,13 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
                       sizes_.left_stride,
                       own_panel.data(),
                       nullptr,
-                      level > 0};
+                      level > 0,
+                      padding()};
     if (gathering.size > 0) strip = gather(strip, gathering, gathered_rows, gathered.data());
     for (int64_t column = columns.first; column < columns.end(); column += panel_width_) {
       const int64_t width = std::min(panel_width_, columns.end() - column);
       if (packed != nullptr) {
-        strip.panel = packed + panel_offset(item, depth, column);
+        strip.panel = packed + panel_offset(depth, column);
         strip.ahead = panel_after(level, column);
       } else {
         pack_panel(memory, item, depth, {column, width}, own_panel.data());

@@ -43,13 +43,19 @@ class Product {
   void pack(const Memory& memory, float* packed) const;
   /// Without `packed`, the right operand is packed on the way.
   void run(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue) const;
-  /// Only some rows of one item, on the calling thread.
-  void run_rows(const Memory& memory, int64_t item, Extent rows, float* result, const Epilogue& epilogue) const;
+
+  // These work on one item, on the calling thread.
+  int64_t item_size() const { return sizes_.segments * sizes_.depth * padded_columns_; }
+  void pack_item(const Memory& memory, int64_t item, float* packed) const;
+  void run_rows(const Memory& memory, const float* packed, int64_t item, Extent rows, float* result,
+                const Epilogue& epilogue) const;
 
  protected:
   /// Fills a table for `simd::Rows`, and says where each row of the result starts.
   virtual void locate(const Memory& memory, int64_t item, Extent rows, const float** table, int64_t* starts) const = 0;
   virtual void pack_panel(const Memory& memory, int64_t item, Extent depth, Extent columns, float* panel) const = 0;
+  /// The segment that stands for zeros in those tables, if there is one.
+  virtual const float* padding() const { return nullptr; }
 
  private:
   /// The part of the result that a thread computes in one go.
@@ -60,11 +66,13 @@ class Product {
   };
 
   Block block(int64_t index) const;
+  /// `packed` is the block's item, and `next` the panel that will be needed after the block. Either may be null.
   void run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue, const Block& block,
-                 const Block& next) const;
-  int64_t item_size() const { return sizes_.segments * sizes_.depth * padded_columns_; }
-  int64_t panel_offset(int64_t item, Extent depth, int64_t column) const {
-    return item * item_size() + sizes_.segments * (depth.first * padded_columns_ + depth.count * column);
+                 const float* next) const;
+  Extent depth_at(int64_t level) const { return Extent::piece(level, block_depth_, sizes_.depth); }
+  /// Within an item.
+  int64_t panel_offset(Extent depth, int64_t column) const {
+    return sizes_.segments * (depth.first * padded_columns_ + depth.count * column);
   }
 
   Sizes sizes_;

@@ -128,9 +128,70 @@ class Finisher {
   bool is_bounded_ = false;
 };
 
+/// Recognizes a fusion that only stores a sum as bytes, perhaps after rounding it and adding a residual of bytes.
+class ByteResultFinder {
+ public:
+  ByteResultFinder(Schedule& schedule, const Fusion& fusion) : schedule_(schedule), fusion_(fusion) {}
+
+  std::optional<fast::ByteResult> after(int sum) const {
+    if (fusion_.stores.size() != 1 || fusion_.stores[0].place.dtype != DType::u8) return std::nullopt;
+    const std::optional<Conversion> last = as_conversion(fusion_.stores[0].term, Kind::quantize);
+    if (!last) return std::nullopt;
+    fast::ByteResult found{{.result = last->how, .low = kernels::simd::Finish().low}, fusion_.stores[0].place};
+    if (last->operand == sum) return found;
+
+    const Fusion::Term* total = &fusion_.terms[last->operand];
+    if (!total->source && total->function.kind == Kind::unary && total->function.unary == UnaryFn::relu) {
+      total = &fusion_.terms[total->operands[0]];
+      found.how.low = 0;
+    }
+    if (total->source || total->function.kind != Kind::binary || total->function.binary != BinaryFn::add)
+      return std::nullopt;
+    for (const int side : {0, 1}) {
+      const std::optional<Conversion> own = as_conversion(total->operands[side], Kind::dequantize);
+      const std::optional<Conversion> other = as_conversion(total->operands[1 - side], Kind::dequantize);
+      const std::optional<Conversion> first = own ? as_conversion(own->operand, Kind::quantize) : std::nullopt;
+      if (!first || !other || first->operand != sum || first->how != own->how) continue;
+      const std::optional<fast::Stream>& residual = fusion_.terms[other->operand].source;
+      if (!residual || residual->dtype != DType::u8 || !residual->walk.is_dense()) continue;
+      found.how.sum = first->how;
+      found.how.residual = other->how;
+      found.residual = residual;
+      return found;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct Conversion {
+    int operand;
+    kernels::simd::Quantizer how;
+  };
+
+  std::optional<float> number(int term) const {
+    const std::optional<fast::Stream>& stream = fusion_.terms[term].source;
+    if (!stream || !schedule_.is_constant(*stream) || stream->walk.period() != 1) return std::nullopt;
+    float value = 0;
+    fast::read_stream(schedule_.constants({stream->buffer}), *stream, 0, 1, &value);
+    return value;
+  }
+
+  std::optional<Conversion> as_conversion(int index, Kind kind) const {
+    const Fusion::Term& term = fusion_.terms[index];
+    if (term.source || term.function.kind != kind) return std::nullopt;
+    const std::optional<float> scale = number(term.operands[1]);
+    const std::optional<float> zero_point = number(term.operands[2]);
+    if (!scale || !zero_point) return std::nullopt;
+    return Conversion{term.operands[0], {*scale, *zero_point}};
+  }
+
+  Schedule& schedule_;
+  const Fusion& fusion_;
+};
+
 }  // namespace
 
-Finishing finishing_of(Fusion fusion, int result, int64_t row_length, Schedule& schedule) {
+Finishing finishing_of(Fusion fusion, int result, int64_t row_length, Schedule& schedule, bool requantizes) {
   const auto first = std::ranges::find(fusion.terms, dense_stream(result, fusion.size), &Fusion::Term::source);
   Finisher finisher(schedule, fusion, row_length);
   const int sum = finisher.absorb_gate(finisher.absorb_chain(static_cast<int>(first - fusion.terms.begin())));
@@ -139,6 +200,8 @@ Finishing finishing_of(Fusion fusion, int result, int64_t row_length, Schedule& 
   const auto holds_floats = [](const Fusion::Store& store) { return store.place.dtype == DType::f32; };
   const auto holds_sum = [&](const Fusion::Store& store) { return holds_floats(store) && store.term == sum; };
   Finishing finishing{finisher.finish(), result};
+  if (requantizes) finishing.epilogue.bytes = ByteResultFinder(schedule, fusion).after(sum);
+  if (finishing.epilogue.bytes) fusion.stores.clear();
   if (const auto store = std::ranges::find_if(fusion.stores, holds_sum); store != fusion.stores.end()) {
     finishing.home = store->place.buffer;
     fusion.stores.erase(store);

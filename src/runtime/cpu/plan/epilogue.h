@@ -14,6 +14,7 @@ struct Finishing {
 
 /// Turns the fusion that follows a layer into its epilogue. As much as fits, such as a bias, a batch norm, a residual
 /// and a ReLU, is done in registers.
-Finishing finishing_of(fast::Fusion fusion, int result, int64_t row_length, Schedule& schedule);
+Finishing finishing_of(fast::Fusion fusion, int result, int64_t row_length, Schedule& schedule,
+                       bool requantizes = false);
 
 }  // namespace transom

@@ -64,6 +64,23 @@ struct Operands {
 
   bool is_plain_along_rows() const { return filters.shape[0] == 1 && window.dilations.back() == 1; }
 
+  bool is_depthwise() const { return filters.shape[0] > 1 && filters.shape[1] == 1 && filters.shape[2] == 1; }
+
+  /// Leaves out the outer taps that only ever meet padding, as those of a wide dilation on a small image do.
+  void drop_idle_taps() {
+    for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+      const int64_t dilation = window.dilations[axis];
+      const int64_t last_start = (result.shape[axis + 2] - 1) * window.strides[axis] - window.pad_before[axis];
+      int64_t first = 0;
+      int64_t last = window.kernel[axis] - 1;
+      while (first < last && last_start + first * dilation < 0) ++first;
+      while (first < last && last * dilation - window.pad_before[axis] >= std::ssize(image.sources[axis])) --last;
+      window.kernel[axis] = last - first + 1;
+      window.pad_before[axis] -= first * dilation;
+      filters = filters.sliced(static_cast<int64_t>(axis) + 3, first, window.kernel[axis]);
+    }
+  }
+
   bool has_narrow_rows() const {
     return result.shape[1] < kFewChannels && filters.shape[2] >= kFewChannels && is_plain_along_rows() &&
            window.strides.back() == 1 && window.kernel.back() > 1;
@@ -112,7 +129,8 @@ View convolve(const Lowering& l, Operands conv) {
   const bool packs_each_run = !l.arrays.schedule().is_constant(conv.filters);
   std::string_view name = "convolution";
   auto* kernel = fast::convolution;
-  if (conv.filters.shape[0] > 1 && conv.filters.shape[1] == 1 && conv.filters.shape[2] == 1) {
+  conv.drop_idle_taps();
+  if (conv.is_depthwise()) {
     name = "depthwise convolution";
     kernel = fast::depthwise_convolution;
   } else if (l.weights != nullptr && fast::suits_winograd(conv.filters, conv.window, conv.result, packs_each_run)) {
@@ -158,12 +176,27 @@ Lowered lower(const Lowering& l, const Conv& op) {
   return with_bias(l, convolve(l, {image_of(l, l.in(0)), window, grouped(l.in(1), op.groups), result}));
 }
 
+/// With zeros between its pixels, so that a transposed convolution has no stride.
+Image spread(Image image, const Ints& strides) {
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    const Ints pixels = image.sources[axis];
+    image.sources[axis].assign((pixels.size() - 1) * strides[axis] + 1, Image::kNone);
+    for (size_t i = 0; i < pixels.size(); ++i) image.sources[axis][i * strides[axis]] = pixels[i];
+  }
+  return image;
+}
+
 Lowered lower(const Lowering& l, const ConvTranspose& op) {
+  constexpr int64_t kMostIdlePhases = 8;
   Window window{spatial(l.in(1).shape), op.strides, op.dilations, op.pad_before};
   if (!has_small_tables(window.kernel, l.in(0).shape)) return {};
   const View result = new_image(l);
   View filters = grouped(l.in(1), op.groups).swapped(1, 2);
-  if (element_count(op.strides) > 1) {
+  // Depthwise, multiplying some zeros costs less than a product for each channel.
+  const int64_t phases = element_count(op.strides);
+  const bool spreads = op.groups > 1 && filters.shape[1] * filters.shape[2] == 1 && phases <= kMostIdlePhases &&
+                       has_small_tables(window.kernel, l.shape());
+  if (phases > 1 && !spreads) {
     const Image image = with_neighbouring_channels(l, image_of(l, l.in(0)));
     l.run("transposed convolution", fast::transposed_convolution(image, filters, window, result), image.view, filters);
     return with_bias(l, result);
@@ -172,8 +205,9 @@ Lowered lower(const Lowering& l, const ConvTranspose& op) {
   for (size_t i = 0; i < window.kernel.size(); ++i) {
     filters = filters.sliced(static_cast<int64_t>(i) + 3, window.kernel[i] - 1, window.kernel[i], -1);
     window.pad_before[i] = (window.kernel[i] - 1) * window.dilations[i] - window.pad_before[i];
+    window.strides[i] = 1;
   }
-  return with_bias(l, convolve(l, {image_of(l, l.in(0)), window, filters, result}));
+  return with_bias(l, convolve(l, {spread(image_of(l, l.in(0)), op.strides), window, filters, result}));
 }
 
 Lowered lower(const Lowering& l, const ConvWeightGradient& op) {
@@ -185,8 +219,13 @@ Lowered lower(const Lowering& l, const ConvWeightGradient& op) {
                 l.arrays.arranged(l.arrays.floats(l.in(1)), order)};
   if (conv.has_short_taps()) conv.merge_taps(l);
   const Image image = with_neighbouring_channels(l, conv.image);
-  l.arrays.run("filter gradient", fast::filter_gradient(image, conv.result, conv.window, conv.filters),
-               {image.view, conv.result});
+  if (conv.is_depthwise()) {
+    l.arrays.run("depthwise filter gradient", fast::depthwise_filter_gradient(image, conv.result, conv.window, result),
+                 {image.view, conv.result}, {result});
+  } else {
+    l.arrays.run("filter gradient", fast::filter_gradient(image, conv.result, conv.window, conv.filters),
+                 {image.view, conv.result});
+  }
   // In the order of the weights that it will be added to.
   return {l.arrays.arranged(result, fast::row_major(result.rank()))};
 }

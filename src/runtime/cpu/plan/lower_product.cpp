@@ -15,6 +15,7 @@
 #include "runtime/cpu/kernels/recurrence.h"
 #include "runtime/cpu/plan/epilogue.h"
 #include "runtime/cpu/plan/lower_compressed.h"
+#include "transforms/patterns.h"
 
 namespace transom {
 namespace {
@@ -47,6 +48,7 @@ struct Scoring {
   const Task* task;
   /// The buffer that the softmax reads.
   int scores;
+  bool clears_nan;
 };
 
 /// Nothing unless `weights` are the softmax of whole rows of such a batch, and are used by this node alone.
@@ -56,10 +58,17 @@ std::optional<Scoring> find_scoring(const Lowering& l, const View& weights) {
     const int writer = schedule.buffer(buffer).writer;
     return writer >= 0 ? &schedule.tasks()[writer] : nullptr;
   };
-  const auto* softmax = l.node.inputs[0].produced_by<Softmax>();
+  const Value uncleared = patterns::before_clearing(l.node.inputs[0]);
+  const auto* softmax = (uncleared ? uncleared : l.node.inputs[0]).produced_by<Softmax>();
   const bool is_whole = weights.dtype == DType::f32 && weights.offset == 0 && weights.walk().is_dense();
   if (softmax == nullptr || softmax->axis != weights.rank() - 1 || !l.is_only_user || !is_whole) return std::nullopt;
   const Task* normalizing = writer_of(weights.buffer);
+  if (normalizing != nullptr && uncleared && uncleared.dtype() == DType::f32) {
+    for (const int read : normalizing->all_reads()) {
+      if (const Task* writer = writer_of(read); writer != nullptr && writer->node == &uncleared.node())
+        normalizing = writer;
+    }
+  }
   if (normalizing == nullptr || normalizing->name != kSoftmax) return std::nullopt;
 
   const int scores = normalizing->reads[0];
@@ -67,7 +76,7 @@ std::optional<Scoring> find_scoring(const Lowering& l, const View& weights) {
   if (task == nullptr || task->batch == nullptr || task->fusion.size != weights.size()) return std::nullopt;
   const fast::Product::Sizes& sizes = task->batch->sizes();
   const bool has_same_rows = sizes.columns == weights.shape.back() && sizes.rows == weights.shape[weights.rank() - 2];
-  return has_same_rows ? std::optional(Scoring{task, scores}) : std::nullopt;
+  return has_same_rows ? std::optional(Scoring{task, scores, static_cast<bool>(uncleared)}) : std::nullopt;
 }
 
 /// Does `multiply_items` as the end of an attention, if it is one. The tasks that made the weights are then left
@@ -93,7 +102,9 @@ bool attend(const Lowering& l, const View& weights, const View& values, const Vi
   }
   const auto mixing = fast::matrix_product({{scores}, weights.shape, weights.strides}, values, result);
   l.arrays.run("attention",
-               fast::attention({scoring->batch, std::move(adjustment.epilogue), scores, mixing}, result.buffer), reads);
+               fast::attention({scoring->batch, std::move(adjustment.epilogue), scores, mixing, found->clears_nan},
+                               result.buffer),
+               reads);
   return true;
 }
 

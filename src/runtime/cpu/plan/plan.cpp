@@ -94,8 +94,8 @@ Plan::Plan(Schedule schedule, std::vector<Output> outputs) {
     std::vector<int> writes = task.all_writes();
     for (const int read : task.all_reads()) add_slot(read);
     if (task.layer != nullptr) {
-      auto [epilogue, home, reads] =
-          finishing_of(std::move(task.fusion), task.layer->result(), task.layer->row_length(), schedule);
+      auto [epilogue, home, reads] = finishing_of(std::move(task.fusion), task.layer->result(),
+                                                  task.layer->row_length(), schedule, task.layer->requantizes());
       task.layer->set_epilogue(std::move(epilogue));
       for (const int read : reads) add_slot(read);
       if (home != task.layer->result()) {

@@ -1,0 +1,151 @@
+#include "simd/digits.h"
+
+#include "simd/integer_tiles.h"
+#include "simd/scratch.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/digits.cpp"
+#include <hwy/foreach_target.h>
+#include "simd/dot-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace transom::kernels::simd::HWY_NAMESPACE {
+
+constexpr int64_t kWidth = kPanelVectors * kLanes;
+constexpr int kDots = DigitBlock::kDepth / kDotDepth;
+constexpr int32_t kDigitBias = 32768;
+constexpr int32_t kEachByte = 0x01010101;
+/// A tile has a sum of integers and one of floats for each vector, so it has half the usual rows.
+constexpr int kDigitRows = kTileRows / 2;
+
+void split_digits(const float* row, int64_t blocks, DigitBlock* to) {
+  for (const DigitBlock* const end = to + blocks; to != end; ++to, row += DigitBlock::kDepth) {
+    // As bits, so that NaN is the greatest.
+    IntegerVector greatest = bits_of(splat(1e-30F));
+    for (int64_t at = 0; at < DigitBlock::kDepth; at += kLanes)
+      greatest = hn::Max(greatest, bits_of(hn::Abs(load(row + at))));
+    const Vector size = from_bits(hn::MaxOfLanes(IntegerTag(), greatest));
+    const Vector factor = splat(kDigitBias - 1) / size;
+    to->scale = hn::GetLane(hn::MulAdd(size, zeros(), size * splat(1.0F / (kDigitBias - 1))));
+    for (int64_t at = 0; at < DigitBlock::kDepth; at += kLanes) {
+      const IntegerVector digits = bits_of(hn::MulAdd(load(row + at), factor, splat(kRounder + kDigitBias)));
+      store_bytes(digits, to->low + at);
+      store_bytes(hn::ShiftRight<8>(digits), to->high + at);
+    }
+  }
+}
+
+/// The weights that meet one digit block, as signed bytes.
+struct ByteBlock {
+  int32_t words[kDots][kWidth];
+  /// What takes the biases of the digits out of a sum.
+  int32_t corrections[kWidth];
+  float scales[kWidth];
+};
+
+/// Gives each of the four low nibbles a byte.
+HWY_INLINE IntegerVector spread(IntegerVector nibbles) {
+  const IntegerVector pairs = hn::And(nibbles, splat_bits(0xFFFF));
+  const IntegerVector halves = hn::And(hn::Or(pairs, hn::ShiftLeft<8>(pairs)), splat_bits(0x00FF00FF));
+  return hn::And(hn::Or(halves, hn::ShiftLeft<4>(halves)), splat_bits(0x0F * kEachByte));
+}
+
+void unpack_block(const CompactPanel& panel, int64_t first, ByteBlock& to) {
+  const CompactFormat& format = panel.format;
+  const auto* const tables = reinterpret_cast<const float*>(panel.data);
+  const std::byte* const header =
+      reinterpret_cast<const std::byte*>(tables + kPanelVectors * CompactFormat::kTableSize) +
+      first / format.block * kWidth * format.block_bytes();
+  const auto* const words = reinterpret_cast<const int32_t*>(header + kWidth * format.header_bytes());
+  const int32_t* const own = words + first % format.block / format.codes_in_word() * kWidth;
+  const bool has_nibbles = format.kind == CompactFormat::Kind::nibbles;
+  for (int64_t column = 0; column < kWidth; column += kLanes) {
+    store(format.has_half_scales ? load_halves(reinterpret_cast<const Half*>(header) + column)
+                                 : load(reinterpret_cast<const float*>(header) + column),
+          to.scales + column);
+    Vector least = splat(tables[column / kLanes * CompactFormat::kTableSize] + 128);
+    if (format.has_zero_points) least = least - load(reinterpret_cast<const float*>(words) - kWidth + column);
+    const IntegerVector lift = hn::ConvertTo(IntegerTag(), least) * splat_bits(kEachByte);
+    IntegerVector sums = splat_bits(0);
+    HWY_UNROLL(8) for (int i = 0; i < kDots; ++i) {
+      const int32_t* const word = own + (has_nibbles ? i / 2 : i) * kWidth + column;
+      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(word) + 4096));
+      IntegerVector codes = load_integers(word);
+      if (has_nibbles) codes = spread(i % 2 == 0 ? codes : hn::ShiftRight<16>(codes));
+      const IntegerVector weights = hn::Xor(codes + lift, splat_bits(static_cast<int32_t>(0x80808080)));
+      hn::StoreU(weights, IntegerTag(), to.words[i] + column);
+      sums = dot(sums, splat_bits(static_cast<int32_t>((kLeftBias + 1U) * kEachByte)), weights);
+    }
+    hn::StoreU(sums * splat_bits(257 * kLeftBias - kDigitBias), IntegerTag(), to.corrections + column);
+  }
+}
+
+template <int kRows>
+HWY_NOINLINE void multiply_digit_tile(const DigitRows& rows, const ByteBlock* weights, const Patch& patch,
+                                      const Finish& finish, int64_t row) {
+  constexpr int kSums = kRows * kPanelVectors;
+  const int64_t blocks = rows.blocks;
+  Vector totals[kSums];
+  HWY_UNROLL(12) for (Vector& total : totals) total = zeros();
+  for (const DigitBlock *left = rows.data + row * blocks, *end = left + blocks; left != end; ++left, ++weights) {
+    IntegerVector sums[kSums];
+    HWY_UNROLL(12) for (IntegerVector& sum : sums) sum = splat_bits(0);
+    const auto add_digits = [&](auto digits) HWY_ATTR {
+      HWY_UNROLL(1) for (int at = 0; at < kDots; ++at) {
+        IntegerVector right[kPanelVectors];
+        HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) right[j] = load_integers(weights->words[at] + j * kLanes);
+        HWY_UNROLL(3) for (int i = 0; i < kRows; ++i) {
+          const IntegerVector bytes = splat_bytes(left[i * blocks].*digits + at * kDotDepth);
+          HWY_UNROLL(4)
+          for (int j = 0; j < kPanelVectors; ++j)
+            sums[i * kPanelVectors + j] = dot(sums[i * kPanelVectors + j], bytes, right[j]);
+        }
+      }
+    };
+    add_digits(&DigitBlock::high);
+    HWY_UNROLL(12) for (IntegerVector& sum : sums) sum = hn::ShiftLeft<8>(sum);
+    add_digits(&DigitBlock::low);
+    HWY_UNROLL(12) for (int k = 0; k < kSums; ++k) {
+      const int64_t column = k % kPanelVectors * kLanes;
+      const Vector sum = hn::ConvertTo(Tag(), sums[k] + load_integers(weights->corrections + column));
+      totals[k] =
+          hn::MulAdd(sum * load(weights->scales + column), splat(left[k / kPanelVectors * blocks].scale), totals[k]);
+    }
+  }
+  HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) {
+    if (j * kLanes >= patch.columns) break;
+    const Finisher store_finished(finish, patch.first_column + j * kLanes, patch.columns - j * kLanes);
+    HWY_UNROLL(3)
+    for (int i = 0; i < kRows; ++i) store_finished(totals[i * kPanelVectors + j], patch.result, patch.starts[row + i]);
+  }
+}
+
+void multiply_digits(const DigitRows& rows, const CompactPanel& panel, const Patch& patch, const Finish& finish) {
+  static constexpr decltype(&multiply_digit_tile<1>) kTiles[kDigitRows] = {
+      multiply_digit_tile<1>, multiply_digit_tile<2>, multiply_digit_tile<3>};
+  const Scratch<ByteBlock> weights(rows.blocks);
+  for (int64_t i = 0; i < rows.blocks; ++i) unpack_block(panel, i * DigitBlock::kDepth, weights[i]);
+  for (int64_t row = 0; row < rows.count; row += kDigitRows)
+    kTiles[std::min<int64_t>(rows.count - row, kDigitRows) - 1](rows, weights.data(), patch, finish, row);
+}
+
+}  // namespace transom::kernels::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace transom::kernels::simd {
+
+HWY_EXPORT(split_digits);
+void split_digits(const float* row, int64_t blocks, DigitBlock* to) {
+  HWY_DYNAMIC_DISPATCH(split_digits)(row, blocks, to);
+}
+
+HWY_EXPORT(multiply_digits);
+void multiply_digits(const DigitRows& rows, const CompactPanel& panel, const Patch& patch, const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(multiply_digits)(rows, panel, patch, finish);
+}
+
+}  // namespace transom::kernels::simd
+#endif
