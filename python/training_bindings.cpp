@@ -62,7 +62,9 @@ TrainingSession make(nb::handle model, const std::optional<Path>& evaluated, con
                                   : training_source(nb::cast<Path>(model), options);
   if (json["is_live"].boolean()) source.name = "the model";
   const nb::gil_scoped_release unlocked;
-  return TrainingAccess::make(source, evaluated ? training_source(*evaluated, options) : source, options);
+  train::ModelReader in_evaluation = evaluated ? training_source(*evaluated, options) : source;
+  in_evaluation.is_in_evaluation = evaluated.has_value();
+  return TrainingAccess::make(source, in_evaluation, options);
 }
 
 template <NamedTensors (TrainingSession::*kGet)() const>

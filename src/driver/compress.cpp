@@ -45,8 +45,7 @@ void expect_close_to_source(const fs::path& path, const Deviation& deviation) {
 CompressionReport edit_weights(const ModelSource& source, const fs::path& path, const CompressOptions& options) {
   const ModelFile before = read_model(source);
   check(source.format->writer != nullptr && source.format->writer->compress != nullptr,
-        "this takes an ML Program, a NeuralNetwork or an ONNX model, and not {}; use transom.compress or --weight-bits "
-        "on a converted model",
+        "this takes an ML Program, a NeuralNetwork or an ONNX model, and not {}; convert it first",
         source.format->name);
   check(options.measure || options.samples.empty(), "samples are only used to measure the error, which is turned off");
   check(options.more_samples.empty() && options.report_page.empty(),

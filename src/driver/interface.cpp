@@ -379,6 +379,7 @@ Adapted adapt(Program source, const ConvertOptions& options, const Writer& write
   const auto retypes = [](const OutputSpec& spec) { return spec.dtype.has_value(); };
   if (has_images || options.classifier || options.detector || std::ranges::any_of(options.outputs, retypes))
     wrap(model, before, after);
+  note_dropout(model.program);
   if (options.noise_as_input) add_noise_inputs(model);
   return model;
 }

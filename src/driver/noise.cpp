@@ -84,4 +84,18 @@ void take_noise_as_inputs(Program& program) {
   program.graph = std::move(b).finish(std::move(outputs));
 }
 
+void note_dropout(Program& program) {
+  const Node* first = nullptr;
+  for_each_node(program.graph.body(), [&](const Node& node) {
+    if (first != nullptr || node.op.as<Random>() == nullptr || !node.location) return;
+    for (const std::string_view layer : {"dropout", "Dropout", "attention", "lstm", "gru", "rnn"}) {
+      if (node.location->op.find(layer) != std::string::npos) first = &node;
+    }
+  });
+  if (first == nullptr) return;
+  program.warnings.push_back(fmt::format(
+      "Dropout is on in {}, so each prediction is random. If that is by accident, save the model after model.eval().",
+      first->location->str()));
+}
+
 }  // namespace transom

@@ -31,6 +31,16 @@ bool has_infinity(const Tensor& tensor) {
   return std::any_of(wide.data<float>(), wide.data<float>() + wide.size(), [](float x) { return std::isinf(x); });
 }
 
+/// PyTorch's files do not say which draws lay behind an `if self.training`.
+void expect_no_draws_of_pytorch(const Graph& graph) {
+  for_each_node(graph.body(), [](const Node& node) {
+    check(node.op.as<Random>() == nullptr || !node.location || !node.location->op.starts_with("aten."),
+          "{} draws random numbers, and the file does not say whether it does so in evaluation; train the nn.Module "
+          "itself",
+          node.describe());
+  });
+}
+
 }  // namespace
 
 InputRequests requests_of(const TrainingOptions& options) {
@@ -78,6 +88,7 @@ Program read_for_evaluation(const ModelReader& source, const Program& trained, I
   }
   requests.training = request;
   Program program = source.read(requests, samples);
+  if (!source.is_in_evaluation) expect_no_draws_of_pytorch(program.graph);
   for (const TrainedTensor& weight : program.weights) {
     check(types.contains(weight.name) && types.at(weight.name) == Type::of(weight.value),
           "the weight \"{}\" is not one that the session began with; has the model changed since?", weight.name);

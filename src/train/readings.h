@@ -18,6 +18,8 @@ struct ModelReader {
   bool follows_samples = false;
   /// Fails if the file that the model's constants lie in has been overwritten.
   std::function<void()> expect_unchanged = [] {};
+  /// Whether a PyTorch module was captured in evaluation, so that any random draw in it is meant for that too.
+  bool is_in_evaluation = false;
 };
 
 /// The model in training, with the tensors that the options name, and with `is_trained` as they decide.

@@ -1,5 +1,6 @@
 """PyTorch tensors share memory, and writes through one are seen through the others."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn, randn
@@ -125,7 +126,7 @@ def test_strided_and_shared_weights():
 
 
 @pytest.mark.parametrize("dialect", ["default", "functional"])
-def test_state_between_calls_is_refused(dialect):
+def test_a_buffer_kept_between_calls_becomes_a_state(dialect, tmp_path):
     class Counter(nn.Module):
         def __init__(self):
             super().__init__()
@@ -135,5 +136,10 @@ def test_state_between_calls_is_refused(dialect):
             self.total.add_(x)
             return self.total * 2
 
+    program = DIALECTS[dialect](export(Counter(), randn(3)))
+    model = transom.convert(program)
+    state = model.make_state()
+    assert [next(iter(model.predict({"x": np.ones(3)}, state).values()))[0] for _ in range(2)] == [2, 4]
+    torch.export.save(program, tmp_path / "m.pt2")
     with pytest.raises(transom.Error, match="keeps state between calls, in total"):
-        transom.convert(DIALECTS[dialect](export(Counter(), randn(3))))
+        transom.convert(tmp_path / "m.pt2")

@@ -217,6 +217,6 @@ def test_all_unsupported_ops_are_listed_with_their_place():
     assert "aten.special_airy_ai" in message
 
 
-def test_dropout_in_training_mode_is_refused():
-    with pytest.raises(transom.Error, match=r"model\.eval"):
+def test_dropout_in_training_mode_gets_a_warning():
+    with pytest.warns(transom.ConversionWarning, match=r"Dropout is on in aten.dropout.*model\.eval"):
         transom.convert(export(nn.Dropout().train(), randn(3)))

@@ -124,7 +124,9 @@ def test_weights_are_those_that_coremltools_makes(packages, tmp_path, ios, kind,
     report = small.report
     assert report.bytes_after == sum(file.stat().st_size for file in ours.rglob("*") if file.is_file())
     assert report.bytes_after < share_of_size * report.bytes_before
-    assert list(report.output_errors.values()) == pytest.approx([relative_error(predict(small), predict(model))])
+    # The report does not round activations, and a prediction may round them to 16 bits.
+    measured = relative_error(predict(small), predict(model))
+    assert list(report.output_errors.values()) == pytest.approx([measured], rel=1e-6, abs=2**-16)
 
     dense = cto.decompress_weights(small)
     plain = saved(dense, tmp_path / "dense.mlpackage")

@@ -209,7 +209,8 @@ def test_enumerated_shapes_and_the_default_function(tmp_path):
     assert "Functions:\n  second\n  first\n" in cli("inspect", tmp_path / "m.mlpackage").stdout
 
 
-def test_random_ops_are_refused_by_name(tmp_path):
+def test_random_ops_draw_anew_in_each_prediction(tmp_path):
     program = mb.program([mb.TensorSpec((2,))])(lambda x: mb.add(x=x, y=mb.random_normal(shape=[2])))
-    with pytest.raises(transom.Error, match="random_normal"):
-        loaded(written(program), tmp_path)
+    model = loaded(written(program), tmp_path)
+    first, second = (next(iter(model.predict({"x": [0, 0]}).values())) for _ in range(2))
+    assert (first != second).all()

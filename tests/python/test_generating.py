@@ -216,12 +216,12 @@ def test_missing_weights_are_not_made_up(folder, tmp_path):
 
 
 def test_a_wrong_cache_fails_the_steps(source, monkeypatch):
-    from transom._pretrained.caches import _Rows
+    from transom._pretrained.caches import Rows
 
     def forgetful(self, state, rows, start):
         return torch.slice_scatter(state, rows, 2, start, self.length)[:, :, : self.length] + state.mul_(1)[..., :1, :]
 
-    monkeypatch.setattr(_Rows, "_written", forgetful)
+    monkeypatch.setattr(Rows, "_written", forgetful)
     with pytest.raises(transom.VerificationError, match="FAILED: Generating"):
         transom.from_pretrained(source, context=64, convert_to="coreai", compute_precision=transom.precision.FLOAT32)
 

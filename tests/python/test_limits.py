@@ -157,7 +157,8 @@ def test_unrolled_onnx_loops(tmp_path):
 
     # Long loops that can stay loops have no limit.
     assert transom.load(model(loop("n", "ty = Neg(sy)"), n=5001)).predict({"x": [1]})["y"] == [-1]
-    refused(model(loop("n", "ty = Concat<axis=0>(sy, sy)"), n=10**9), "limit of 4096")
+    with pytest.raises(transom.Error, match="overflows 64 bits"):
+        transom.convert(model(loop("n", "ty = Concat<axis=0>(sy, sy)"), n=10**9), convert_to="onnx")
     nodes = "tv12 = Sin(sv12)"
     for level in range(12, 0, -1):
         nodes = loop("n", nodes, f"v{level}", f"sv{level - 1}") + f" tv{level - 1} = Sin(v{level})"

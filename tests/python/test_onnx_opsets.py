@@ -51,7 +51,7 @@ def test_a_file_names_the_oldest_ir_version_that_has_its_opset(tmp_path):
         assert written.ir_version == onnx.helper.find_min_ir_version_for(written.opset_import)
 
 
-@pytest.mark.parametrize("opset", [11, 27])
+@pytest.mark.parametrize("opset", [10, 27])
 def test_other_opsets_are_refused(opset, tmp_path):
-    with pytest.raises(transom.Error, match="choose 12 to 26"):
+    with pytest.raises(transom.Error, match="choose 11 to 26"):
         transom.convert(saved(model_of("float[2] x", "y = Relu(x)", 18), tmp_path), convert_to="onnx", opset=opset)

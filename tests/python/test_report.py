@@ -95,6 +95,6 @@ def test_the_page_stands_alone_and_shows_names_as_text(tmp_path):
     page = Page((tmp_path / "r.html").read_text())
     assert "script" not in page.tags
     assert page.tags.count("rect") >= 39
-    assert page.tags.count("details") == 1
-    for text in ("<script>alert(1)</script>.layers.{0-19}.act", "Verified", "largest", "8.2 kB", "computed in float32"):
+    assert page.tags.count("details") == 2  # The twenty layers as one group, and what leaves the Neural Engine.
+    for text in ("<script>alert(1)</script>.layers.{0-19}.act", "Verified", "largest", "8.2 kB", "float32"):
         assert text in page.text

@@ -42,16 +42,16 @@ def test_a_selector_sees_the_scopes_of_an_op(tmp_path):
     class Outer(nn.Module):
         def __init__(self):
             super().__init__()
-            self.inner = Function(torch.sin)
+            self.inner = Function(torch.tanh)
 
         def forward(self, x):
-            return self.inner(x).sin()
+            return self.inner(x).tanh()
 
     source = transom.converters.mil.mil.scope.ScopeSource.TORCHSCRIPT_MODULE_TYPE
-    precision = transom.transform.FP16ComputePrecision(lambda op: op.scopes[source] != ["sin"])
+    precision = transom.transform.FP16ComputePrecision(lambda op: op.scopes[source] != ["tanh"])
     traced = torch.jit.trace(Outer().eval(), x := torch.ones(2))
     transom.convert(traced, example_inputs=x, compute_precision=precision).save(path := tmp_path / "m.mlpackage")
-    assert [op.outputs[0].dtype.__name__ for op in mil_ops(path) if op.op_type == "sin"] == ["fp16", "fp32"]
+    assert [op.outputs[0].dtype.__name__ for op in mil_ops(path) if op.op_type == "tanh"] == ["fp16", "fp32"]
 
 
 def test_floats_for_a_trace_that_was_made_with_integers():

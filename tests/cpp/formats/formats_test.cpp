@@ -57,7 +57,9 @@ Program with_decompositions(const fs::path& path) {
   return coreai::read(package, coreai::entry_points(package)[0], {}, coreai::Meaning::decomposition);
 }
 
-bool is_draw(const Node& node) { return node.op.name().starts_with("random_"); }
+bool draws(const Graph& graph) {
+  return any_node(graph, [](const Node& node) { return node.op.name().starts_with("random_"); });
+}
 
 void expect_round_trips(Graph graph, int ios, int opset, double tolerance, bool as_network) {
   const Program program = program_of(std::move(graph));
@@ -72,7 +74,7 @@ void expect_round_trips(Graph graph, int ios, int opset, double tolerance, bool 
               }
               onnx::write(program, folder / "m.onnx", {.opset = opset});
               expect_file_matches(program, folder / "m.onnx", tolerance);
-              if (any_node(program.graph, is_draw)) return;  // Core AI has none.
+              if (draws(program.graph)) return;  // Core AI has none.
               coreai::write_package(coreai::translate(module_of(program, Precision::fp32)).package,
                                     folder / "m.aimodel");
               expect_file_matches(program, folder / "m.aimodel", tolerance);

@@ -266,7 +266,8 @@ constexpr AtenOp kOps[] = {
     {"linalg_eigh(self, UPLO='L')", [](Call& c) -> Argument { return eigen(c); }},
     {"_linalg_eigh(A, UPLO='L', ~compute_v=True)", [](Call& c) -> Argument { return eigen(c); }},
     {"linalg_eigvalsh(self, UPLO='L')", [](Call& c) -> Argument { return eigen(c)[0]; }},
-    {"linalg_pinv(self, atol=None, rtol=None, hermitian:bool=None)", pseudo_inverse},
+    {"linalg_pinv(self, rcond, hermitian=False)", pseudo_inverse},
+    {"linalg_pinv(self, hermitian:bool=False, atol=None, rtol=None)", pseudo_inverse},
     {"pinverse(self, rcond=1e-15)", pseudo_inverse},
     {"linalg_svdvals(A, ~driver=None)", [](Call& c) -> Argument { return compose::singular_values(c.b, c.self()); }},
 
