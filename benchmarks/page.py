@@ -14,14 +14,14 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 PEERS = ("torch", "onnxscript", "coremltools", "coreai-torch", "onnxruntime", "openvino")
 
 
-def _setting(threads: int) -> str:
+def _machine(threads: int) -> str:
     processor = platform.machine()
     with suppress(OSError):
         facts = Path("/proc/cpuinfo").read_text()
         if name := re.search(r"model name\s*: (.*)", facts):
             processor = f"{name[1]} with {'AVX-512' if 'avx512f' in facts else 'AVX2' if 'avx2' in facts else 'SSE'}"
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in PEERS)
-    return f"Measured on {threads} threads of an {processor}, under {platform.system()}, against\n{versions}."
+            processor += " and VNNI" * ("vnni" in facts)
+    return f"*{threads} threads of an {processor}, under {platform.system()}.*"
 
 
 def _bars(*results: Result) -> list[tuple[float, str]]:
@@ -47,11 +47,12 @@ def _inference_chart(results: tables.Results) -> str:
 
 
 def write(results: tables.Results, threads: int) -> list[str]:
-    """Returns what was written. A table or chart that lacks a result stays as it is."""
-    blocks = {"setting": _setting(threads)}
+    """Returns what was written. A table or chart that lacks a result stays as it is, so each names its machine."""
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in PEERS)
+    blocks = {"setting": f"The peers are {versions}."}
     for name, table in tables.TABLES.items():
         with suppress(KeyError):
-            blocks[name] = table(results)
+            blocks[name] = f"{table(results)}\n\n{_machine(threads)}"
     for name, chart in (("conversion", _conversion_chart), ("inference", _inference_chart)):
         with suppress(KeyError):
             PAGE.with_name(f"{name}.svg").write_text(chart(results))

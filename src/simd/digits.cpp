@@ -14,13 +14,14 @@ HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
 
 constexpr int64_t kWidth = kPanelVectors * kLanes;
-constexpr int kDots = DigitBlock::kDepth / kDotDepth;
+constexpr int kDots = DigitBlock::kDepth / kDotDepth<uint8_t>;
 constexpr int32_t kDigitBias = 32768;
 constexpr int32_t kEachByte = 0x01010101;
 /// A tile has a sum of integers and one of floats for each vector, so it has half the usual rows.
 constexpr int kDigitRows = kTileRows / 2;
 
 void split_digits(const float* row, int64_t blocks, DigitBlock* to) {
+  const bool as_bytes = has_dot_products();
   for (const DigitBlock* const end = to + blocks; to != end; ++to, row += DigitBlock::kDepth) {
     // As bits, so that NaN is the greatest.
     IntegerVector greatest = bits_of(splat(1e-30F));
@@ -30,16 +31,24 @@ void split_digits(const float* row, int64_t blocks, DigitBlock* to) {
     const Vector factor = splat(kDigitBias - 1) / size;
     to->scale = hn::GetLane(hn::MulAdd(size, zeros(), size * splat(1.0F / (kDigitBias - 1))));
     for (int64_t at = 0; at < DigitBlock::kDepth; at += kLanes) {
-      const IntegerVector digits = bits_of(hn::MulAdd(load(row + at), factor, splat(kRounder + kDigitBias)));
-      store_bytes(digits, to->low + at);
-      store_bytes(hn::ShiftRight<8>(digits), to->high + at);
+      const IntegerVector digits =
+          bits_of(hn::MulAdd(load(row + at), factor, splat(as_bytes ? kRounder + kDigitBias : kRounder)));
+      if (as_bytes) {
+        auto* const high = reinterpret_cast<uint8_t*>(to->digits) + at;
+        store_bytes(hn::ShiftRight<8>(digits), high);
+        store_bytes(digits, high + DigitBlock::kDepth);
+      } else {
+        const hn::Rebind<uint16_t, Tag> shorts;
+        hn::StoreU(hn::TruncateTo(shorts, hn::BitCast(hn::RebindToUnsigned<Tag>(), digits)), shorts, to->digits + at);
+      }
     }
   }
 }
 
-/// The weights that meet one digit block, as signed bytes.
-struct ByteBlock {
-  int32_t words[kDots][kWidth];
+/// The weights that meet one digit block, as signed numbers of the size of T.
+template <class T>
+struct WeightBlock {
+  int32_t words[DigitBlock::kDepth / kDotDepth<T>][kWidth];
   /// What takes the biases of the digits out of a sum.
   int32_t corrections[kWidth];
   float scales[kWidth];
@@ -52,7 +61,8 @@ HWY_INLINE IntegerVector spread(IntegerVector nibbles) {
   return hn::And(hn::Or(halves, hn::ShiftLeft<4>(halves)), splat_bits(0x0F * kEachByte));
 }
 
-void unpack_block(const CompactPanel& panel, int64_t first, ByteBlock& to) {
+template <class T>
+void unpack_block(const CompactPanel& panel, int64_t first, WeightBlock<T>& to) {
   const CompactFormat& format = panel.format;
   const auto* const tables = reinterpret_cast<const float*>(panel.data);
   const std::byte* const header =
@@ -75,15 +85,20 @@ void unpack_block(const CompactPanel& panel, int64_t first, ByteBlock& to) {
       IntegerVector codes = load_integers(word);
       if (has_nibbles) codes = spread(i % 2 == 0 ? codes : hn::ShiftRight<16>(codes));
       const IntegerVector weights = hn::Xor(codes + lift, splat_bits(static_cast<int32_t>(0x80808080)));
-      hn::StoreU(weights, IntegerTag(), to.words[i] + column);
-      sums = dot(sums, splat_bits(static_cast<int32_t>((kLeftBias + 1U) * kEachByte)), weights);
+      if constexpr (sizeof(T) == 1) {
+        hn::StoreU(weights, IntegerTag(), to.words[i] + column);
+        sums = dot(sums, splat_bits(static_cast<int32_t>((kLeftBias + 1U) * kEachByte)), weights);
+      } else {
+        hn::StoreU(low_pairs(weights), IntegerTag(), to.words[2 * i] + column);
+        hn::StoreU(low_pairs(hn::ShiftRight<16>(weights)), IntegerTag(), to.words[2 * i + 1] + column);
+      }
     }
     hn::StoreU(sums * splat_bits(257 * kLeftBias - kDigitBias), IntegerTag(), to.corrections + column);
   }
 }
 
-template <int kRows>
-HWY_NOINLINE void multiply_digit_tile(const DigitRows& rows, const ByteBlock* weights, const Patch& patch,
+template <class T, int kRows>
+HWY_NOINLINE void multiply_digit_tile(const DigitRows& rows, const WeightBlock<T>* weights, const Patch& patch,
                                       const Finish& finish, int64_t row) {
   constexpr int kSums = kRows * kPanelVectors;
   const int64_t blocks = rows.blocks;
@@ -92,24 +107,29 @@ HWY_NOINLINE void multiply_digit_tile(const DigitRows& rows, const ByteBlock* we
   for (const DigitBlock *left = rows.data + row * blocks, *end = left + blocks; left != end; ++left, ++weights) {
     IntegerVector sums[kSums];
     HWY_UNROLL(12) for (IntegerVector& sum : sums) sum = splat_bits(0);
-    const auto add_digits = [&](auto digits) HWY_ATTR {
-      HWY_UNROLL(1) for (int at = 0; at < kDots; ++at) {
+    const auto add_digits = [&](int64_t first_byte) HWY_ATTR {
+      HWY_UNROLL(1) for (int at = 0; at < DigitBlock::kDepth / kDotDepth<T>; ++at) {
         IntegerVector right[kPanelVectors];
         HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) right[j] = load_integers(weights->words[at] + j * kLanes);
         HWY_UNROLL(3) for (int i = 0; i < kRows; ++i) {
-          const IntegerVector bytes = splat_bytes(left[i * blocks].*digits + at * kDotDepth);
-          HWY_UNROLL(4)
-          for (int j = 0; j < kPanelVectors; ++j)
-            sums[i * kPanelVectors + j] = dot(sums[i * kPanelVectors + j], bytes, right[j]);
+          const IntegerVector bytes = splat_bytes(reinterpret_cast<const uint8_t*>(left[i * blocks].digits) +
+                                                  first_byte + at * sizeof(int32_t));
+          HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) {
+            IntegerVector& sum = sums[i * kPanelVectors + j];
+            sum = sizeof(T) == 1 ? dot(sum, bytes, right[j]) : dot_of_pairs(sum, bytes, right[j]);
+          }
         }
       }
     };
-    add_digits(&DigitBlock::high);
-    HWY_UNROLL(12) for (IntegerVector& sum : sums) sum = hn::ShiftLeft<8>(sum);
-    add_digits(&DigitBlock::low);
+    add_digits(0);
+    if constexpr (sizeof(T) == 1) {
+      HWY_UNROLL(12) for (IntegerVector& sum : sums) sum = hn::ShiftLeft<8>(sum);
+      add_digits(DigitBlock::kDepth);
+    }
     HWY_UNROLL(12) for (int k = 0; k < kSums; ++k) {
       const int64_t column = k % kPanelVectors * kLanes;
-      const Vector sum = hn::ConvertTo(Tag(), sums[k] + load_integers(weights->corrections + column));
+      if constexpr (sizeof(T) == 1) sums[k] = sums[k] + load_integers(weights->corrections + column);
+      const Vector sum = hn::ConvertTo(Tag(), sums[k]);
       totals[k] =
           hn::MulAdd(sum * load(weights->scales + column), splat(left[k / kPanelVectors * blocks].scale), totals[k]);
     }
@@ -122,13 +142,21 @@ HWY_NOINLINE void multiply_digit_tile(const DigitRows& rows, const ByteBlock* we
   }
 }
 
-void multiply_digits(const DigitRows& rows, const CompactPanel& panel, const Patch& patch, const Finish& finish) {
-  static constexpr decltype(&multiply_digit_tile<1>) kTiles[kDigitRows] = {
-      multiply_digit_tile<1>, multiply_digit_tile<2>, multiply_digit_tile<3>};
-  const Scratch<ByteBlock> weights(rows.blocks);
+template <class T>
+void multiply_digit_tiles(const DigitRows& rows, const CompactPanel& panel, const Patch& patch, const Finish& finish) {
+  static constexpr decltype(&multiply_digit_tile<T, 1>) kTiles[kDigitRows] = {
+      multiply_digit_tile<T, 1>, multiply_digit_tile<T, 2>, multiply_digit_tile<T, 3>};
+  const Scratch<WeightBlock<T>> weights(rows.blocks);
   for (int64_t i = 0; i < rows.blocks; ++i) unpack_block(panel, i * DigitBlock::kDepth, weights[i]);
   for (int64_t row = 0; row < rows.count; row += kDigitRows)
     kTiles[std::min<int64_t>(rows.count - row, kDigitRows) - 1](rows, weights.data(), patch, finish, row);
+}
+
+void multiply_digits(const DigitRows& rows, const CompactPanel& panel, const Patch& patch, const Finish& finish) {
+  if constexpr (kHasPairs) {
+    if (!has_dot_products()) return multiply_digit_tiles<int16_t>(rows, panel, patch, finish);
+  }
+  multiply_digit_tiles<uint8_t>(rows, panel, patch, finish);
 }
 
 }  // namespace transom::kernels::simd::HWY_NAMESPACE

@@ -1,5 +1,6 @@
 // The processor's dot products of bytes. Highway and older compilers do not know them, so they are written as
-// instructions. Every processor that has them also has the instruction set around them.
+// instructions. Every processor that has them also has the instruction set around them. An x86 without them multiplies
+// pairs of 16-bit numbers instead, which is exact too, and still twice as fast as floats.
 #if defined(TRANSOM_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TRANSOM_DOT_INL_H
 #undef TRANSOM_DOT_INL_H
@@ -32,12 +33,15 @@ HWY_INLINE IntegerVector dot(IntegerVector sums, IntegerVector left, IntegerVect
 }
 
 inline bool has_dot_products() {
-  unsigned a = 0;
-  unsigned b = 0;
-  unsigned c = 0;
-  unsigned d = 0;
-  __get_cpuid_count(7, HWY_TARGET == HWY_AVX2 ? 1 : 0, &a, &b, &c, &d);
-  return ((HWY_TARGET == HWY_AVX2 ? a >> 4 : c >> 11) & 1) != 0;
+  static const bool has_them = [] {
+    unsigned a = 0;
+    unsigned b = 0;
+    unsigned c = 0;
+    unsigned d = 0;
+    __get_cpuid_count(7, HWY_TARGET == HWY_AVX2 ? 1 : 0, &a, &b, &c, &d);
+    return ((HWY_TARGET == HWY_AVX2 ? a >> 4 : c >> 11) & 1) != 0;
+  }();
+  return has_them;
 }
 #elif HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128
 constexpr int32_t kLeftBias = 128;
@@ -66,12 +70,46 @@ HWY_INLINE IntegerVector dot(IntegerVector sums, IntegerVector /*left*/, Integer
 inline bool has_dot_products() { return false; }
 #endif
 
+// `dot_of_pairs` adds to each lane of `sums` the two products of its halves in `left` and in `right`.
+#if HWY_ARCH_X86_64 && HWY_TARGET < HWY_EMU128
+constexpr bool kHasPairs = true;
+using ShortTag = hn::Repartition<int16_t, IntegerTag>;
+
+HWY_INLINE IntegerVector dot_of_pairs(IntegerVector sums, IntegerVector left, IntegerVector right) {
+  IntegerVector unused = sums;
+  sums = hn::ReorderWidenMulAccumulate(IntegerTag(), hn::BitCast(ShortTag(), left), hn::BitCast(ShortTag(), right),
+                                       sums, unused);
+  asm("" : "+v"(sums.raw));  // Or else GCC holds back the additions, and runs out of registers.
+  return sums;
+}
+
+/// Two signed bytes for each lane.
+HWY_INLINE IntegerVector load_pairs(const int8_t* from) {
+  return hn::BitCast(IntegerTag(), hn::PromoteTo(ShortTag(), hn::LoadU(hn::Rebind<int8_t, ShortTag>(), from)));
+}
+
+/// The two low bytes of each lane, with their signs.
+HWY_INLINE IntegerVector low_pairs(IntegerVector bytes) {
+  const IntegerVector spread =
+      hn::Or(hn::And(hn::ShiftLeft<8>(bytes), splat_bits(0xFF00)), hn::ShiftLeft<24>(hn::ShiftRight<8>(bytes)));
+  return hn::BitCast(IntegerTag(), hn::ShiftRight<8>(hn::BitCast(ShortTag(), spread)));
+}
+#else
+constexpr bool kHasPairs = false;
+
+HWY_INLINE IntegerVector dot_of_pairs(IntegerVector sums, IntegerVector /*left*/, IntegerVector /*right*/) {
+  return sums;
+}
+HWY_INLINE IntegerVector load_pairs(const int8_t* /*from*/) { return splat_bits(0); }
+HWY_INLINE IntegerVector low_pairs(IntegerVector bytes) { return bytes; }
+#endif
+
 HWY_INLINE IntegerVector load_integers(const void* from) {
   return hn::LoadU(IntegerTag(), static_cast<const int32_t*>(from));
 }
 
 /// Four bytes, in every lane.
-HWY_INLINE IntegerVector splat_bytes(const uint8_t* from) {
+HWY_INLINE IntegerVector splat_bytes(const void* from) {
   int32_t bytes;
   std::memcpy(&bytes, from, sizeof(bytes));
   return splat_bits(bytes);

@@ -10,7 +10,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
 
-constexpr int64_t kDotBytes = kPanelVectors * kLanes * kDotDepth;
+/// What a panel has for one instruction's depth.
+template <class T>
+constexpr int64_t kDotBytes = kPanelVectors* kLanes* kDotDepth<T>;
+
+int64_t dot_depth() { return has_dot_products() ? kDotDepth<uint8_t> : kHasPairs ? kDotDepth<int16_t> : 0; }
+
+void widen_bytes(const uint8_t* HWY_RESTRICT from, int64_t count, int16_t* HWY_RESTRICT to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i];
+}
 
 /// A `Quantizer` in registers. Its steps are counted from the zero point.
 class Rounder {
@@ -48,27 +56,34 @@ HWY_INLINE void requantize(const Vector (&sums)[kRows], const Requantization& ho
   }
 }
 
-template <int kRows, int kVectors>
+template <class T, int kRows, int kVectors>
 HWY_NOINLINE void multiply_integer_tile(const IntegerStrip& strip, const Patch& patch, const Finish& finish,
                                         int64_t row, uintptr_t ahead, uintptr_t ahead_step) {
+  constexpr bool kTakesBytes = std::is_same_v<T, uint8_t>;
+  const T* const* const table = *std::get_if<const T* const*>(&strip.table);
   IntegerVector sums[kRows][kVectors];
   HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
     const IntegerVector start =
-        load_integers(strip.columns.sums + j * kLanes) * splat_bits(kLeftBias - strip.zero_point);
+        load_integers(strip.columns.sums + j * kLanes) * splat_bits((kTakesBytes ? kLeftBias : 0) - strip.zero_point);
     HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) sums[i][j] = start;
   }
   const int8_t* panel = strip.panel;
   for (int64_t segment = 0; segment < strip.segments; ++segment) {
-    const uint8_t* rows[kRows];
-    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) rows[i] = strip.table[segment * strip.rows + row + i];
-    for (int64_t at = 0, end = strip.dots * kDotDepth; at < end;
-         at += kDotDepth, panel += kDotBytes, ahead += ahead_step) {
+    const T* rows[kRows];
+    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) rows[i] = table[segment * strip.rows + row + i];
+    for (int64_t at = 0, end = strip.dots * kDotDepth<T>; at < end;
+         at += kDotDepth<T>, panel += kDotBytes<T>, ahead += ahead_step) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
       IntegerVector right[kVectors];
-      HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) right[j] = load_integers(panel + j * kLanes * kDotDepth);
+      HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
+        const int8_t* const weights = panel + j * kLanes * kDotDepth<T>;
+        right[j] = kTakesBytes ? load_integers(weights) : load_pairs(weights);
+      }
       HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
         const IntegerVector left = splat_bytes(rows[i] + at);
-        HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) sums[i][j] = dot(sums[i][j], left, right[j]);
+        HWY_UNROLL(4)
+        for (int j = 0; j < kVectors; ++j) sums[i][j] =
+            kTakesBytes ? dot(sums[i][j], left, right[j]) : dot_of_pairs(sums[i][j], left, right[j]);
       }
     }
   }
@@ -95,19 +110,20 @@ HWY_NOINLINE void multiply_integer_tile(const IntegerStrip& strip, const Patch& 
   }
 }
 
-template <int kVectors>
+template <class T, int kVectors>
 void multiply_integer_tiles(const IntegerStrip& strip, const Patch& patch, const Finish& finish) {
   if constexpr (kVectors > 1) {
-    if (patch.columns <= (kVectors - 1) * kLanes) return multiply_integer_tiles<kVectors - 1>(strip, patch, finish);
+    if (patch.columns <= (kVectors - 1) * kLanes) return multiply_integer_tiles<T, kVectors - 1>(strip, patch, finish);
   }
-  static constexpr decltype(&multiply_integer_tile<1, kVectors>) kTiles[] = {
-      multiply_integer_tile<1, kVectors>, multiply_integer_tile<2, kVectors>, multiply_integer_tile<3, kVectors>,
-      multiply_integer_tile<4, kVectors>, multiply_integer_tile<5, kVectors>, multiply_integer_tile<6, kVectors>};
+  static constexpr decltype(&multiply_integer_tile<T, 1, kVectors>) kTiles[] = {
+      multiply_integer_tile<T, 1, kVectors>, multiply_integer_tile<T, 2, kVectors>,
+      multiply_integer_tile<T, 3, kVectors>, multiply_integer_tile<T, 4, kVectors>,
+      multiply_integer_tile<T, 5, kVectors>, multiply_integer_tile<T, 6, kVectors>};
   // The tiles share the prefetching of the next panel, which follows this one.
   const int64_t steps = strip.segments * strip.dots;
   const int64_t tiles = (strip.rows + kTileRows - 1) / kTileRows;
-  const int64_t step = std::min<int64_t>((kDotBytes + tiles - 1) / tiles, 64);
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(strip.panel) + steps * kDotBytes;
+  const int64_t step = std::min<int64_t>((kDotBytes<T> + tiles - 1) / tiles, 64);
+  uintptr_t ahead = reinterpret_cast<uintptr_t>(strip.panel) + steps * kDotBytes<T>;
   for (int64_t row = 0, rows = 0; row < strip.rows; row += rows, ahead += step * steps) {
     rows = tile_rows(strip.rows - row);
     kTiles[rows - 1](strip, patch, finish, row, ahead, step);
@@ -115,7 +131,11 @@ void multiply_integer_tiles(const IntegerStrip& strip, const Patch& patch, const
 }
 
 void multiply_integer_strip(const IntegerStrip& strip, const Patch& patch, const Finish& finish) {
-  multiply_integer_tiles<kPanelVectors>(strip, patch, finish);
+  if constexpr (kHasPairs) {
+    if (std::holds_alternative<const int16_t* const*>(strip.table))
+      return multiply_integer_tiles<int16_t, kPanelVectors>(strip, patch, finish);
+  }
+  multiply_integer_tiles<uint8_t, kPanelVectors>(strip, patch, finish);
 }
 
 }  // namespace transom::kernels::simd::HWY_NAMESPACE
@@ -124,8 +144,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace transom::kernels::simd {
 
-HWY_EXPORT(has_dot_products);
-bool has_dot_products() { return HWY_DYNAMIC_DISPATCH(has_dot_products)(); }
+HWY_EXPORT(dot_depth);
+int64_t dot_depth() { return HWY_DYNAMIC_DISPATCH(dot_depth)(); }
+
+HWY_EXPORT(widen_bytes);
+void widen_bytes(const uint8_t* from, int64_t count, int16_t* to) {
+  HWY_DYNAMIC_DISPATCH(widen_bytes)(from, count, to);
+}
 
 HWY_EXPORT(multiply_integer_strip);
 void multiply_integer_strip(const IntegerStrip& strip, const Patch& patch, const Finish& finish) {

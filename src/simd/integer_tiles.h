@@ -1,15 +1,22 @@
 #pragma once
 
+#include <variant>
+
 #include "simd/tiles.h"
 
-// Products of bytes, summed exactly in 32 bits by the processor's dot products: VNNI on x86, and SDOT on Arm.
+// Products of bytes, summed exactly in 32 bits by the processor's dot products: VNNI on x86, and SDOT on Arm. An x86
+// without VNNI takes the same numbers in 16 bits.
 namespace transom::kernels::simd {
 
-/// The instructions take so many bytes of each lane at once.
-constexpr int64_t kDotDepth = 4;
+/// So many numbers of type T fill a lane, and are taken at once.
+template <class T>
+constexpr int64_t kDotDepth = sizeof(int32_t) / sizeof(T);
 
-/// Without them, `multiply_integer_strip` must not be called.
-bool has_dot_products();
+/// The `kDotDepth` that this processor has an instruction for. If it is zero, there are no integer kernels.
+int64_t dot_depth();
+
+/// Copies bytes into 16 bits each.
+void widen_bytes(const uint8_t* from, int64_t count, int16_t* to);
 
 /// What a panel keeps for each of its `panel_width()` columns, before its weights.
 struct IntegerColumns {
@@ -40,12 +47,13 @@ struct Requantization {
 
 /// Rows of unsigned bytes times one panel of signed ones.
 struct IntegerStrip {
-  /// As in `Rows`. Up to three bytes after each segment are read too, and meet weights of zero.
-  const uint8_t* const* table;
+  /// As in `Rows`, of the type that `dot_depth` asks for. Up to three bytes after each segment are read too, and meet
+  /// weights of zero.
+  std::variant<const uint8_t* const*, const int16_t* const*> table;
   int64_t rows;
   int64_t segments;
   int64_t dots;  ///< in each segment
-  /// [segment][dot][column][kDotDepth], with `panel_width()` columns.
+  /// [segment][dot][column][dot_depth()], with `panel_width()` columns.
   const int8_t* panel;
   IntegerColumns columns;
   float scale;

@@ -121,7 +121,7 @@ TEST(IntegerProducts, ConvolveAndRequantizeExactly) {
     }
     const Graph graph = std::move(b).finish({y});
     expect_plain_results(graph, inputs_for(graph, 1), 0);
-    EXPECT_EQ(uses_kernel(graph, "integer convolution"), kernels::simd::has_dot_products()) << seed;
+    EXPECT_EQ(uses_kernel(graph, "integer convolution"), kernels::simd::dot_depth() > 0) << seed;
   }
 }
 
@@ -134,7 +134,7 @@ TEST(IntegerProducts, FollowADynamicQuantizer) {
     const Value y = b.matmul(x, b.constant(quantized(random, 8, {depth, 70}, {1, seed % 4 < 2 ? 70 : 1})));
     const Graph graph = std::move(b).finish({y});
     expect_plain_results(graph, inputs_for(graph, 1));
-    EXPECT_EQ(uses_kernel(graph, "integer product"), kernels::simd::has_dot_products());
+    EXPECT_EQ(uses_kernel(graph, "integer product"), kernels::simd::dot_depth() > 0);
   }
 }
 

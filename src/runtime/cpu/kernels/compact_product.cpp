@@ -160,7 +160,7 @@ std::unique_ptr<Layer> compact_product(const View& left, std::shared_ptr<const C
   if (rows.left_rows.size() <= simd::kMostCompactRows)
     return std::make_unique<StreamingProduct>(std::move(rows), std::move(right), result);
   const simd::CompactFormat& format = right->format();
-  if (format.fits_bytes && format.block % simd::DigitBlock::kDepth == 0 && simd::has_dot_products())
+  if (format.fits_bytes && format.block % simd::DigitBlock::kDepth == 0 && simd::dot_depth() > 0)
     return std::make_unique<DigitProduct>(std::move(rows), std::move(right), result);
   return layer_of(std::make_shared<WideningProduct>(rows, std::move(right), result.shape.back()), result.buffer,
                   result.shape.back());

@@ -25,6 +25,16 @@ using simd::kDotDepth;
 /// So many products of two differences of bytes cannot overflow.
 constexpr int64_t kDeepest = 1 << 15;
 
+/// From the lowest offset of an element to the highest.
+Extent span_of(const View& view) {
+  Extent span{0, 1};
+  for (int64_t axis = 0; axis < view.rank(); ++axis) {
+    const int64_t reach = std::max<int64_t>(view.shape[axis] - 1, 0) * view.strides[axis];
+    span = {span.first + std::min<int64_t>(reach, 0), span.count + std::abs(reach)};
+  }
+  return span;
+}
+
 class IntegerConvolution final : public Layer {
  public:
   IntegerConvolution(const Image& image, const Bytes& x, std::shared_ptr<const IntegerFilters> filters,
@@ -32,6 +42,7 @@ class IntegerConvolution final : public Layer {
       : Layer(result.buffer, result.shape[1]),
         windows_(image, window, result),
         image_(image.view),
+        span_(span_of(image.view)),
         scale_(x.scale),
         zero_point_(x.zero_point),
         filters_(std::move(filters)),
@@ -57,38 +68,48 @@ class IntegerConvolution final : public Layer {
   void pack(const Memory& /*memory*/, float* /*packed*/) const override {}
 
   void run(const Memory& memory) const override {
+    const auto* const bytes = reinterpret_cast<const uint8_t*>(memory.bytes(image_));
+    if (simd::dot_depth() == kDotDepth<uint8_t>) return run_on(memory, bytes);
+    const Scratch<int16_t> wide(span_.count + 1);
+    wide[span_.count] = 0;
+    constexpr int64_t kPiece = 4096;
+    parallel_for(ceil_div(span_.count, kPiece), kPiece / 4, [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * kPiece;
+      simd::widen_bytes(bytes + span_.first + first, std::min(end * kPiece, span_.count) - first, &wide[first]);
+    });
+    run_on(memory, &wide[-span_.first]);
+  }
+
+ private:
+  template <class T>
+  void run_on(const Memory& memory, const T* image) const {
     const int64_t across = panels_ / block_panels_;
     const int64_t cost = block_rows_ * filters_->byte_size() / across / simd::kMostLanes;
+    const float zero = *memory.floats(zero_point_);
     parallel_for(ceil_div(windows_.count(), block_rows_) * across, cost, [&](int64_t begin, int64_t end) {
-      const Scratch<uint8_t> outside(filters_->depth() + kDotDepth);
-      std::fill_n(outside.data(), filters_->depth() + kDotDepth, zero_point(memory));
+      const Scratch<T> outside(filters_->depth() + kDotDepth<T>);
+      std::fill_n(outside.data(), filters_->depth() + kDotDepth<T>, zero > 0 ? std::min(zero, 255.0F) : 0);
       const TransientResult place(memory, result_, epilogue_.is_transient ? block_rows_ * row_length_ : 0);
       for (int64_t index = begin; index < end; ++index) {
         const Extent rows = Extent::piece(index / across, block_rows_, windows_.count());
-        run_block(place.starting_at(rows.first * row_length_), outside.data(), rows,
-                  {index % across * block_panels_, block_panels_});
+        run_block<T>(place.starting_at(rows.first * row_length_), image, outside.data(), rows,
+                     {index % across * block_panels_, block_panels_});
       }
     });
   }
 
- private:
-  uint8_t zero_point(const Memory& memory) const {
-    const float zero = *memory.floats(zero_point_);
-    return zero > 0 ? static_cast<uint8_t>(std::min(zero, 255.0F)) : 0;
-  }
-
-  void run_block(const Memory& memory, const uint8_t* outside, Extent rows, Extent panels) const {
-    const Scratch<const uint8_t*> table(windows_.taps() * rows.count);
+  template <class T>
+  void run_block(const Memory& memory, const T* image, const T* outside, Extent rows, Extent panels) const {
+    const Scratch<const T*> table(windows_.taps() * rows.count);
     const Scratch<int64_t> starts(rows.count);
     const Scratch<int32_t> row_sums(rows.count);
-    windows_.locate_in(reinterpret_cast<const uint8_t*>(memory.bytes(image_)), outside, rows, {0, windows_.taps()},
-                       table.data());
+    windows_.locate_in(image, outside, rows, {0, windows_.taps()}, table.data());
     windows_.locate_results(rows, starts.data());
     for (int64_t row = 0; filters_->has_zero_points() && row < rows.count; ++row) {
       row_sums[row] = -static_cast<int32_t>(windows_.taps() * filters_->depth()) * *outside;
       for (int64_t tap = 0; tap < windows_.taps(); ++tap) {
-        const uint8_t* const bytes = table[tap * rows.count + row];
-        row_sums[row] = std::accumulate(bytes, bytes + filters_->depth(), row_sums[row]);
+        const T* const pixel = table[tap * rows.count + row];
+        row_sums[row] = std::accumulate(pixel, pixel + filters_->depth(), row_sums[row]);
       }
     }
     const simd::Finish finish = epilogue_.finish(memory);
@@ -112,6 +133,7 @@ class IntegerConvolution final : public Layer {
 
   Windows windows_;
   Place image_;
+  Extent span_;
   Place scale_;
   Place zero_point_;
   std::shared_ptr<const IntegerFilters> filters_;
@@ -125,9 +147,9 @@ class IntegerConvolution final : public Layer {
 IntegerFilters::IntegerFilters(int64_t columns, int64_t segments, int64_t depth)
     : segments_(segments),
       depth_(depth),
-      dots_(ceil_div(depth, kDotDepth)),
+      dots_(ceil_div(depth, dot_depth_)),
       panel_count_(ceil_div(columns, simd::panel_width())),
-      panel_bytes_(segments * dots_ * kDotDepth * simd::panel_width()),
+      panel_bytes_(segments * dots_ * dot_depth_ * simd::panel_width()),
       sums_(panel_count_ * simd::panel_width()),
       zero_points_(sums_.size()),
       scales_(sums_.size()),
@@ -143,7 +165,7 @@ simd::IntegerStrip IntegerFilters::strip(int64_t panel) const {
 
 std::shared_ptr<const IntegerFilters> IntegerFilters::of(const Tensor& weight, const Arrangement& arrangement) {
   const auto& [columns, column_stride, segments, offsets] = arrangement;
-  if (std::ssize(offsets) > kDeepest || !simd::has_dot_products()) return nullptr;
+  if (std::ssize(offsets) > kDeepest || simd::dot_depth() == 0) return nullptr;
   const int64_t rest = std::ssize(offsets);
   const bool is_transposed = column_stride != 1;
   const auto encoding =
@@ -158,14 +180,15 @@ std::shared_ptr<const IntegerFilters> IntegerFilters::of(const Tensor& weight, c
   const Ints zero_points = to_ints(integers->zero_point);
   filters->has_zero_points_ = std::ranges::count(zero_points, bias) != std::ssize(zero_points);
   const int64_t width = simd::panel_width();
+  const int64_t dot = filters->dot_depth_;
   const int64_t group = columns / std::ssize(scales);
   const auto fill = [&, &how = arrangement](int64_t column, int8_t* to) {
     const uint8_t* const from = codes.data<uint8_t>() + column * how.column_stride;
     const int64_t* offset = how.offsets.data();
     int32_t sum = 0;
-    for (int64_t segment = 0; segment < how.segments; ++segment, to += filters->dots_ * kDotDepth * width) {
+    for (int64_t segment = 0; segment < how.segments; ++segment, to += filters->dots_ * dot * width) {
       for (int64_t at = 0; at < filters->depth_; ++at)
-        sum += to[at / kDotDepth * kDotDepth * width + at % kDotDepth] = static_cast<int8_t>(from[*offset++] - bias);
+        sum += to[(at & -dot) * width + (at & (dot - 1))] = static_cast<int8_t>(from[*offset++] - bias);
     }
     filters->sums_[column] = sum;
     filters->zero_points_[column] = static_cast<int32_t>(zero_points[column / group]) - bias;
@@ -176,7 +199,7 @@ std::shared_ptr<const IntegerFilters> IntegerFilters::of(const Tensor& weight, c
       auto* const panel = reinterpret_cast<int8_t*>(filters->panels_.get()) + index * filters->panel_bytes_;
       std::fill_n(panel, filters->panel_bytes_, 0);
       const Extent part = Extent::piece(index, width, arrangement.columns);
-      for (int64_t i = 0; i < part.count; ++i) fill(part.first + i, panel + i * kDotDepth);
+      for (int64_t i = 0; i < part.count; ++i) fill(part.first + i, panel + i * dot);
     }
   });
   return filters;

@@ -23,7 +23,7 @@ class IntegerFilters {
     Ints offsets;
   };
 
-  /// Null unless the weight is quantized with one scale, or one for each column, and the processor has dot products.
+  /// Null unless the weight is quantized with one scale, or one for each column, and the processor has integer kernels.
   static std::shared_ptr<const IntegerFilters> of(const Tensor& weight, const Arrangement& arrangement);
 
   IntegerFilters(int64_t columns, int64_t segments, int64_t depth);
@@ -37,6 +37,7 @@ class IntegerFilters {
  private:
   int64_t segments_;
   int64_t depth_;
+  int64_t dot_depth_ = simd::dot_depth();
   int64_t dots_;
   int64_t panel_count_;
   int64_t panel_bytes_;

@@ -55,6 +55,7 @@ void Windows::locate_in(const T* image, const T* outside, Extent windows, Extent
 
 template void Windows::locate_in(const float*, const float*, Extent, Extent, const float**) const;
 template void Windows::locate_in(const uint8_t*, const uint8_t*, Extent, Extent, const uint8_t**) const;
+template void Windows::locate_in(const int16_t*, const int16_t*, Extent, Extent, const int16_t**) const;
 
 void Windows::locate_results(Extent windows, int64_t* starts) const {
   results_.for_each(windows.first, windows.count,

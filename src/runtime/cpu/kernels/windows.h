@@ -37,7 +37,7 @@ class Windows {
   void locate(const Memory& memory, int64_t first_channel, Extent windows, Extent taps, const float** table) const {
     locate_in<float>(memory.floats(image_) + first_channel, outside_.data(), windows, taps, table);
   }
-  /// In an image of floats or of bytes.
+  /// In an image of floats or of integers.
   template <class T>
   void locate_in(const T* image, const T* outside, Extent windows, Extent taps, const T** table) const;
   void locate_results(Extent windows, int64_t* starts) const;

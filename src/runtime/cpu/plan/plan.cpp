@@ -123,7 +123,7 @@ Plan::Plan(Schedule schedule, std::vector<Output> outputs) {
     outputs_.emplace_back(std::move(output), slot);
   }
   buffer_count_ = schedule.buffers().size();
-  arena_bytes_ = arena.size() + simd::kDotDepth;
+  arena_bytes_ = arena.size() + simd::kDotDepth<uint8_t>;
 }
 
 Tensors Plan::run(const Tensors& inputs, Workspace& workspace, Profile* profile) const {
