@@ -146,7 +146,8 @@ Report write_calibrated(const ModelSource& source, const std::filesystem::path& 
       {file.functions.empty() ? std::string(kMainFunction) : file.functions[0], std::move(file.program)});
   for (size_t i = 1; i < file.functions.size(); ++i)
     functions.push_back({file.functions[i], read_model(source, {.function = file.functions[i]}).program});
-  goal.palettes |= unit_in(file.metadata) == Unit::neural_engine && goal.weight_bits.value_or(goal.max_error ? 0 : 8) < 8;
+  goal.palettes |=
+      unit_in(file.metadata) == Unit::neural_engine && goal.weight_bits.value_or(goal.max_error ? 0 : 8) < 8;
 
   std::vector<NamedTensors> samples = options.more_samples;
   if (!options.samples.empty()) samples.insert(samples.begin(), options.samples);

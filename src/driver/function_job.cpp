@@ -173,7 +173,8 @@ bool FunctionJob::check(const ModelSource& written, bool is_one_of_several) {
   for (const auto& [name, sizes] : functions) {
     ModelFile file = read_back(written, name);
     if (verifier_) {
-      Findings findings = fixed.contains(name) ? verifier_->check_at(file.program, sizes) : verifier_->check(file.program);
+      Findings findings =
+          fixed.contains(name) ? verifier_->check_at(file.program, sizes) : verifier_->check(file.program);
       // The function itself stands for those that fix its sizes.
       if ((name == source_.name || fixed.contains(source_.name)) && narrowing_->mend(findings)) return true;
       const bool has_passed = std::ranges::count(findings.checks, Check::Outcome::failed, &Check::outcome) == 0;

@@ -137,7 +137,8 @@ CalibrationGoals SafeNarrowing::goals_for(const Trial& trial) const {
   const double near_limit = 0.7 * limit;
   // On the Neural Engine, an op in float32 between two layers costs more than the digits that it saves.
   if (options_.optimize_for == Unit::neural_engine)
-    return trial.is_extreme ? CalibrationGoals{limit, limit, limit} : CalibrationGoals{limit / 6, near_limit, near_limit};
+    return trial.is_extreme ? CalibrationGoals{limit, limit, limit}
+                            : CalibrationGoals{limit / 6, near_limit, near_limit};
   if (trial.is_extreme)
     return is_small() ? CalibrationGoals{limit / 6, near_limit, near_limit} : CalibrationGoals{limit, limit, limit};
   return is_small() ? CalibrationGoals{limit / 15, limit / 6, limit / 6}

@@ -28,7 +28,8 @@ std::deque<Function> read_functions(const ModelSource& source, const std::string
   ModelFile first = read_model(source, {.function = chosen});
   const std::vector<std::string> names = chosen.empty() ? first.functions : std::vector<std::string>();
   std::deque<Function> functions;
-  functions.push_back({names.empty() ? std::string(kMainFunction) : names[0], std::move(first.program), unit_in(first.metadata)});
+  functions.push_back(
+      {names.empty() ? std::string(kMainFunction) : names[0], std::move(first.program), unit_in(first.metadata)});
   for (size_t i = 1; i < names.size(); ++i)
     functions.push_back({names[i], read_model(source, {.function = names[i]}).program});
   return functions;

@@ -1,6 +1,6 @@
-// A layer's result is stored as [batch, channels, 1, length], and each old value is a view of such a tensor. Reshapes and
-// transpositions only change the view. Any other op is built on the stored tensors, with its axes renamed and its other
-// operands brought into the same order, so a transposition is only left where the data really has to move.
+// A layer's result is stored as [batch, channels, 1, length], and each old value is a view of such a tensor. Reshapes
+// and transpositions only change the view. Any other op is built on the stored tensors, with its axes renamed and its
+// other operands brought into the same order, so a transposition is only left where the data really has to move.
 //
 // Each node is also given its result in the old order, as a pass must. That is dropped unless an op that knows no views
 // reads it.
@@ -286,7 +286,8 @@ class Propagator {
     const auto extent = [](Value x) { return x.rank() - std::ranges::count(x.shape(), Dim(1)); };
     std::optional<size_t> lead;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (is_laid_out_[node.inputs[i].id()] && (!lead || extent(node.inputs[i]) >= extent(node.inputs[*lead]))) lead = i;
+      if (is_laid_out_[node.inputs[i].id()] && (!lead || extent(node.inputs[i]) >= extent(node.inputs[*lead])))
+        lead = i;
     }
     return lead;
   }

@@ -4,7 +4,8 @@
 
 namespace transom::engine {
 
-/// Makes every layer a convolution on [batch, channels, height, width], and keeps the values between them in that order.
+/// Makes every layer a convolution on [batch, channels, height, width], and keeps the values between them in that
+/// order.
 Graph put_channels_first(const Graph& graph);
 
 /// The operand as [batch, channels, height, width], if the node is a layer norm over its channels. Its own operand is

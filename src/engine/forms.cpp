@@ -105,8 +105,7 @@ Graph use_native_arithmetic(const Graph& graph) {
   return with_forms(graph, [&](Builder& b, const Node& old, const Values& in) -> Value {
     const Op& op = old.op;
     if (in.empty() || !is_float(in[0].dtype())) return {};
-    if (const Value x = softplus_operand(op, in[0]))
-      return b.add(b.relu(x), b.log(b.add(b.exp(b.neg(b.abs(x))), 1)));
+    if (const Value x = softplus_operand(op, in[0])) return b.add(b.relu(x), b.log(b.add(b.exp(b.neg(b.abs(x))), 1)));
     if (op == MatMul{} && in[0].dim(-1) == 1) return b.mul(in[0], in[1]);
     const auto* gather = op.as<Gather>();
     if (gather == nullptr || !follows_product[old.inputs[0].id()] || follows_product[old.inputs[1].id()] ||
@@ -151,7 +150,8 @@ Graph use_native_half_ops(const Graph& graph) {
       if (old.op == Binary{fn} && in[0].dtype() == DType::boolean) return condition_in_floats(b, fn, in);
     }
     const auto* pad = old.op.as<Pad>();
-    const bool pads_channels = pad != nullptr && in[0].rank() > 2 && old.op != pad->restricted_to(in[0].rank() - 2, in[0].rank());
+    const bool pads_channels =
+        pad != nullptr && in[0].rank() > 2 && old.op != pad->restricted_to(in[0].rank() - 2, in[0].rank());
     return pads_channels ? old.op.decompose(b, in).value_or(Values(1))[0] : Value();
   });
 }

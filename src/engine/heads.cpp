@@ -1,7 +1,7 @@
 // Models do many things to their scores: scales, masks, biases, caps, sinks. So no pattern is matched. Where a product
 // takes something that comes from another product of computed operands, one head of its result is asked for, and the
-// request is handed back through every op that treats the heads alike, up to the queries and keys. Heads that share their
-// keys get the same slice of them, so nothing is repeated.
+// request is handed back through every op that treats the heads alike, up to the queries and keys. Heads that share
+// their keys get the same slice of them, so nothing is repeated.
 
 #include "engine/heads.h"
 

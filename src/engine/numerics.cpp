@@ -70,7 +70,8 @@ class Simulation {
       const Value x = b.cast(in[0], DType::f32);
       return b.cast(b.mul(x, from_table(b, gate, x, knot_spacing(gate).value_or(1))), DType::f16);
     }
-    if (const Value x = softplus_operand(op, in[0])) return b.select(b.greater(x, kLargestSoftplus), 0, b.build(op, in));
+    if (const Value x = softplus_operand(op, in[0]))
+      return b.select(b.greater(x, kLargestSoftplus), 0, b.build(op, in));
     if (op == Unary{UnaryFn::log}) return b.max(b.build(op, in), kLogarithmOfZero);
     if (op == Unary{UnaryFn::sqrt} || op == Binary{BinaryFn::sub}) return without_nan(b, b.build(op, in), 0);
     return {};

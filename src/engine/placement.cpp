@@ -80,7 +80,8 @@ class Predictor {
       // A model without layers is weighed by its ops.
       const double work = has_layers_ ? multiply_adds(op) : converts_at_boundary(op) ? 0 : 1;
       // A cast only marks where the ops that leave begin and end.
-      if (breach && (op.type != "cast" || breach->rule != "P1") && !converts_at_boundary(op)) note(*breach, op.place, matters(*breach, crossings.size()), chip);
+      if (breach && (op.type != "cast" || breach->rule != "P1") && !converts_at_boundary(op))
+        note(*breach, op.place, matters(*breach, crossings.size()), chip);
       crossings.push_back(breach ? before + before % 2 : before | (work > 0 && op.terms != 1 ? 1 : 0));
       total += work;
       staying += breach ? 0 : work;
@@ -125,9 +126,10 @@ class Predictor {
     const std::string module = without_numbers(place.module);
     const auto [entry, is_new] = positions_of_found_.try_emplace({breach.reason, module, matters}, found_.size());
     if (is_new) {
-      const std::string op = place.module.empty() && !place.node.empty() ? Location{place.op, place.node}.str() : place.op;
-      found_.push_back({{std::string(breach.rule), breach.reason, std::string(breach.cure), "", 0, matters, printable(op),
-                         printable(place.module), printable(place.line)},
+      const std::string op =
+          place.module.empty() && !place.node.empty() ? Location{place.op, place.node}.str() : place.op;
+      found_.push_back({{std::string(breach.rule), breach.reason, std::string(breach.cure), "", 0, matters,
+                         printable(op), printable(place.module), printable(place.line)},
                         &chip});
     }
     Found& found = found_[entry->second];

@@ -19,7 +19,9 @@ constexpr Generation kGenerations[] = {
 constexpr double kMostWeightBytesOfCoreAi = 2.5 * (1 << 30);
 constexpr int64_t kLongestSearch = 2048;
 
-bool is_any_of(const DeviceOp& op, std::string_view names) { return std::ranges::count(split(names, " "), op.type) > 0; }
+bool is_any_of(const DeviceOp& op, std::string_view names) {
+  return std::ranges::count(split(names, " "), op.type) > 0;
+}
 
 /// What a rule looks at. Its functions give the reason why the op leaves, or nothing.
 struct Case {
@@ -39,22 +41,25 @@ struct Case {
   }
 
   std::string missing_op() const {
-    const bool is_missing = is_any_of(
-        op,
-        "scatter scatter_nd scatter_along_axis non_zero one_hot mod reduce_prod logical_and logical_or logical_xor lstm "
-        "gru rnn shape range_1d tan asin acos sinh cosh asinh acosh atanh while_loop cond gather_nd argsort "
-        "non_maximum_suppression custom_layer");
+    const bool is_missing =
+        is_any_of(op,
+                  "scatter scatter_nd scatter_along_axis non_zero one_hot mod reduce_prod logical_and logical_or "
+                  "logical_xor lstm "
+                  "gru rnn shape range_1d tan asin acos sinh cosh asinh acosh atanh while_loop cond gather_nd argsort "
+                  "non_maximum_suppression custom_layer");
     return is_missing ? "it has no " + op.type : "";
   }
 
   std::string computed_reshape() const { return op.has_computed_shape ? "a reshape to a computed shape" : ""; }
 
   std::string single_precision() const {
-    return of_values([](const DeviceValue& x) { return is_inexact(x.dtype) && x.dtype != DType::f16 ? "float32" : ""; });
+    return of_values(
+        [](const DeviceValue& x) { return is_inexact(x.dtype) && x.dtype != DType::f16 ? "float32" : ""; });
   }
 
   std::string integers() const {
-    return of_values([](const DeviceValue& x) { return is_integer(x.dtype) && byte_width(x.dtype) > 2 ? "integers" : ""; });
+    return of_values(
+        [](const DeviceValue& x) { return is_integer(x.dtype) && byte_width(x.dtype) > 2 ? "integers" : ""; });
   }
 
   std::string flexible_size() const {
@@ -102,7 +107,9 @@ struct Case {
   std::string later_op() const {
     if (op.pads_leading_axis) return "padding of another axis than the last two";
     if (!chip.has_sine && is_any_of(op, "sin cos")) return "it has no " + op.type;
-    const bool moves_freely = op.reflects || is_any_of(op, "gather gather_along_axis resample crop_resize resize resize_bilinear resize_nearest_neighbor");
+    const bool moves_freely =
+        op.reflects ||
+        is_any_of(op, "gather gather_along_axis resample crop_resize resize resize_bilinear resize_nearest_neighbor");
     return moves_freely && !chip.gathers_and_resizes ? "it has no " + (op.reflects ? "mirrored padding" : op.type) : "";
   }
 
@@ -123,14 +130,16 @@ constexpr Rule kRules[] = {
     {"P6", &Case::long_search, "Return the scores, and find the best in the app.", true},
     {"P7", &Case::missing_op, "Compute it before the first layer or after the last, or in the app.", true},
     {"P1", &Case::single_precision,
-     "Convert in float16 with --for neural-engine, and keep no op in float32 that verification does not ask for.", true},
+     "Convert in float16 with --for neural-engine, and keep no op in float32 that verification does not ask for.",
+     true},
     {"P9", &Case::integers, "Compute it before the first layer, or pass its result in as a float16 input.", true},
     {"P3", &Case::flexible_size, "Give fixed or enumerated shapes, which --for neural-engine chooses by itself."},
     {"P2", &Case::high_rank, "Merge axes, so that a product has four at most and any other op five."},
     {"P4", &Case::long_axis,
      "Split the input into pieces of at most 16384, or convert with --for neural-engine, which splits the axis inside "
      "the model."},
-    {"P5", &Case::unfit_kernel, "Use smaller kernels in two dimensions; --for neural-engine splits those that are too large."},
+    {"P5", &Case::unfit_kernel,
+     "Use smaller kernels in two dimensions; --for neural-engine splits those that are too large."},
     {"P8", &Case::later_op, "Compute it before the first layer or after the last, or aim at a later chip.", true},
     {"P12", &Case::weights_in_blocks,
      "Compress with palettes or a scale for each channel, as --for neural-engine does with --weight-bits."},

@@ -1,6 +1,6 @@
-// A value with too long an axis is a concatenation of tiles. The next op takes the stretches that it needs from the tiles
-// themselves, so the concatenation is dropped unless something reads it that cannot work in tiles. A window at the edge
-// of a tile borrows from the neighbour, and a reduction combines those of the tiles.
+// A value with too long an axis is a concatenation of tiles. The next op takes the stretches that it needs from the
+// tiles themselves, so the concatenation is dropped unless something reads it that cannot work in tiles. A window at
+// the edge of a tile borrows from the neighbour, and a reduction combines those of the tiles.
 
 #include "engine/tiles.h"
 
@@ -113,8 +113,8 @@ Value reduced_in_tiles(Builder& b, const Reduce& op, Value x, int64_t axis) {
     return op.fn == ReduceFn::mean ? b.mul(partial, static_cast<double>(end - begin) / static_cast<double>(length))
                                    : partial;
   };
-  return b.reduce(op.fn == ReduceFn::mean ? ReduceFn::sum : op.fn, b.concat(for_tiles(length, kLongestSide, tile), axis),
-                  {axis});
+  return b.reduce(op.fn == ReduceFn::mean ? ReduceFn::sum : op.fn,
+                  b.concat(for_tiles(length, kLongestSide, tile), axis), {axis});
 }
 
 /// The norm of the tiles' norms, none of which overflows in float16.
@@ -170,7 +170,8 @@ Value in_tiles(Builder& b, const Node& node, int64_t axis) {
   const Op& op = node.op;
   const Value x = node.inputs[0];
   if (axis >= 2 && x.rank() == 4) {
-    if (const auto* conv = op.as<Conv>()) return windows_in_tiles(b, node, *conv, axis, node.inputs[1].dim(axis).value());
+    if (const auto* conv = op.as<Conv>())
+      return windows_in_tiles(b, node, *conv, axis, node.inputs[1].dim(axis).value());
     if (const auto* pool = op.as<Pool>()) return windows_in_tiles(b, node, *pool, axis, pool->kernel[axis - 2]);
     if (const auto* conv = op.as<ConvTranspose>()) return transposed_windows_in_tiles(b, node, *conv, axis);
   }
@@ -183,7 +184,8 @@ Value in_tiles(Builder& b, const Node& node, int64_t axis) {
   if (const auto* norm = op.as<VectorNorm>()) return norm_in_tiles(b, *norm, x, axis);
   if (const auto* norm = op.as<RmsNorm>()) return b.div(x, b.build(VectorNorm{norm->axes, true, norm->epsilon}, {x}));
   if (const auto* norm = op.as<LayerNorm>(); norm != nullptr && node.inputs.size() == 1)
-    return b.build(RmsNorm{axis_range(norm->axis, x.rank()), norm->epsilon}, {b.sub(x, b.reduce(ReduceFn::mean, x, axis_range(norm->axis, x.rank())))});
+    return b.build(RmsNorm{axis_range(norm->axis, x.rank()), norm->epsilon},
+                   {b.sub(x, b.reduce(ReduceFn::mean, x, axis_range(norm->axis, x.rank())))});
   if (op.as<Softmax>() != nullptr) {
     const Value powers = b.exp(b.sub(x, b.reduce(ReduceFn::max, x, {axis})));
     return b.div(powers, b.reduce(ReduceFn::sum, powers, {axis}));

@@ -1,8 +1,8 @@
 // A tensor that is stored in another order than its shape says.
 //
 // Each axis is a product of factors, as a number is made of digits. A layout lists the factors in the order in which
-// they are stored, and says which of them make up each stored axis, or slot. Transposing or reshaping a view only changes
-// that list, so a chain of such ops costs nothing until somebody needs the elements in a particular order.
+// they are stored, and says which of them make up each stored axis, or slot. Transposing or reshaping a view only
+// changes that list, so a chain of such ops costs nothing until somebody needs the elements in a particular order.
 #pragma once
 
 #include "ir/builder.h"

@@ -46,12 +46,9 @@ void Pipeline::prepare_for_engine(Graph graph) {
   prepared_.marks.largest_result = engine::largest_result;
   prepared_.marks.is_too_coarse = engine::has_coarse_table;
   const Pass passes[] = {
-      {"finite-masks", engine::use_finite_masks},
-      {"lift-weights", engine::lift_attention_weights},
-      {"split-heads", engine::split_heads},
-      {"channels-first", engine::put_channels_first},
-      {"shrink-kernels", engine::shrink_kernels},
-      {"split-long-axes", engine::split_long_axes},
+      {"finite-masks", engine::use_finite_masks}, {"lift-weights", engine::lift_attention_weights},
+      {"split-heads", engine::split_heads},       {"channels-first", engine::put_channels_first},
+      {"shrink-kernels", engine::shrink_kernels}, {"split-long-axes", engine::split_long_axes},
   };
   for (const Pass& pass : passes) prepared_.graph = apply(pass, std::move(prepared_.graph));
   backend_.before_legalizing.push_back({"engine-half-ops", engine::use_native_half_ops});

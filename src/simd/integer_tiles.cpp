@@ -81,9 +81,9 @@ HWY_NOINLINE void multiply_integer_tile(const IntegerStrip& strip, const Patch& 
       }
       HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
         const IntegerVector left = splat_bytes(rows[i] + at);
-        HWY_UNROLL(4)
-        for (int j = 0; j < kVectors; ++j) sums[i][j] =
-            kTakesBytes ? dot(sums[i][j], left, right[j]) : dot_of_pairs(sums[i][j], left, right[j]);
+        HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
+          sums[i][j] = kTakesBytes ? dot(sums[i][j], left, right[j]) : dot_of_pairs(sums[i][j], left, right[j]);
+        }
       }
     }
   }

@@ -295,7 +295,8 @@ bool Verifier::has_sizes(const Trial& trial, const Bindings& fixed) const {
 }
 
 std::vector<Check> Verifier::check_simulation(const Program& simulated, const Bindings& fixed) {
-  Findings found = check_trials(simulated, [&](const Trial& trial) { return !trial.is_extreme && has_sizes(trial, fixed); });
+  Findings found =
+      check_trials(simulated, [&](const Trial& trial) { return !trial.is_extreme && has_sizes(trial, fixed); });
   for (size_t i = 0; i < found.checks.size(); ++i) {
     Check& check = found.checks[i];
     if (check.outcome == Outcome::not_run || !std::isfinite(check.error)) continue;

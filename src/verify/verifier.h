@@ -55,8 +55,8 @@ class Verifier {
   Findings check(const Program& converted);
   /// For the source with some of its sizes fixed: checks it on the trials that have those.
   Findings check_at(const Program& converted, const Bindings& fixed);
-  /// For a model that stands for a device, on the trials whose values are not extreme. Each output is judged as a whole,
-  /// since a simulation from published error bounds says nothing of single elements.
+  /// For a model that stands for a device, on the trials whose values are not extreme. Each output is judged as a
+  /// whole, since a simulation from published error bounds says nothing of single elements.
   std::vector<Check> check_simulation(const Program& simulated, const Bindings& fixed);
   /// The error of each layer, in the first trial that ran.
   std::vector<LayerError> layer_errors(const Program& converted);

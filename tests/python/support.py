@@ -92,9 +92,12 @@ def transom_runner(path):
     return lambda arrays: list(model.predict(dict(zip(model.input_names, arrays, strict=True))).values())
 
 
-def onnxruntime_runner(path):
+def onnxruntime_runner(path, exact_sums=False):
+    """Other tools' quantized files need `exact_sums` on an x86 without VNNI, where the usual kernels saturate."""
     onnx.checker.check_model(str(path), full_check=True)
-    session = onnxruntime.InferenceSession(str(path))
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact_sums)))
+    session = onnxruntime.InferenceSession(str(path), options)
     names = [entry.name for entry in session.get_inputs()]
     return lambda arrays: session.run(None, dict(zip(names, map(in_pairs, arrays), strict=True)))
 

@@ -1,5 +1,6 @@
 import re
 import shlex
+from pathlib import Path
 import subprocess
 import sys
 
@@ -46,6 +47,15 @@ class Filler(Filter):
         return self.conv(image * (mask == 0)).sigmoid() * 255
 
 
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 6, 8, 8)
+
+    def forward(self, image):
+        return self.conv(image).sigmoid().flatten(2)[0].T.split((2, 4), 1)
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()
@@ -77,6 +87,8 @@ def test_the_page_on_converting():
     Image.new("L", (256, 256)).save("mask.png")
     for name in ("chat", "encoder", "decoder"):
         cli("convert", "model.pt2", "-o", f"{name}.mlpackage")
+    torch.export.save(torch.export.export(Detector().eval(), (IMAGE,)), "detector.pt2")
+    Path("classes.txt").write_text("cat\ndog\n")
     for command in commands("docs/converting.md"):
         cli(*command)
     assert Image.open("filled.png").size == (256, 256)

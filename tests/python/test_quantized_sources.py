@@ -203,7 +203,7 @@ def float_file(model, x, folder):
 
 def expect_same_and_as_small(source, x, target, folder):
     path = converted(source, (x,), target, folder)
-    assert relative_error(judged(path, x), onnxruntime_runner(source)([x.numpy()])[0]) < 0.02
+    assert relative_error(judged(path, x), onnxruntime_runner(source, exact_sums=True)([x.numpy()])[0]) < 0.02
     assert size_of(path) < 1.1 * size_of(source) + 20_000
     return op_counts(path)
 

@@ -65,7 +65,7 @@ def test_a_dynamically_quantized_onnx_file_keeps_its_size(per_channel, target, t
     quantization.quantize_dynamic(tmp_path / "floats.onnx", source := tmp_path / "source.onnx", **options)
     path, run = converted(source, target, tmp_path)
     assert size_of(path) < 1.1 * size_of(source)
-    assert_close(run([x.numpy()]), onnxruntime_runner(source)([x.numpy()]), 0.02)
+    assert_close(run([x.numpy()]), onnxruntime_runner(source, exact_sums=True)([x.numpy()]), 0.02)
 
 
 class HandQuantized(nn.Module):

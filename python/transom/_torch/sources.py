@@ -22,6 +22,7 @@ from transom._torch.nesting import Arguments, result_leaves
 from transom._torch.observing import TooManyPathsError
 from transom._torch.paths import Explorer, Exporter, FixedByOperatorError, Subject
 from transom._torch.preserving import Snapshot, buffers_of, preserving
+from transom._torch.quantized import with_exact_sums
 from transom._torch.running import program_runner, runner, summary
 from transom._torch.saving import save_paths, save_program, save_script
 from transom._torch.scripts import absent_arguments, script_call, with_numbers_as_tensors
@@ -96,7 +97,7 @@ def _script_source(model: Any, request: Request, examples: Any, folder: Path) ->
     return Source(
         path,
         _samples(examples),
-        runner(call, [], buffers_of(model), _state_names(request)),
+        runner(with_exact_sums(model, call), [], buffers_of(model), _state_names(request)),
         pack_sample=lambda sample: _samples(with_numbers_as_tensors(model, sample, fixed)),
     )
 
@@ -164,7 +165,7 @@ def module_sources(
     source = Source(
         folder,
         [] if examples is None else [pack("", tensor) for tensor in arguments.tensors],
-        runner(flat, arguments.tensors, buffers, states, kept),
+        runner(with_exact_sums(model, flat), arguments.tensors, buffers, states, kept),
         buffer_prefix="model.",
         pack_sample=lambda sample: _sample_like(arguments, Arguments(sample, model.forward)),
         input_names=arguments.names,

@@ -70,8 +70,9 @@ JsonOutput json_of(const Placement::Chip& chip) {
 }
 
 JsonOutput json_of(const Placement::Departure& op) {
-  return {{"rule", op.rule},       {"reason", op.reason}, {"cure", op.cure},     {"chips", op.chips}, {"count", op.count},
-          {"matters", op.matters}, {"op", op.op},         {"module", op.module}, {"line", op.line}};
+  return {{"rule", op.rule},   {"reason", op.reason}, {"cure", op.cure},
+          {"chips", op.chips}, {"count", op.count},   {"matters", op.matters},
+          {"op", op.op},       {"module", op.module}, {"line", op.line}};
 }
 
 JsonOutput json_of(const Placement& placement);

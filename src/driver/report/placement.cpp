@@ -61,13 +61,15 @@ std::string Placement::str() const { return placement_text({*this}); }
 std::string placement_text(const std::vector<Placement>& placements) {
   std::string text;
   for (const Placement& placement : placements)
-    text += lines_of(placement, "Neural Engine, predicted" + (placements.size() > 1 ? " for " + placement.function : ""));
+    text +=
+        lines_of(placement, "Neural Engine, predicted" + (placements.size() > 1 ? " for " + placement.function : ""));
   return printable_lines(text);
 }
 
 std::string placement_html(const std::vector<Placement>& placements) {
   using namespace html;
-  std::string html = paragraph("A prediction from published rules. The system decides on the device, and nothing ran on one.");
+  std::string html =
+      paragraph("A prediction from published rules. The system decides on the device, and nothing ran on one.");
   for (const Placement& placement : placements) {
     html += paragraph(fmt::format("{}: {}. Of the work with weights, {} is in convolutions.", placement.function,
                                   summary_of(placement), percent(placement.convolution_share)));

@@ -12,8 +12,10 @@ namespace {
 std::string common_name(std::string_view name) {
   constexpr std::string_view kPrefix = "broadcasting_";
   constexpr std::pair<std::string_view, std::string_view> kNames[] = {
-      {"argmax", "reduce_argmax"}, {"batch_matmul", "matmul"},        {"get_shape", "shape"}, {"if", "cond"},
-      {"interpolate", "resize"},   {"modulo", "mod"},                 {"range", "range_1d"},  {"sort", "argsort"},
+      {"argmax", "reduce_argmax"}, {"batch_matmul", "matmul"},
+      {"get_shape", "shape"},      {"if", "cond"},
+      {"interpolate", "resize"},   {"modulo", "mod"},
+      {"range", "range_1d"},       {"sort", "argsort"},
       {"while", "while_loop"},     {"reduce_product", "reduce_prod"},
   };
   if (name.starts_with(kPrefix)) name.remove_prefix(kPrefix.size());
@@ -69,7 +71,8 @@ class Describer {
     DeviceOp described{common_name(name), op.origin ? *op.origin : Location{name, op.label, "", op.source_line}};
     const auto is_tensor = [&](ValueId x) { return function_.types[x].kind != ValueType::Kind::token; };
     for (const ValueId x : op.operands) {
-      if (is_tensor(x) && (!values_[x].is_constant || is_float(values_[x].dtype))) described.operands.push_back(values_[x]);
+      if (is_tensor(x) && (!values_[x].is_constant || is_float(values_[x].dtype)))
+        described.operands.push_back(values_[x]);
     }
     for (const ValueId result : op.results) {
       if (is_tensor(result)) described.results.push_back(values_[result]);

@@ -141,7 +141,8 @@ class Narrower::Run {
     std::vector<int> held;
     for (const Value input : old.inputs) held.push_back(scaled_[input.id()].exponent);
     const auto largest_result = narrower_.marks_.largest_result;
-    const Scaling scaling = plan_scaling(old, held, largest_result != nullptr ? largest_result(old) : Half::kMax, narrower_.roles_, narrower_.magnitudes_);
+    const Scaling scaling = plan_scaling(old, held, largest_result != nullptr ? largest_result(old) : Half::kMax,
+                                         narrower_.roles_, narrower_.magnitudes_);
     if (scaling.obstacle != Reason::none) {
       if (scaling.form != Scaling::Form::shifted) return keep(scaling.obstacle);
       // Scores that come in float32 are shifted there.

@@ -76,7 +76,8 @@ std::optional<Op> rescaled_norm(const Op& op, int exponent) {
 
 class Planner {
  public:
-  Planner(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles, const Magnitudes& magnitudes)
+  Planner(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles,
+          const Magnitudes& magnitudes)
       : node_(node),
         held_(held),
         largest_result_(largest_result),
@@ -189,7 +190,8 @@ class Planner {
 
 }  // namespace
 
-Scaling plan_scaling(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles, const Magnitudes& magnitudes) {
+Scaling plan_scaling(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles,
+                     const Magnitudes& magnitudes) {
   return Planner(node, held, largest_result, roles, magnitudes).plan();
 }
 

@@ -29,6 +29,7 @@ struct Scaling {
 };
 
 /// `held` are the exponents of the operands as they come. The result is held within `largest_result`.
-Scaling plan_scaling(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles, const Magnitudes& magnitudes);
+Scaling plan_scaling(const Node& node, const std::vector<int>& held, double largest_result, const Roles& roles,
+                     const Magnitudes& magnitudes);
 
 }  // namespace transom::half

@@ -88,7 +88,8 @@ TEST(Encodings, DecodeAsDefinedWholeInPiecesAndAsArithmetic) {
     const int64_t count = random.between(1, weight.size() - begin);
     EXPECT_TRUE(are_close(elements_of(weight, begin, count), elements_of(expected, begin, count)));
     EXPECT_TRUE(are_close(lease(weight), expected));
-    const std::optional<Graph> arithmetic = decode_weights(graph_of([&](Builder& b) { return b.constant(weight); }), [](const Tensor&) { return false; });
+    const std::optional<Graph> arithmetic =
+        decode_weights(graph_of([&](Builder& b) { return b.constant(weight); }), [](const Tensor&) { return false; });
     EXPECT_TRUE(arithmetic && are_close(result_of(*arithmetic), expected));
   }
 }

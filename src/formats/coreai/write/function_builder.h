@@ -4,8 +4,8 @@
 
 #include "formats/coreai/asset.h"
 #include "formats/coreai/write/constant_chains.h"
-#include "transom/options.h"
 #include "support/function_ref.h"
+#include "transom/options.h"
 
 namespace transom::coreai {
 

@@ -25,7 +25,8 @@ Backend backend(const Program& source, std::optional<Precision> precision, std::
           .size_limits = source.signature.enumerated_sizes.empty() ? flexible : SizeLimits::declared,
           .boundary_type = boundary_type,
           .precision = precision,
-          .before_legalizing = unit == Unit::neural_engine ? std::vector<Pass>{{"engine-layers", spell_out_layers}} : std::vector<Pass>(),
+          .before_legalizing = unit == Unit::neural_engine ? std::vector<Pass>{{"engine-layers", spell_out_layers}}
+                                                           : std::vector<Pass>(),
           .unit = unit};
 }
 

@@ -56,7 +56,8 @@ class Describer {
   }
 
   void add_op(const Operation& op) {
-    DeviceOp described{op.type, op.origin ? *op.origin : Location{op.type, op.outputs.empty() ? "" : op.outputs[0].name}};
+    DeviceOp described{op.type,
+                       op.origin ? *op.origin : Location{op.type, op.outputs.empty() ? "" : op.outputs[0].name}};
     std::vector<std::pair<std::string, std::vector<std::string>>> inputs(op.inputs.begin(), op.inputs.end());
     std::ranges::stable_sort(inputs, {}, [](const auto& input) {
       constexpr std::string_view kFirst[] = {"x", "query", "y", "weight", "key"};

@@ -1,7 +1,11 @@
 // A product with blocks of integers could be written as DequantizeLinear and MatMul. But ONNX Runtime then either
 // expands the weight in every run, or fuses the two into a kernel that also rounds the activations. Its own MatMulNBits
-// does neither, so that is written. It fuses a scale for each channel in the same way, unless the activations are rounded
-// already. So such a scale is repeated for blocks, and where that does not fit, the weight is decoded by arithmetic.
+// does neither, so that is written. It fuses a scale for each channel in the same way, unless the activations are
+// rounded already. So such a scale is repeated for blocks, and where that does not fit, the weight is decoded by
+// arithmetic.
+//
+// On an x86 without VNNI, ONNX Runtime adds the products of unsigned activations and signed weights in 16 bits, which
+// saturate. So where the activations are bytes, both are written unsigned.
 
 #include "formats/onnx/write/write_quantized.h"
 
@@ -30,6 +34,7 @@ using Names = Emitter::Names;
 
 constexpr int64_t kSmallestBlock = 16;
 constexpr int64_t kLargestBlock = 256;
+constexpr int kSignedBias = 128;
 
 /// (x, packed rows, scales[, packed zero points]): a `Linear` without a bias, or with indices for x a `Gather`.
 struct BlockedLayer {
@@ -60,6 +65,26 @@ std::optional<Quantized> integers_of(const Tensor& constant) {
   std::optional<Encoding> encoding = stored_encoding(constant);
   auto* weight = encoding ? std::get_if<Quantized>(&*encoding) : nullptr;
   return weight != nullptr ? std::optional(std::move(*weight)) : std::nullopt;
+}
+
+/// The same numbers, if the constant has signed bytes.
+std::optional<Tensor> as_unsigned_bytes(const Tensor& constant) {
+  std::optional<Quantized> weight = integers_of(constant);
+  if (!weight || weight->bits != 8 || weight->data.dtype() != DType::i8 || weight->scale.dtype() != constant.dtype())
+    return std::nullopt;
+  for (Tensor* part : {&weight->data, &weight->zero_point}) {
+    Tensor moved(DType::u8, part->shape());
+    const auto lifted = [](char byte) { return static_cast<uint8_t>(byte + kSignedBias); };
+    std::ranges::transform(bytes_of(*part), moved.mutable_data<uint8_t>(), lifted);
+    *part = std::move(moved);
+  }
+  return encoded_tensor(std::move(*weight));
+}
+
+/// Two products of bytes fit into 16 bits if the activations have only seven.
+bool gives_whole_bytes(const Node& node) {
+  const auto* dynamic = node.op.as<FakeQuantizeDynamic>();
+  return dynamic != nullptr ? dynamic->levels >= kSignedBias : node.op.as<FakeQuantize>() != nullptr;
 }
 
 /// The constant that a product or a lookup reads, and whether a row of it is an output or an entry.
@@ -157,7 +182,8 @@ std::map<size_t, PackedRows> find_packed_weights(const Graph& graph) {
     const auto looks_up = [](const auto& layer) { return layer.first->op == Gather{0}; };
     if (std::ssize(layers) < uses[id] || !std::ranges::all_of(layers, agrees)) continue;
     const auto meets_floats = [](const auto& layer) { return multiplies_floats(*layer.first); };
-    if (auto rows = as_packed_rows(first, std::ranges::any_of(layers, looks_up), std::ranges::any_of(layers, meets_floats)))
+    if (auto rows =
+            as_packed_rows(first, std::ranges::any_of(layers, looks_up), std::ranges::any_of(layers, meets_floats)))
       packed.emplace(id, std::move(*rows));
   }
   return packed;
@@ -205,7 +231,8 @@ struct Rules {
   }
   static void emit(Emitter& out, const Node& node, const FakeQuantize& op) {
     const Name scale = out.scalar(DType::f32, op.scale);
-    const Name zero_point = out.scalar(op.integers(), static_cast<double>(op.zero_point));
+    const Name zero_point =
+        out.scalar(DType::u8, static_cast<double>(op.zero_point + (op.is_signed ? kSignedBias : 0)));
     const Name integers = out.step("QuantizeLinear", {out.operands(node)[0], scale, zero_point});
     out.finish(node, "DequantizeLinear", {integers, scale, zero_point});
   }
@@ -293,6 +320,15 @@ void emit_weight(Emitter& out, const Name& name, const Tensor& constant) {
   if (form.block == 0 || to_ints(weight.zero_point) != Ints(weight.zero_point.size(), 0))
     operands.push_back(integers(weight.zero_point.reshaped(form.shape)));
   out.emit_node("DequantizeLinear", operands, {name}, attributes);
+}
+
+std::optional<Graph> to_unsigned_weights(const Graph& graph) {
+  if (!any_node(graph, [](const Node& node) { return gives_whole_bytes(node); })) return std::nullopt;
+  return rebuild(graph, {}, [](Builder& b, const Node& old, const Values& /*in*/) -> std::optional<Values> {
+    const auto* constant = old.op.as<Constant>();
+    const std::optional<Tensor> weight = constant != nullptr ? as_unsigned_bytes(constant->value) : std::nullopt;
+    return weight ? std::optional(Values{b.constant(*weight)}) : std::nullopt;
+  });
 }
 
 std::optional<Graph> to_integer_layers(const Graph& graph) {

@@ -26,6 +26,8 @@ std::optional<DequantizeForm> dequantize_form(const compression::Quantized& weig
 bool is_native_weight(const Tensor& constant, int opset);
 void emit_weight(Emitter& out, const Emitter::Name& name, const Tensor& constant);
 
+/// Makes the weights' bytes unsigned. Nothing if the activations are not rounded to bytes.
+std::optional<Graph> to_unsigned_weights(const Graph& graph);
 /// Gives layers on integers their own ops: those on blocks of 2, 4 or 8 bits, and those that quantize dynamically.
 /// Nothing if there are none.
 std::optional<Graph> to_integer_layers(const Graph& graph);

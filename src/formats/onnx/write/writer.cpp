@@ -47,6 +47,7 @@ Program lower(const Program& source, const WriteOptions& options) {
   Graph graph = pipeline.finish();
   graph = pipeline.apply({"avoid-pad-fusion", avoid_pad_fusion}, std::move(graph));
   graph = pipeline.apply({"share-weights", share_weights}, std::move(graph));
+  graph = pipeline.apply({"unsigned-weights", to_unsigned_weights}, std::move(graph));
   graph = pipeline.apply({"integer-layers", to_integer_layers}, std::move(graph));
   graph = pipeline.apply(
       {"decode-weights", [&](const Graph& before) { return decode_other_weights(before, options.opset); }},

@@ -141,8 +141,7 @@ Lowered lower_lookup(const Lowering& l) {
   const View indices = l.arrays.joined(l.operands[1], false);
   const Ints shape = l.shape();
   const View result = l.arrays.allocate(rows.dtype(), shape, fast::row_major(std::ssize(shape)));
-  l.arrays.run("lookup", std::make_unique<Lookup>(std::move(rows), indices, result), {indices},
-               {result});
+  l.arrays.run("lookup", std::make_unique<Lookup>(std::move(rows), indices, result), {indices}, {result});
   return {result};
 }
 

@@ -121,8 +121,9 @@ struct Rules {
 }  // namespace
 
 const EmitTable<Emitter>& native_rules() {
-  static const auto rows = EmitTable<Emitter>::of<Rules, SliceUpdate, WindowUpdate, Split, PixelShuffle, PixelUnshuffle,
-                                                  FakeQuantize, ScaledAttention, ChannelProduct, ChannelNorm, SelectBoxes>();
+  static const auto rows =
+      EmitTable<Emitter>::of<Rules, SliceUpdate, WindowUpdate, Split, PixelShuffle, PixelUnshuffle, FakeQuantize,
+                             ScaledAttention, ChannelProduct, ChannelNorm, SelectBoxes>();
   return rows;
 }
 

@@ -94,7 +94,9 @@ void keep_weights_compressed(Block& main, int version, std::vector<std::string>&
 MilModel assemble(const Pipeline& pipeline, const std::string& name, Program program, const Graph& source, int version,
                   std::vector<std::string>& warnings) {
   const Description description = describe(program, source, version, name);
-  const auto native_forms = [&](const Graph& graph) { return to_native_forms(graph, program.signature, version, pipeline.unit()); };
+  const auto native_forms = [&](const Graph& graph) {
+    return to_native_forms(graph, program.signature, version, pipeline.unit());
+  };
   program.graph = pipeline.apply({"share-weights", share_weights}, std::move(program.graph));
   program.graph = pipeline.in_file_order(pipeline.apply({"native-forms", native_forms}, std::move(program.graph)));
   Block main = emit_function(program, version);
