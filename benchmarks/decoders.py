@@ -56,7 +56,8 @@ def _step(run: Run, path: Path, work: str) -> Step:
 
     if work == "generate":
         return generate
-    ids, cache, steps = _tokens(1), [], itertools.count()
+    cache: list[Any] = []
+    ids, steps = _tokens(1), itertools.count()
 
     def decode() -> None:
         nonlocal cache

@@ -34,7 +34,7 @@ def layer_of(path: str) -> str:
 
 
 def includes_of(path: Path) -> list[str]:
-    return re.findall(r'^#include "(.+/[^/]+)"', path.read_text(), re.MULTILINE)
+    return re.findall(r'^#include "(.+/.+)"', path.read_text(), re.MULTILINE)
 
 
 def main() -> int:

@@ -125,7 +125,7 @@ def plan_lines(model: Any, function: str) -> Iterator[str]:
 
 def prediction(path: str, function: str | None) -> Any:
     """None for a NeuralNetwork."""
-    command = [Path(sysconfig.get_path("scripts"), "transom"), "inspect", path, "--json"]
+    command = [str(Path(sysconfig.get_path("scripts"), "transom")), "inspect", path, "--json"]
     printed = subprocess.check_output([*command, *(["--function", function] if function else [])])
     return json.loads(printed).get("placement")
 

@@ -48,7 +48,7 @@ class State:
     def _run(self, session: _core.Session, inputs: list[Packed]) -> list[Unpacked]:
         """The core changes the arrays in place where it can."""
         outputs, replaced = session.run_with_states(inputs, [pack(*entry) for entry in self._arrays.items()])
-        self._arrays |= {name: unpack(*array) for name, *array in replaced}
+        self._arrays |= {array[0]: unpack(*array[1:]) for array in replaced}
         return outputs
 
     def __copy__(self) -> State:

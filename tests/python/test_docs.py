@@ -1,8 +1,8 @@
 import re
 import shlex
-from pathlib import Path
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx

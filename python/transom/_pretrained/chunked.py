@@ -7,6 +7,7 @@ at a place that depends on data would leave the engine.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -67,7 +68,7 @@ def chunked_decoder(plan: Plan, from_encoder: Sequence[TensorType], encoded: Seq
         places = (positions[:, None] == columns).float()
         held = {slot: getattr(step, name) for name, slot in states.items()}
         given = [state if slot.grows else state[..., : shapes[slot][-1]] for slot, state in held.items()]
-        cache = layout.cache_of(given, positions[0], in_place=True, rows=lambda *parts: _BlendedRows(*parts, places))
+        cache = layout.cache_of(given, positions[0], in_place=True, rows=functools.partial(_BlendedRows, places=places))
         mask = (columns <= positions[-1]).long()[None]
         if more:
             masks = {"attention_mask": more[0]} if network.front_end is None else {}

@@ -84,8 +84,9 @@ def _calls_for(model: Model, sample: Any) -> list[Arrays]:
     if encoder is None:
         decoding.read(given.tolist())
     else:
+        source: dict[str, Any] = {"audio" if is_speech else "input_ids": given}
         answer = model.generate(
-            **{"audio" if is_speech else "input_ids": given},
+            **source,
             max_new_tokens=min(_LONGEST_ANSWER, generator.record["context"] // 2),
             stream=True,
         )

@@ -75,7 +75,10 @@ def _bernoulli(like: torch.Tensor, given: Named) -> torch.Tensor:
 
 
 def _integers(like: torch.Tensor, given: Named) -> torch.Tensor:
-    low, high = int(given.get("low", given.get("from", 0))), int(given["high"] if "high" in given else given["to"])
+    low, high = (
+        int(given["low"] if "low" in given else given.get("from", 0)),
+        int(given["high"] if "high" in given else given["to"]),
+    )
     return (_pinned(like.shape) * _BELOW_ONE * (high - low)).floor().long() + low
 
 

@@ -49,7 +49,8 @@ def with_forms(
         if node.op == "call_function" and node.target in forms:
             node.target = _form_of(node, forms[node.target])
     program.graph_module.recompile()
-    return program.run_decompositions({})
+    lowered: torch.export.ExportedProgram = program.run_decompositions({})
+    return lowered
 
 
 def _form_of(node: torch.fx.Node, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -109,7 +109,8 @@ class Observer:
         for (position, axis), number in self._sizes.items():
             self._symbols[inputs[position].shape[axis].node.expr] = size_symbol(number)
             torch._check(inputs[position].shape[axis] >= 1)
-        self._environment = environment = detect_fake_mode(inputs).shape_env  # type: ignore[union-attr]
+        environment: Any = detect_fake_mode(inputs).shape_env  # type: ignore[union-attr]
+        self._environment = environment
         self._guards_seen = len(environment.guards)
         environment.evaluate_sym_node = self._answer
 

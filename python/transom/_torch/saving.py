@@ -57,8 +57,9 @@ def _inline_python_calls(graph: Any) -> None:
 def _without_python_calls(model: Any) -> Any:
     """A copy of a trace in which each `autograd.Function` is replaced by the ops that its forward ran."""
     if isinstance(model, torch.jit.ScriptFunction):
-        _inline_python_calls(graph := model.inlined_graph.copy())
-        return torch._C._create_function_from_graph(model.name, graph)
+        function: Any = model  # PyTorch's annotations take its properties for methods.
+        _inline_python_calls(graph := function.inlined_graph.copy())
+        return torch._C._create_function_from_graph(function.name, graph)
     # Copies of a module share its graphs, unless it is frozen.
     evaluating = copy.deepcopy(model).eval()
     frozen = torch._C._freeze_module(evaluating._c, preserveParameters=True)

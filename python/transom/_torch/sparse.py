@@ -30,8 +30,8 @@ def _from_coordinates(indices: Any, values: Any, size: Any = None, *, dtype: Any
     if size is None:
         raise Error("give sparse_coo_tensor its size, which would otherwise depend on the indices")
     _expect_small(size)
-    values = torch.as_tensor(values, dtype=dtype)
-    return values.new_zeros(size).index_put(tuple(torch.as_tensor(indices).unbind()), values, accumulate=True)
+    elements = torch.as_tensor(values, dtype=dtype)
+    return elements.new_zeros(size).index_put(tuple(torch.as_tensor(indices).unbind()), elements, accumulate=True)
 
 
 def _product(matrix: torch.Tensor, other: torch.Tensor, reduce: str = "sum") -> torch.Tensor:

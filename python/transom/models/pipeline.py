@@ -74,7 +74,8 @@ def _describe(described: Any, features: Any) -> None:
     )
     for feature in listed:
         name, kind = (feature, None) if isinstance(feature, str) else feature
-        _PYTHON_TYPES.get(kind, kind).describe(described.add(name=name).type)
+        datatype: Any = _PYTHON_TYPES.get(kind, kind)
+        datatype.describe(described.add(name=name).type)
 
 
 def _append(whole: Any, spec: Any) -> None:

@@ -50,7 +50,7 @@ def is_state(name: str) -> bool:
 
 def state_of(session: TrainingSession, names: Mapping[str, str]) -> dict[str, Array]:
     """`names` has the core's name for each prefix. Sums that have not begun are left out."""
-    held = {name: unpack(*array) for name, *array in session.optimizer_state()}
+    held = {array[0]: unpack(*array[1:]) for array in session.optimizer_state()}
     updates = np.array(held.pop("updates"), np.float32)
     prefixes = {kind: prefix for prefix, kind in names.items()}
     state = {}
