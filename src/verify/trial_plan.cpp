@@ -312,12 +312,16 @@ class Planner {
   /// Whether the output has been finite, and not the same in every trial.
   bool has_varied(size_t output) const {
     std::set<std::array<double, 3>> seen;
+    // Where the data decide how many elements there are, that number is a result too.
+    std::set<int64_t> counts;
+    const Dim count = source_.graph.outputs()[output].shape().product();
     bool was_empty = false;
     for (const Trial& trial : plan_.trials) {
       if (!trial.has_results()) continue;
+      if (!trial.sizes.find(count)) counts.insert(trial.expected[output].size());
       if (const auto found = fingerprint(trial.expected[output])) seen.insert(*found);
       was_empty = was_empty || trial.expected[output].size() == 0;
-      if (seen.size() > (was_empty ? 0U : 1U)) return true;
+      if (seen.size() > (was_empty || counts.size() > 1 ? 0U : 1U)) return true;
     }
     return false;
   }

@@ -40,8 +40,8 @@ class Residual(nn.Module):
         return self.leave(self.head(self.join.add_relu(self.second(x), x)))
 
 
-def statically_quantized(model, x):
-    model.eval().qconfig = quantization.get_default_qconfig("x86")
+def statically_quantized(model, x, engine="x86"):
+    model.eval().qconfig = quantization.get_default_qconfig(engine)
     for layer in model.modules():
         if isinstance(layer, nn.ConvTranspose1d):
             layer.qconfig = quantization.default_qconfig
@@ -132,6 +132,27 @@ def test_dynamically_quantized_layers(target, tmp_path):
     path = converted(model, (ids,), target, tmp_path)
     assert relative_error(judged(path, ids), model(ids)) < (1e-3 if target == "onnx" else 0.02)
     assert size_of(path) < 1.6 * weight_count(floats)
+
+
+def test_the_engine_of_a_mac(monkeypatch, tmp_path):
+    """It ignores `reduce_range`."""
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
+    model, ids = quantization.quantize_dynamic(Tagger().eval()), torch.randint(40, (3, 2))
+    assert relative_error(judged(converted(model, (ids,), "onnx", tmp_path), ids), model(ids)) < 1e-3
+    model, x = statically_quantized(Residual(), torch.randn(16, 3, 8, 8), "qnnpack"), torch.randn(2, 3, 8, 8)
+    assert relative_error(judged(converted(model, (x,), "onnx", tmp_path), x), model(x)) < 0.02
+
+
+@pytest.mark.parametrize("target", ["mlprogram", "onnx"])
+def test_integers_of_32_bits(target, tmp_path):
+    def forward(x):
+        scales, zero_points = torch.tensor([0.25, 0.125]), torch.tensor([1, -7])
+        whole = torch.quantize_per_tensor(x, 0.25, 3, torch.qint32).dequantize()
+        return whole + torch.quantize_per_channel(x, scales, zero_points, 0, torch.qint32).dequantize()
+
+    x = 100 * torch.randn(2, 8)
+    path = converted(torch.jit.trace(forward, x), (x,), target, tmp_path)
+    assert relative_error(judged(path, x), forward(x)) < 2e-3
 
 
 @TARGETS

@@ -127,3 +127,10 @@ def test_a_model_for_the_lite_interpreter(tmp_path):
     torch.jit.script(model)._save_for_lite_interpreter(str(path := tmp_path / "m.ptl"))
     converted = transom.convert(path, example_inputs=x, convert_to="onnx")
     assert_close(list(converted.predict({converted.input_names[0]: x}).values()), run_torch(model, [x]))
+
+
+def test_positions_in_a_batch_of_one_are_verified():
+    """The first of them is always zero, and only their number varies."""
+    x = (torch.arange(90.0) % 3).reshape(1, 9, 10)
+    model = transom.convert(torch.export.export(Function(torch.where), (x,)))
+    assert [len(axis) for axis in model.predict({model.input_names[0]: x.numpy()}).values()] == [60] * 3

@@ -43,15 +43,17 @@ class _ExactSums(TorchDispatchMode):
         return torch.quantize_per_tensor(sums.relu() if layer["relu"] else sums, scale, zero_point, x.dtype)
 
 
+def has_quantized_layers(model: Any) -> bool:
+    if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+        return re.search(r"quantized::|aten::quantized_", str(model.inlined_graph)) is not None
+    return any(hasattr(module, "_packed_params") for module in model.modules())
+
+
 def with_exact_sums(model: Any, call: Callable[..., Any]) -> Callable[..., Any]:
     """`call` runs `model`. Watching every op is slow, so it is left as it is unless the model has quantized layers."""
-    if isinstance(model, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
-        is_quantized = "quantized::" in str(model.inlined_graph)
-    else:
-        is_quantized = any(hasattr(module, "_packed_params") for module in model.modules())
 
     def exact_call(*arguments: Any) -> Any:
         with _ExactSums():  # type: ignore[no-untyped-call]
             return call(*arguments)
 
-    return exact_call if is_quantized else call
+    return exact_call if has_quantized_layers(model) else call

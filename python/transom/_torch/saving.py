@@ -21,6 +21,7 @@ from transom._torch.guards import Guard
 from transom._torch.lowering import lowered
 from transom._torch.observing import Decision
 from transom._torch.paths import Branch, Capture, Paths
+from transom._torch.quantized import has_quantized_layers
 from transom._torch.running import summary
 
 _RECORD_VERSION = 1
@@ -29,6 +30,8 @@ _RECORD_VERSION = 1
 def save_script(model: Any, folder: Path, *, is_checked: bool = False) -> Path:
     """`is_checked` says that the model is a trace which checks all that it froze."""
     path, extra = folder / "model.pt", {"transom/checked": "1"} if is_checked else {}
+    if torch.backends.quantized.engine == "qnnpack" and has_quantized_layers(model):
+        extra["transom/whole_range"] = "1"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -59,16 +59,16 @@ ScriptInputs::ScriptInputs(Heap& heap, const Function& forward, const Objects* e
     const bool is_any_later_fixed =
         std::ranges::any_of(std::span(forward.parameters).subspan(i + 1),
                             [&](const auto& later) { return requests.fixed.contains(later.name); });
-    if (take_fixed(forward.parameters[i])) {
+    const bool has_example = example != nullptr && i <= example->size();
+    const bool is_input = has_example || !is_optional || names_.size() < requested_count();
+    if (take_fixed(forward.parameters[i]) || (!is_input && !fallback)) {
       patterns_.emplace_back();
-    } else if (example != nullptr && i <= example->size()) {
+    } else if (has_example) {
       patterns_.push_back(from_example(name, (*example)[i - 1], 0));
-    } else if (!is_optional || names_.size() < requested_count()) {
+    } else if (is_input) {
       patterns_.push_back(
           with_context([&] { return fmt::format("argument {} of forward", forward.parameters[i].name); },
                        [&] { return from_type(forward.parameters[i].name, forward.parameters[i].type); }));
-    } else if (!fallback) {
-      patterns_.emplace_back();
     } else if (is_any_later_fixed) {
       check(fallback->kind == Expression::Kind::literal, "fix the argument {} too, since a later one is fixed", name);
       fixed_.emplace(patterns_.size(), fallback->literal);

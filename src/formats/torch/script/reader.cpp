@@ -11,6 +11,7 @@
 #include "ir/print.h"
 #include "support/error.h"
 #include "transforms/fold.h"
+#include "transforms/rewrite.h"
 
 namespace transom::torch {
 namespace script {
@@ -169,6 +170,7 @@ class Reader {
 
     trained_.training.finish(outputs.values, program);
     program.graph = std::move(b_).finish(std::move(outputs.values));
+    if (archive_.contains("extra/transom/whole_range")) program.graph = with_whole_ranges(program.graph);
     note_held_sizes(program);
     return program;
   }
@@ -179,6 +181,14 @@ class Reader {
   static constexpr std::string_view kTrainingWarning =
       "The model was saved in training mode, and is converted as it is: batch norms use each batch's own statistics, "
       "and dropout is random. If that is by accident, call model.eval() before tracing or saving.";
+
+  /// PyTorch's engine for Arm quantizes to all 255 steps, also where a layer asks for half of them.
+  static Graph with_whole_ranges(const Graph& graph) {
+    return rebuild(graph, {}, [](Builder& b, const Node& old, const Values& in) -> std::optional<Values> {
+      if (old.op.as<FakeQuantizeDynamic>() == nullptr) return std::nullopt;
+      return Values{b.build(FakeQuantizeDynamic{integer_limits(DType::u8).highest}, in)};
+    });
+  }
 
   Value value_of(const Loader::Stored& stored) {
     if (b_.training() == nullptr)

@@ -64,10 +64,10 @@ Value with_relu(Call& c) {
 }
 
 DType quantized_dtype(Call& c) {
-  constexpr int64_t kQInt8 = 12, kQUInt8 = 13;
+  constexpr int64_t kQInt8 = 12, kQUInt8 = 13, kQInt32 = 14;
   const int64_t code = c.integer("dtype");
-  check(code == kQInt8 || code == kQUInt8, "only qint8 and quint8 are supported");
-  return code == kQInt8 ? DType::i8 : DType::u8;
+  check(code >= kQInt8 && code <= kQInt32, "only qint8, quint8 and qint32 are supported");
+  return code == kQInt8 ? DType::i8 : code == kQUInt8 ? DType::u8 : DType::i32;
 }
 
 /// No layer takes such a tensor as its data, so it can only be dequantized.
@@ -79,7 +79,11 @@ Argument quantize_per_channel(Call& c) {
 
 Argument quantize_per_tensor(Call& c) {
   const auto zero_point = static_cast<int64_t>(known_number(c.b, c["zero_point"]));
-  return on_grid(c.b, c.self(), {known_number(c.b, c["scale"]), zero_point, quantized_dtype(c)});
+  const Grid grid{known_number(c.b, c["scale"]), zero_point, quantized_dtype(c)};
+  if (grid.integers != DType::i32) return on_grid(c.b, c.self(), grid);
+  // No layer takes these as its data either.
+  const compose::Quantization map{c.b.scalar(DType::f32, grid.scale), c.b.scalar(DType::f32, grid.zero_point)};
+  return compose::fake_quantize(c.b, c.self(), map, integer_limits(grid.integers));
 }
 
 Argument int_repr(Call& c) {
