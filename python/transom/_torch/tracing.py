@@ -92,6 +92,10 @@ class _Checks(TorchFunctionMode):
             result = func(*args, **kwargs)
         took_number = any(_TOOK_NUMBER.search(str(warning.message)) for warning in raised)
         if took_number and not scalars:
+            # By their storage, since a trace would record the question for their size.
+            scalars = [x for x in given if isinstance(x, torch.Tensor) and x.untyped_storage().nbytes() == x.itemsize]
+            operands = [_value_of(x).unique() for x in scalars]
+        if took_number and not scalars:
             self._refuse(f"the operator at {line_of(user_frame())} turns a tensor into a Python number")
         if scalars and name not in ("to", "type_as"):
             results = [
