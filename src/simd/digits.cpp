@@ -107,24 +107,24 @@ HWY_NOINLINE void multiply_digit_tile(const DigitRows& rows, const WeightBlock<T
   for (const DigitBlock *left = rows.data + row * blocks, *end = left + blocks; left != end; ++left, ++weights) {
     IntegerVector sums[kSums];
     HWY_UNROLL(12) for (IntegerVector& sum : sums) sum = splat_bits(0);
-    const auto add_digits = [&](int64_t first_byte) HWY_ATTR {
-      HWY_UNROLL(1) for (int at = 0; at < DigitBlock::kDepth / kDotDepth<T>; ++at) {
-        IntegerVector right[kPanelVectors];
-        HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) right[j] = load_integers(weights->words[at] + j * kLanes);
-        HWY_UNROLL(3) for (int i = 0; i < kRows; ++i) {
-          const IntegerVector bytes = splat_bytes(reinterpret_cast<const uint8_t*>(left[i * blocks].digits) +
-                                                  first_byte + at * sizeof(int32_t));
-          HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) {
-            IntegerVector& sum = sums[i * kPanelVectors + j];
-            sum = sizeof(T) == 1 ? dot(sum, bytes, right[j]) : dot_of_pairs(sum, bytes, right[j]);
-          }
+    const auto add_products = [&](int64_t first_byte, int at) HWY_ATTR __attribute__((always_inline)) {
+      IntegerVector right[kPanelVectors];
+      HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) right[j] = load_integers(weights->words[at] + j * kLanes);
+      HWY_UNROLL(3) for (int i = 0; i < kRows; ++i) {
+        const auto* const digits = reinterpret_cast<const uint8_t*>(left[i * blocks].digits) + first_byte;
+        const IntegerVector word = splat_bytes(digits + at * sizeof(int32_t));
+        HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) {
+          IntegerVector& sum = sums[i * kPanelVectors + j];
+          sum = sizeof(T) == 1 ? dot(sum, word, right[j]) : dot_of_pairs(sum, word, right[j]);
         }
       }
     };
-    add_digits(0);
     if constexpr (sizeof(T) == 1) {
+      HWY_UNROLL(1) for (int at = 0; at < kDots; ++at) add_products(0, at);
       HWY_UNROLL(12) for (IntegerVector& sum : sums) sum = hn::ShiftLeft<8>(sum);
-      add_digits(DigitBlock::kDepth);
+      HWY_UNROLL(1) for (int at = 0; at < kDots; ++at) add_products(DigitBlock::kDepth, at);
+    } else {
+      HWY_UNROLL(16) for (int at = 0; at < 2 * kDots; ++at) add_products(0, at);
     }
     HWY_UNROLL(12) for (int k = 0; k < kSums; ++k) {
       const int64_t column = k % kPanelVectors * kLanes;
