@@ -77,12 +77,20 @@ HWY_INLINE Vector log1p(Vector x) {
   return hn::IfThenElse(hn::Or(sum == splat(1), x == splat(kInfinity)), x, log(sum) * (x / (sum - splat(1))));
 }
 
-HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+/// Cheaper than `exp`, since small powers vanish beside the one. It is infinite from 2^127.5 on.
+HWY_INLINE Vector one_plus_exp(Vector x) {
+  x = clamp(x, splat(-30), splat(89));
+  const Vector lever = splat(kRounder + 127);
+  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), lever);
+  return hn::MulAdd(exp_near_one(x, shifted - lever), from_bits(hn::ShiftLeft<23>(bits_of(shifted))), splat(1));
+}
+
+HWY_INLINE Vector sigmoid(Vector x) { return splat(1) / one_plus_exp(hn::Neg(x)); }
 
 HWY_INLINE Vector tanh(Vector x) {
   const Vector size = hn::Abs(x);
   const Vector small = x * polynomial(x * x, 1, -0.33333295F, 0.13331725F, -0.0537598194F, 0.0206969F, -0.00576319036F);
-  const Vector large = splat(1) - splat(2) / (exp(size + size) + splat(1));
+  const Vector large = splat(1) - splat(2) / one_plus_exp(size + size);
   return hn::IfThenElse(size < splat(0.625F), small, hn::CopySign(large, x));
 }
 
