@@ -47,7 +47,7 @@ def torch_onnx(result: Path) -> None:
 def transom(result: Path) -> None:
     from transom import from_pretrained
 
-    from_pretrained(NAME, context=2048, weight_bits=4, max_error=0.3).save(result)
+    from_pretrained(NAME, context=2048, weight_bits=4).save(result)
 
 
 def gguf(result: Path) -> None:

@@ -20,7 +20,9 @@ constexpr double kUsualDivergenceLimit = 0.25;
 const Node& origin_of(Value x) {
   while (true) {
     const Node& node = x.node();
-    const bool has_constant = node.op.as<Binary>() != nullptr && constant_of(node.inputs[1]) != nullptr;
+    // The check of a file's guards multiplies its first output by a computed one.
+    const bool has_constant =
+        node.op.as<Binary>() != nullptr && (constant_of(node.inputs[1]) != nullptr || node.inputs[1].rank() == 0);
     const bool moves = node.op.as<Reshape>() || node.op.as<Transpose>() || node.op.as<Slice>() ||
                        node.op.as<Concat>() || node.op.as<Cast>();
     if (!has_constant && !moves && node.op != Unary{UnaryFn::tanh}) return node;

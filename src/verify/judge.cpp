@@ -79,6 +79,9 @@ Verdict Judge::judge(const Trial& trial, const Tensors& actual, const Standard& 
   if (std::isfinite(verdict.error) && (verdict.overall <= standard.tolerance || is_in_doubt(trial, verdict.output)))
     draw_while_failing(Excuses::half_rounding, kMostDrawsInHalf);
   draw_while_failing(Excuses::own_rounding, kMostDraws);
+  // On extreme inputs a saturated gate is a decision too, and only a rare draw tips it.
+  if (trial.is_extreme && !standard.is_half && is_unsteady(trial, verdict.output, standard))
+    draw_while_failing(Excuses::own_rounding, kMostDrawsForTies);
   if (has_decisions_) draw_while_failing(std::min(excuses, Excuses::near_ties), kMostDrawsForTies);
   if (verdict.overall <= standard.tolerance || is_in_doubt(trial, verdict.output))
     draw_while_failing(Excuses::half_rounding, kMostDrawsInHalf);
@@ -123,6 +126,13 @@ Distance Judge::distance(const Trial& trial, size_t output, const Tensor& actual
   if (most == Excuses::half_rounding && has_excused_rounding(trial) && !is_in_doubt(trial, output))
     found.overall = measure_with(Excuses::near_ties).overall;
   return found;
+}
+
+bool Judge::is_unsteady(const Trial& trial, size_t output, const Standard& standard) const {
+  const auto noise = noises_.find({&trial, Excuses::own_rounding});
+  return noise != noises_.end() && noise->second.draws > 0 &&
+         kAllowedMoves * farthest_of(noise->second.moves[output]) >
+             standard.tolerance * typical_size(trial.expected[output]);
 }
 
 bool Judge::has_changed_shape(const Trial& trial, size_t output, Excuses most) const {

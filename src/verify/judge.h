@@ -57,6 +57,8 @@ class Judge {
   Distance distance(const Trial& trial, size_t output, const Tensor& actual, const Standard& standard,
                     Excuses most) const;
   std::vector<float> allowance(const Trial& trial, size_t output, const Standard& standard, Excuses most) const;
+  /// Whether the source's own rounding has been seen to move the output beyond the limit.
+  bool is_unsteady(const Trial& trial, size_t output, const Standard& standard) const;
   bool has_changed_shape(const Trial& trial, size_t output, Excuses most) const;
   void draw_noise(const Trial& trial, Excuses excuses);
 

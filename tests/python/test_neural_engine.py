@@ -229,6 +229,13 @@ def test_a_generating_model_is_compressed(tmp_path):
     expect_likeliest(model, [5, 6, 7], transom.load(path).generate(input_ids=[5, 6, 7], max_new_tokens=2))
 
 
+@pytest.mark.parametrize(("target", "unit"), [("mlprogram", None), ("mlprogram", "neural_engine"), ("onnx", None)])
+def test_a_generating_models_logits_are_judged_by_their_divergence(target, unit):
+    model = seeded(hf.LlamaConfig(**GROUPED | {"hidden_size": 64, "num_hidden_layers": 1}))
+    small = transom.from_pretrained(model, context=16, convert_to=target, optimize_for=unit, weight_bits=8)
+    assert "nats, limit 0.25" in str(small.report)
+
+
 class Cached(nn.Module):
     def __init__(self):
         super().__init__()
