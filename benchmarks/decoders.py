@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.processes import Result, thread_count
-from benchmarks.runtimes import Step, expect_close
+from benchmarks.runtimes import Step, expect_close, onnx_runtime_session
 
 Arrays = dict[str, Any]
 Run = Callable[[Arrays], list[Any]]
@@ -67,11 +67,7 @@ def _step(run: Run, path: Path, work: str) -> Step:
 
 
 def in_onnx_runtime(path: Path, work: Path) -> Step:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = thread_count()
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    session = onnx_runtime_session(path)
     return _step(lambda feed: session.run(None, feed), path, work.name)
 
 

@@ -42,12 +42,16 @@ def in_transom(path: Path) -> Step:
     return checked(lambda: next(iter(model.predict(inputs).values())), path)
 
 
-def in_onnx_runtime(path: Path) -> Step:
+def onnx_runtime_session(path: Path) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
-    session, inputs = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]), inputs_beside(path)
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
+def in_onnx_runtime(path: Path) -> Step:
+    session, inputs = onnx_runtime_session(path), inputs_beside(path)
     return checked(lambda: session.run(None, inputs)[0], path)
 
 
