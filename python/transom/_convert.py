@@ -28,6 +28,8 @@ from transom._training import TrainingSession
 from transom._tuning import PassPipeline
 from transom.transform import FP16ComputePrecision
 
+_SOURCE_DIALECT = "com.github.apple.coremltools.source_dialect"
+
 
 def convert(
     model: Any,
@@ -141,7 +143,9 @@ def convert(
         first = saved.samples if verify or saved.capture is None or chosen.options["compression"] else []
         others = [saved.pack_sample(sample) for sample in more]
         function = Function(opened, encode_request(request, saved, chosen.options), first, others, saved.original)
-        return write_module([function], [saved], chosen, progress, metadata)
+        is_coreml = chosen.suffix in (".mlpackage", ".mlmodel")
+        origin = {_SOURCE_DIALECT: saved.dialect} if saved.dialect and is_coreml else {}
+        return write_module([function], [saved], chosen, progress, {**origin, **(metadata or {})})
 
     failures: list[Error] = []
     cause: BaseException | None = None

@@ -18,6 +18,8 @@ class Source:
     original: Callable[[list[Unpacked]], list[Packed] | str] | None = None
     """Runs the live model. It returns the reason if that fails."""
     capture: Literal["export", "trace"] | None = None
+    dialect: str | None = None
+    """What coremltools calls this kind of live model."""
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     notes: Sequence[str] = ()

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "driver/image_ports.h"
 #include "driver/noise.h"
 #include "export/guard_checks.h"
 #include "runtime/executor.h"
@@ -16,39 +17,6 @@ namespace {
 
 using Step = std::function<Values(Builder&, Values)>;
 
-DType pixel_dtype(ColorLayout layout) { return layout == ColorLayout::grayscale_fp16 ? DType::f16 : DType::f32; }
-
-void expect_image(const Shape& shape, ColorLayout layout, std::string_view role, const std::string& name) {
-  check(shape.rank() == 4 && shape[0] == 1 && shape[1] == channel_count(layout),
-        "the {} \"{}\" is {}, but an image must have rank 4, and in that color layout is [1, {}, height, width]", role,
-        name, shape, channel_count(layout));
-}
-
-Value per_channel(Builder& b, const std::vector<double>& numbers, std::string_view what, ColorLayout layout,
-                  DType dtype) {
-  const int64_t count = std::ssize(numbers);
-  check(count == 1 || count == channel_count(layout), "an image with {} channels has {} {}", channel_count(layout),
-        count, what);
-  return b.constant(tensor_of(dtype, count == 1 ? Ints() : Ints{1, count, 1, 1}, numbers));
-}
-
-Value bias_of(Builder& b, const ImageSpec& image, DType dtype) {
-  return per_channel(b, image.bias, "biases", image.layout, dtype);
-}
-
-std::vector<double> scales_of(const ImageSpec& image) {
-  std::vector<double> scales = image.channel_scales.empty() ? std::vector<double>{1} : image.channel_scales;
-  for (double& scale : scales) scale *= image.scale;
-  return scales;
-}
-
-Value from_pixels(Builder& b, Value x, const ImageSpec& image) {
-  const std::vector<double> scales = scales_of(image);
-  if (scales != std::vector<double>{1}) x = b.mul(x, per_channel(b, scales, "scales", image.layout, x.dtype()));
-  const bool has_bias = std::ranges::any_of(image.bias, [](double bias) { return bias != 0; });
-  return has_bias ? b.add(x, bias_of(b, image, x.dtype())) : x;
-}
-
 Tensors run_step(const Step& step, const Tensors& tensors) {
   Builder b;
   Values inputs;
@@ -59,20 +27,19 @@ Tensors run_step(const Step& step, const Tensors& tensors) {
 
 /// A sample in bytes is pixels already. One in floats is what the model itself takes.
 Tensor as_pixels(const Tensor& sample, const ImageSpec& image) {
-  if (!is_float(sample.dtype()) || std::ranges::count(scales_of(image), 0) > 0) return sample;
-  return run_step(
-      [&](Builder& b, Values in) {
-        const Value x = b.cast(in[0], DType::f32);
-        return Values{b.div(image.bias.empty() ? x : b.sub(x, bias_of(b, image, x.dtype())),
-                            per_channel(b, scales_of(image), "scales", image.layout, x.dtype()))};
-      },
-      {sample})[0];
+  const Step step = [&](Builder& b, Values in) {
+    const Value x = with_image_axes(b, in[0]);
+    return Values{is_float(x.dtype()) ? to_pixels(b, x, image) : x};
+  };
+  return run_step(step, {sample})[0];
 }
 
-Step input_step(const std::vector<InputSpec>& specs) {
-  return [specs](Builder& b, Values inputs) {
+Step input_step(const std::vector<InputSpec>& specs, const Types& taken) {
+  return [specs, taken](Builder& b, Values inputs) {
     for (size_t i = 0; i < specs.size(); ++i) {
-      if (const std::optional<ImageSpec>& image = specs[i].image) inputs.at(i) = from_pixels(b, inputs.at(i), *image);
+      if (!specs[i].image) continue;
+      const Value x = from_pixels(b, inputs.at(i), *specs[i].image);
+      inputs[i] = b.reshape(x, x.shape().from(x.rank() - taken[i].rank()));
     }
     return inputs;
   };
@@ -232,6 +199,7 @@ Step adapt_outputs(Program& program, const ConvertOptions& options, const Interf
   return [&options, order, scores, in_bytes](Builder& b, Values outputs) {
     for (size_t i = 0; i < options.outputs.size(); ++i) {
       const OutputSpec& spec = options.outputs[i];
+      if (spec.image) outputs.at(i) = with_image_axes(b, outputs.at(i));
       outputs.at(i) =
           b.cast(outputs.at(i), spec.image ? pixel_dtype(*spec.image) : spec.dtype.value_or(outputs.at(i).dtype()));
     }
@@ -286,10 +254,15 @@ void narrow_states(Adapted& model) {
   program.graph = std::move(b).finish(std::move(outputs));
 }
 
-void wrap(Adapted& model, const Step& before, const Step& after) {
+void wrap(Adapted& model, const std::vector<InputSpec>& specs, const Step& after) {
   Graph& graph = model.program.graph;
+  const Step before = input_step(specs, types_of(graph.inputs()));
   Builder b;
-  Values inputs = copy_inputs(b, graph);
+  Values inputs;
+  for (Type type : types_of(graph.inputs())) {
+    if (inputs.size() < specs.size() && specs[inputs.size()].image) type.shape = image_shape(type.shape);
+    inputs.push_back(b.input(type));
+  }
   b.set_location(std::make_shared<const Location>(Location{.op = "the image's scale and bias"}));
   Values outputs = after(b, inline_graph(b, graph, before(b, std::move(inputs))));
   graph = std::move(b).finish(std::move(outputs));
@@ -370,7 +343,6 @@ Adapted adapt(Program source, const ConvertOptions& options, const Writer& write
   adapt_inputs(model, input_specs);
   enumerate_sizes(program, options);
   if (writer.interface.has_ranges) narrow_ranges(program, writer.interface.needs_upper_bounds);
-  const Step before = input_step(input_specs);
   const Step after = adapt_outputs(program, options, writer.interface);
   if (!options.outputs.empty() || options.classifier) expect_distinct_names(program.signature);
   const bool has_images = !program.signature.input_images.empty() || !program.signature.output_images.empty();
@@ -378,7 +350,7 @@ Adapted adapt(Program source, const ConvertOptions& options, const Writer& write
 
   const auto retypes = [](const OutputSpec& spec) { return spec.dtype.has_value(); };
   if (has_images || options.classifier || options.detector || std::ranges::any_of(options.outputs, retypes))
-    wrap(model, before, after);
+    wrap(model, input_specs, after);
   note_dropout(model.program);
   if (options.noise_as_input) add_noise_inputs(model);
   return model;

@@ -66,10 +66,10 @@ class Resolver {
     check(is_complex(result_.passed_dtypes[index]) == is_complex(type.dtype), "cannot be passed as {}",
           result_.passed_dtypes[index]);
     if (!spec.shape || (type.rank() == 0 && *spec.shape == std::vector<AxisSpec>{int64_t{1}})) return;
-    check(std::ssize(*spec.shape) == type.rank(), "has {} axes, not {}", type.rank(), spec.shape->size());
-    for (int axis = 0; axis < type.rank(); ++axis) {
-      with_context([&] { return fmt::format("axis {}", axis); }, [&] { apply((*spec.shape)[axis], type.shape[axis]); });
-    }
+    const std::span<const AxisSpec> axes = axes_for(spec, type.rank());
+    check(std::ssize(axes) == type.rank(), "has {} axes, not {}", type.rank(), axes.size());
+    for (int axis = 0; axis < type.rank(); ++axis)
+      with_context([&] { return fmt::format("axis {}", axis); }, [&] { apply(axes[axis], type.shape[axis]); });
   }
 
   void apply(const AxisSpec& spec, const Dim& declared) {
@@ -183,6 +183,12 @@ Dim ResolvedInputs::translate(const Dim& declared) const {
     const auto found = std::ranges::find(replacements, symbol, &std::pair<Dim, Dim>::first);
     return found == replacements.end() ? symbol : found->second;
   });
+}
+
+std::span<const AxisSpec> axes_for(const InputSpec& spec, int rank) {
+  std::span<const AxisSpec> axes(spec.shape.value());
+  while (spec.image && std::ssize(axes) > std::max(rank, 2) && axes[0] == AxisSpec(int64_t{1})) axes = axes.subspan(1);
+  return axes;
 }
 
 std::vector<InputSpec> in_order_of(const std::vector<std::string>& names, const std::vector<InputSpec>& described) {

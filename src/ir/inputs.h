@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -57,6 +58,9 @@ struct ResolvedInputs : DeclaredInputs {
 
   Dim translate(const Dim& declared) const;
 };
+
+/// The axes that `spec` gives to an input of this rank. A model may take an image without its leading axes of 1.
+std::span<const AxisSpec> axes_for(const InputSpec& spec, int rank);
 
 /// One description for each of the named inputs. A description that has an input's name goes to that input, and the
 /// others go to the remaining inputs in order. Any that are left over come last.

@@ -25,8 +25,7 @@ HWY_INLINE void combine_tile(const Rows& rows, const float* weights, const Patch
       sums[i] = kHow == Combination::max ? greater_of(sums[i], x) : hn::MulAdd(x, weight, sums[i]);
     }
   }
-  const Finisher store_finished(finish, column, count);
-  HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) store_finished(sums[i], patch.result, patch.starts[row + i]);
+  Finisher(finish, column, count).store_rows(sums, patch.result, patch.starts + row);
 }
 
 template <Combination kHow, int kRows = kTileRows>
@@ -68,10 +67,7 @@ HWY_INLINE void slide_tile(const Sliding& sliding, const float* weights, const P
       }
     }
   }
-  const Finisher store_finished(finish, column, count);
-  float* const result = patch.result;
-  const int64_t* const starts = patch.starts + row;
-  HWY_UNROLL(7) for (int i = 0; i < kRows; ++i) store_finished(sums[i], result, starts[i]);
+  Finisher(finish, column, count).store_rows(sums, patch.result, patch.starts + row);
 }
 
 template <int kTaps, int kStride>

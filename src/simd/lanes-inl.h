@@ -127,6 +127,25 @@ class Finisher {
     store(finished(sum, start), result, start);
   }
 
+  /// For the rows of a tile. Each choice is made once for all, since a shallow product spends much of its time here.
+  template <int kRows>
+  HWY_INLINE void store_rows(Vector (&sums)[kRows], float* result, const int64_t* starts) const {
+    if (HWY_UNLIKELY(count_ < kLanes)) {
+      HWY_UNROLL(7) for (int i = 0; i < kRows; ++i) (*this)(sums[i], result, starts[i]);
+      return;
+    }
+    HWY_UNROLL(7) for (Vector& sum : sums) sum = hn::MulAdd(sum, scale_, shift_);
+    if (residual_ != nullptr) {
+      HWY_UNROLL(7) for (int i = 0; i < kRows; ++i) sums[i] = sums[i] + load(residual_ + column_ + starts[i]);
+    }
+    if (is_gated_) {
+      HWY_UNROLL(7) for (Vector& sum : sums) sum = sum * clamp(hn::MulAdd(sum, slope_, offset_), low_, high_);
+    } else {
+      HWY_UNROLL(7) for (Vector& sum : sums) sum = clamp(sum, low_, high_);
+    }
+    HWY_UNROLL(7) for (int i = 0; i < kRows; ++i) hn::StoreU(sums[i], Tag(), result + column_ + starts[i]);
+  }
+
  private:
   Vector scale_;
   Vector shift_;

@@ -59,7 +59,7 @@ HWY_INLINE bool run_unary(UnaryFn fn, const Sweep& sweep) {
     TRANSOM_CASE(sigmoid, sigmoid(x));
     TRANSOM_CASE(gelu, gelu(x));
     TRANSOM_CASE(gelu_tanh, gelu_tanh(x));
-    TRANSOM_CASE(silu, x / (splat(1) + exp(hn::Neg(x))));
+    TRANSOM_CASE(silu, x / one_plus_exp(hn::Neg(x)));
     TRANSOM_CASE(softplus, hn::Max(x, zeros()) + log1p(exp(hn::Neg(hn::Abs(x)))));
     TRANSOM_CASE(logical_not, truth(x == zeros()));
     TRANSOM_CASE(is_nan, truth(hn::IsNaN(x)));

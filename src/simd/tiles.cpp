@@ -34,27 +34,26 @@ HWY_INLINE void prefetch_results(const Patch& patch, int64_t row, const Finish& 
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void finish_tile(Vector (&sums)[kRows][kVectors], const Patch& patch, int64_t row, const Finish& finish,
+HWY_INLINE void finish_tile(Vector (&sums)[kVectors][kRows], const Patch& patch, int64_t row, const Finish& finish,
                             bool accumulates) {
   float* const result = patch.result;
-  int64_t starts[kRows];
-  std::copy_n(patch.starts + row, kRows, starts);
+  const int64_t* const starts = patch.starts + row;
   HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
     const int64_t column = patch.first_column + j * kLanes;
     const int64_t count = j + 1 < kVectors ? kLanes : patch.columns - j * kLanes;
-    const Finisher store_finished(finish, column, count);
-    HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
-      store_finished(accumulates ? sums[i][j] + load_first(result + starts[i] + column, count) : sums[i][j], result,
-                     starts[i]);
+    if (accumulates) {
+      HWY_UNROLL(6)
+      for (int i = 0; i < kRows; ++i) sums[j][i] = sums[j][i] + load_first(result + starts[i] + column, count);
     }
+    Finisher(finish, column, count).store_rows(sums[j], result, starts);
   }
 }
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tile(const Strip& strip, const Patch& patch, const Finish& finish, int64_t row,
                                 Lookahead ahead) {
-  Vector sums[kRows][kVectors];
-  HWY_UNROLL(24) for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
+  Vector sums[kVectors][kRows];
+  HWY_UNROLL(24) for (int i = 0; i < kRows * kVectors; ++i) sums[i / kRows][i % kRows] = zeros();
   prefetch_results<kRows, kVectors>(patch, row, finish);
   const float* panel = strip.panel;
   for (int64_t segment = 0; segment < strip.rows.segments; ++segment) {
@@ -68,7 +67,7 @@ HWY_NOINLINE void multiply_tile(const Strip& strip, const Patch& patch, const Fi
       HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) right[j] = load(panel + j * kLanes);
       HWY_UNROLL(6) for (int i = 0; i < kRows; ++i) {
         const Vector left = splat(rows[i][at]);
-        HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
+        HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) sums[j][i] = hn::MulAdd(left, right[j], sums[j][i]);
       }
     }
   }

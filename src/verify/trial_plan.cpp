@@ -77,6 +77,12 @@ bool takes_sizes_from_data(const Graph& graph) {
   return any_node(graph, [](const Node& node) { return node.op.as<Item>() || node.op.as<While>(); });
 }
 
+/// torchvision does not check which image a box names, and reads outside its memory for one that was made up.
+bool pools_boxes(const Graph& graph) {
+  return any_node(graph,
+                  [](const Node& node) { return node.location && node.location->op.starts_with("torchvision.roi_"); });
+}
+
 /// PyTorch leaves the factor of a matrix that is not positive definite unspecified.
 bool needs_definite_matrices(const Graph& graph) {
   return any_node(graph, [](const Node& node) { return node.location && node.location->op.ends_with("cholesky_ex"); });
@@ -91,7 +97,7 @@ class Planner {
         symbols_(input_symbols(source.graph)),
         sampler_(source, options.samples.empty() ? Given() : arrange(source, options.samples[0])) {
     if (needs_definite_matrices(source.graph)) base_.domain = Draw::Domain::definite;
-    if (takes_sizes_from_data(source.graph))
+    if (takes_sizes_from_data(source.graph) || pools_boxes(source.graph))
       screen_.emplace(source.graph, source.signature.inputs).limit_iterations(kMostTrialIterations);
   }
 
@@ -155,7 +161,7 @@ class Planner {
                 .is_extreme = is_extreme};
     if (options_.progress) options_.progress(fmt::format("Running the source, {}", kind));
     try {
-      if (screen_ && kind != "given" && kind != "default")
+      if (screen_ && kind != "given" && (kind != "default" || pools_boxes(source_.graph)))
         trial.run([&](const Tensors& inputs) { return screen_->run(inputs); }, source_.signature.state_count);
       trial.expected = trial.run(saves_a_run ? reference_.translation : reference_.call, source_.signature.state_count);
       trial.expected.resize(judged_output_count());
@@ -378,7 +384,7 @@ class Planner {
   const TrialOptions& options_;
   Shape symbols_;
   Sampler sampler_;
-  /// For a model with loops or conditions on data: runs first, since PyTorch could not be stopped in an endless loop.
+  /// Runs first where PyTorch could go into an endless loop, or read outside its memory.
   std::optional<Executor> screen_;
   /// The draw of the ordinary trials.
   Draw base_;

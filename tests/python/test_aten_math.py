@@ -152,3 +152,8 @@ def test_a_product_by_groups_of_rows():
 
     x, matrices = (torch.randint(-3, 4, shape).float() for shape in ((7, 8), (4, 8, 8)))
     check(model, x, matrices, tensor([2, 2, 6, 7]).int(), dialects=DEFAULT)
+
+
+def test_remainders_of_large_numbers_keep_their_digits():
+    x, y = 50_000 * torch.randn(40, 8), torch.rand(40, 8) + 0.05
+    check(lambda x, y: (x % y, x.fmod(-y), x % 6.2831855, x % 360, (x * 1e32).fmod(y * 1e35) / 1e35), x, y)

@@ -115,6 +115,15 @@ def test_images_come_and_go_as_pil_images():
         model.predict({name: image.resize((4, 4)) for name, image in feed.items()})
 
 
+@pytest.mark.parametrize("capture", [torch.jit.trace, torch.export.export])
+@pytest.mark.parametrize(("shape", "layout", "pixels"), [((4, 6), "G", PIXELS[..., 0]), ((3, 4, 6), "RGB", PIXELS)])
+def test_a_model_may_leave_out_the_leading_axes_of_an_image(capture, shape, layout, pixels):
+    source = capture(Function(lambda x: 100 * x.flip(x.dim() - 1)), (torch.rand(shape),))
+    described = transom.ImageType("x", (1, 1, *shape)[-4:], scale=0.01, color_layout=layout)
+    model = transom.convert(source, inputs=[described], outputs=[transom.ImageType("y", color_layout=layout)])
+    np.testing.assert_array_equal(model.predict({"x": Image.fromarray(pixels)})["y"], pixels[:, ::-1])
+
+
 @pytest.mark.parametrize(("call", "labels"), [(classifier, "rgb"), (network_classifier, (7, 8, 9))])
 def test_a_classifier_gives_a_label_and_a_dict(call, labels):
     outputs = convert(call).predict({"x": Image.new("RGB", (6, 4), (1, 9, 5))})

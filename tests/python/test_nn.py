@@ -10,7 +10,7 @@ from torch import nn, rand, randint, randn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import transom
-from support import assert_close, check, export, mil_ops, run_torch, runners_for, to_numpy
+from support import Function, assert_close, check, export, mil_ops, run_torch, runners_for, to_numpy
 
 aten = torch.ops.aten
 PLAIN = {"dialects": ("default",)}
@@ -340,6 +340,14 @@ def test_the_ops_of_torchvision():
         return randn(2, 4, 7, 8), regions, randn(count), 2 * randn(2, 24, 4, 6)
 
     check(model, *sample(9), ranges=[{}, {0: (1, 64)}, {0: (1, 64)}], others=[sample(40)], **PLAIN)
+
+
+def test_invented_boxes_name_only_images_that_exist():
+    vision = pytest.importorskip("torchvision.ops")
+    x, boxes = randn(2, 3, 8, 9), torch.tensor([[1.0, 1, 1, 6, 5]])
+    traced = torch.jit.trace(Function(lambda x, boxes: vision.roi_align(x, boxes, 2, sampling_ratio=2)), (x, boxes))
+    model = transom.convert(traced, inputs=[transom.TensorType("x", x.shape), transom.TensorType("boxes", (4, 5))])
+    assert model.report.checks[0].status == "passed"
 
 
 def test_slices_keep_their_fixed_sizes_in_apples_type_inference():

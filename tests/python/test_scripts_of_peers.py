@@ -26,6 +26,15 @@ def test_errors_are_what_scripts_catch(kind):
         transom.convert(nn.ReLU())
 
 
+def test_the_metadata_names_the_dialect_of_the_source():
+    traced = torch.jit.trace(nn.ReLU(), torch.randn(3))
+    model = transom.convert(traced, metadata={"owner": "us"})
+    assert dict(model.user_defined_metadata) == {
+        "com.github.apple.coremltools.source_dialect": "TorchScript",
+        "owner": "us",
+    }
+
+
 def test_settings_of_apples_compiler_change_nothing(tmp_path):
     pipeline = transom.PassPipeline.DEFAULT
     pipeline.remove_passes({"common::fuse_conv_batchnorm"})

@@ -13,6 +13,8 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 from transformers.integrations.sdpa_attention import create_position_bias_mask, sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from transom._torch.attention import quick_attention
+
 
 @contextlib.contextmanager
 def exportable() -> Iterator[None]:
@@ -33,14 +35,12 @@ def _with_plain_attention(functions: dict[str, Any]) -> dict[str, Any]:
 
 def _attention(layer: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> Any:
     is_causal = getattr(layer, "is_causal", True) if options.get("is_causal") is None else options["is_causal"]
-    if (attention_mask is None and is_causal) or options.get("softcap") is not None:
+    if (attention_mask is None and is_causal) or options.get("softcap") is not None or options.get("dropout"):
         return sdpa_attention_forward(layer, query, key, value, attention_mask, **options)
     if options.get("position_bias") is not None:
         attention_mask = create_position_bias_mask(options["position_bias"], attention_mask, False, query, key)
-    settings = {"dropout_p": options.get("dropout", 0.0), "scale": options.get("scaling")}
-    result = torch.nn.functional.scaled_dot_product_attention(
-        query, key, value, attention_mask, enable_gqa=query.shape[1] != key.shape[1], **settings
-    )
+    is_grouped = query.shape[1] != key.shape[1]
+    result = quick_attention(query, key, value, attention_mask, scale=options.get("scaling"), enable_gqa=is_grouped)
     return result.transpose(1, 2).contiguous(), None
 
 

@@ -11,6 +11,8 @@ import torch
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from transom._torch.attention import restore_attention
+
 _FLEX_ATTENTION = torch.ops.higher_order.flex_attention
 
 
@@ -77,6 +79,7 @@ def _filled(operand: Any, value: Any, subgraphs: Mapping[torch.fx.Node, Any]) ->
 
 
 def lowered(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    restore_attention(program)
     if program.graph.find_nodes(op="call_function", target=_FLEX_ATTENTION):
         return with_forms(program, {_FLEX_ATTENTION: _flex_attention})
     # Tracing again takes torchao's tensors apart, into integers and scales.

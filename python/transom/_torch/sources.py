@@ -73,7 +73,9 @@ def _program_sources(
 
     def source() -> Source:
         original = program_runner(program, _state_names(request), request.fixed)
-        return Source(path, _samples(examples), original, pack_sample=_samples)
+        return Source(
+            path, _samples(examples), original, dialect=f"TorchExport::{program.dialect}", pack_sample=_samples
+        )
 
     yield source()
     # As in coremltools, the buffers that a program keeps between calls are its states, unless others are named.
@@ -98,6 +100,7 @@ def _script_source(model: Any, request: Request, examples: Any, folder: Path) ->
         path,
         _samples(examples),
         runner(with_exact_sums(model, call), [], buffers_of(model), _state_names(request)),
+        dialect="TorchScript",
         pack_sample=lambda sample: _samples(with_numbers_as_tensors(model, sample, fixed)),
     )
 

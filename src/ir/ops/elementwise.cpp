@@ -138,12 +138,33 @@ Value mod(Builder& b, Value x, Value y) {
   return b.select(opposed, b.add(rest, y), rest);
 }
 
+/// Two terms with half of float32's digits each, by Veltkamp's method. The scaling keeps the product finite.
+std::array<Value, 2> split_digits(Builder& b, Value x) {
+  const Value small = b.mul(x, 0x1p-13);
+  const Value spread = b.mul(small, 0x1p12 + 1);
+  const Value high = b.mul(b.sub(spread, b.sub(spread, small)), 0x1p13);
+  return {high, b.sub(x, high)};
+}
+
+/// `size - count * step`, for a whole `count`. The rounding of that product could be most of the result, so it is
+/// subtracted in parts that are exact, as in Dekker's multiplication.
+Value rest_after(Builder& b, Value size, Value count, Value step, bool is_whole_step) {
+  if (is_whole_step || size.dtype() != DType::f32) return b.sub(size, b.mul(count, step));
+  const std::array<Value, 2> steps = split_digits(b, step);
+  const Value many = b.mul(b.floor(b.mul(count, 0x1p-12)), 0x1p12);
+  for (const Value times : {many, b.sub(count, many)}) {
+    for (const Value part : steps) size = b.sub(size, b.mul(times, part));
+  }
+  return size;
+}
+
 Value fmod(Builder& b, Value x, Value y) {
   const Value size = b.abs(x);
   const Value step = b.abs(y);
   if (is_integer(x.dtype())) return b.mul(b.unary(UnaryFn::sign, x), b.mod(size, step));
+  const std::optional<double> known = scalar_of(y);
+  const Value rest = rest_after(b, size, b.floor(b.div(size, step)), step, known && *known == std::floor(*known));
   // A quotient that rounded up to a whole number leaves a negative rest.
-  const Value rest = b.sub(size, b.mul(b.floor(b.div(size, step)), step));
   const Value reduced = b.select(b.less(rest, 0), b.add(rest, step), rest);
   return b.select(b.less(size, step), x, b.mul(b.unary(UnaryFn::sign, x), reduced));
 }

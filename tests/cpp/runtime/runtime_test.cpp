@@ -128,6 +128,18 @@ TEST(Runtime, Convolves) {
   }
 }
 
+TEST(Runtime, ConvolvesInGroups) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    Sketch s(seed);
+    const int64_t groups = s.random.between(2, 9);
+    const Ints channels = seed % 2 == 0 ? s.numbers(2, 2, 8) : s.numbers(2, 17, 26);
+    const Conv conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, groups};
+    const Value x = s.operand({1, groups * channels[0], 15, 18});
+    s.check_with_epilogue(s.b.build(conv, {x, s.operand({groups * channels[1], channels[0], 3, 3}, true)}), 1, 1e-4);
+    EXPECT_TRUE(seed % 2 == 0 || uses_kernel(s.graph, "Winograd convolution"));
+  }
+}
+
 TEST(Runtime, SlidesDepthwiseFilters) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     Sketch s(seed);

@@ -225,9 +225,10 @@ DeclaredInputs ScriptInputs::declare(std::optional<DType> usual_float, bool keep
     }
     // A trace holds only for the rank that it saw.
     if (example && example->rank() == 0 && spec.shape->size() == 1) continue;
-    check(!example || example->rank() == std::ssize(*spec.shape), "the input \"{}\" was traced with {} axes, not {}",
+    const std::span<const AxisSpec> axes = example ? axes_for(spec, example->rank()) : std::span(*spec.shape);
+    check(!example || example->rank() == std::ssize(axes), "the input \"{}\" was traced with {} axes, not {}",
           names_[i], example ? example->rank() : 0, spec.shape->size());
-    for (const AxisSpec& axis : *spec.shape) {
+    for (const AxisSpec& axis : axes) {
       const auto* name = std::get_if<std::string>(&axis);
       if (name == nullptr) {
         type.shape.emplace_back(std::get<int64_t>(axis));

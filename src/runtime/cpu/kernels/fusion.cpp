@@ -20,7 +20,14 @@ void read_stream(const Memory& memory, const Stream& stream, int64_t position, i
   const auto [length, stride] = stream.walk.innermost();
   for (int64_t run = length - (position < length ? position : position % length); count > 0; run = length) {
     run = std::min(run, count);
-    simd::read_floats(elements + stream.walk.offset(position), stride, run, to);
+    const simd::Elements from = elements + stream.walk.offset(position);
+    const bool is_across = run == length && stride > 1 && stream.dtype == DType::f32;
+    if (const int64_t runs = is_across ? std::min(stream.walk.adjacent_runs(position), count / length) : 0; runs > 1) {
+      simd::transpose(reinterpret_cast<const float*>(from.data), stride, length, runs, to, length);
+      run *= runs;
+    } else {
+      simd::read_floats(from, stride, run, to);
+    }
     position += run;
     to += run;
     count -= run;

@@ -66,6 +66,11 @@ class Walk {
   /// After how many positions the offsets repeat.
   int64_t period() const { return loops_.back().stride == 0 ? size_ / loops_.back().size : size_; }
 
+  /// How many runs of the innermost loop, from that of `position` on, start at neighbouring offsets.
+  int64_t adjacent_runs(int64_t position) const {
+    return loops_.size() > 1 && loops_[1].stride == 1 ? loops_[1].size - position / loops_[0].size % loops_[1].size : 1;
+  }
+
   int64_t offset(int64_t position) const {
     int64_t sum = 0;
     for (size_t i = 0; i + 1 < loops_.size(); position /= loops_[i++].size)

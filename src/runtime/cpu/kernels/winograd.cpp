@@ -34,7 +34,8 @@ class Winograd final : public Layer {
         width_(result.shape[3]),
         channels_(filters.shape[2]),
         panel_width_(simd::panel_width()),
-        panels_(ceil_div(row_length_, panel_width_)) {
+        group_panels_(ceil_div(filters.shape[1], panel_width_)),
+        panels_(filters.shape[0] * group_panels_) {
     // A block reads all its filters, so it needs more tiles to pay for them where they come from far away.
     const int64_t threads = thread_count();
     const bool filters_are_near = packed_size() * sizeof(float) <= 4 << 20;
@@ -45,7 +46,7 @@ class Winograd final : public Layer {
     panel_blocks_ = by_tiles ? 1 : threads;
   }
 
-  int64_t packed_size() const override { return kWinogradPoints * channels_ * simd::whole_vectors(row_length_); }
+  int64_t packed_size() const override { return panel_offset(panels_); }
 
   /// [panel][point][channel][column]
   void pack(const Memory& memory, float* packed) const override {
@@ -54,15 +55,16 @@ class Winograd final : public Layer {
     parallel_for(panels_ * pieces, 9 * kChannelsAtOnce * panel_width_, [&](int64_t begin, int64_t end) {
       const Scratch<float> plain(std::ssize(taps_) * kChannelsAtOnce * panel_width_);
       for (int64_t index = begin; index < end; ++index) {
-        const Extent columns = panel(index / pieces);
+        const Extent columns = columns_in_group(index / pieces);
         const Extent depth = Extent::piece(index % pieces, kChannelsAtOnce, channels_);
         const int64_t width = simd::whole_vectors(columns.count);
         const Ints& strides = filters_.strides;
-        simd::pack_panel({memory.elements(filters_) + (columns.first * strides[1] + depth.first * strides[2]), taps_,
-                          depth.count, strides[2], columns.count, strides[1]},
+        const int64_t first =
+            group_of(index / pieces) * strides[0] + columns.first * strides[1] + depth.first * strides[2];
+        simd::pack_panel({memory.elements(filters_) + first, taps_, depth.count, strides[2], columns.count, strides[1]},
                          plain.data());
-        simd::transform_filters(plain.data(), depth.count * width, packed + panel_offset(columns) + depth.first * width,
-                                channels_ * width);
+        simd::transform_filters(plain.data(), depth.count * width,
+                                packed + panel_offset(index / pieces) + depth.first * width, channels_ * width);
       }
     });
   }
@@ -84,8 +86,19 @@ class Winograd final : public Layer {
     return {size * index / shares, size * (index + 1) / shares - size * index / shares};
   }
 
-  Extent panel(int64_t index) const { return Extent::piece(index, panel_width_, row_length_); }
-  int64_t panel_offset(Extent columns) const { return kWinogradPoints * channels_ * columns.first; }
+  // Panels are numbered through all groups, and each lies within one.
+  int64_t group_of(int64_t panel) const { return panel / group_panels_; }
+  Extent columns_in_group(int64_t panel) const {
+    return Extent::piece(panel % group_panels_, panel_width_, filters_.shape[1]);
+  }
+  Extent columns_of(int64_t panel) const {
+    const Extent own = columns_in_group(panel);
+    return {group_of(panel) * filters_.shape[1] + own.first, own.count};
+  }
+  int64_t panel_offset(int64_t panel) const {
+    return kWinogradPoints * channels_ *
+           (group_of(panel) * simd::whole_vectors(filters_.shape[1]) + columns_in_group(panel).first);
+  }
 
   void run_block(const Memory& memory, const float* packed, Extent tiles, Extent panels) const {
     const int64_t depth = simd::whole_vectors(channels_);
@@ -93,19 +106,23 @@ class Winograd final : public Layer {
     const int64_t product_plane = plane_for(tiles.count * panel_width_);
     const Scratch<float> image_points(kWinogradPoints * image_plane);
     const Scratch<float> product_points(kWinogradPoints * product_plane);
-    const Scratch<const float*> table(kWinogradPoints * tiles.count);
+    const Scratch<const float*> sources(kWinogradPoints * tiles.count);
+    const Scratch<const float*> table(tiles.count);
     const Scratch<int64_t> rows(tiles.count);
     const Scratch<int64_t> pixels(kTilePixels * tiles.count);
-    tiles_.locate(memory, 0, tiles, table.data());
-    simd::transform_tiles({table.data(), tiles.count, kWinogradPoints}, channels_, image_points.data(), image_plane);
     locate_pixels(tiles, rows.data(), pixels.data());
 
     for (int64_t tile = 0; tile < tiles.count; ++tile) table[tile] = &image_points[tile * depth];
     for (int64_t index = panels.first; index < panels.end(); ++index) {
-      const Extent columns = panel(index);
+      if (index == panels.first || index % group_panels_ == 0) {
+        tiles_.locate(memory, group_of(index) * channels_, tiles, sources.data());
+        simd::transform_tiles({sources.data(), tiles.count, kWinogradPoints}, channels_, image_points.data(),
+                              image_plane);
+      }
+      const Extent columns = columns_of(index);
       const int64_t width = simd::whole_vectors(columns.count);
       for (int64_t tile = 0; tile < tiles.count; ++tile) rows[tile] = tile * width;
-      const float* filters = packed + panel_offset(columns);
+      const float* filters = packed + panel_offset(index);
       for (int64_t point = 0; point < kWinogradPoints; ++point, filters += channels_ * width) {
         simd::multiply_strip(
             {{table.data(), tiles.count}, point * image_plane, channels_, 1, filters, filters + channels_ * width},
@@ -116,9 +133,9 @@ class Winograd final : public Layer {
                           epilogue_.finish(memory));
     }
     const std::span all(pixels.data(), kTilePixels * tiles.count);
-    const int64_t first_column = panel(panels.first).first;
+    const int64_t first_column = columns_of(panels.first).first;
     epilogue_.rest.run(memory, {all.begin(), std::ranges::remove(all, -1).begin()}, first_column,
-                       panel(panels.end() - 1).end() - first_column);
+                       columns_of(panels.end() - 1).end() - first_column);
   }
 
   /// Where each tile's pixels start in the result, or -1 for those beyond its edge.
@@ -139,8 +156,9 @@ class Winograd final : public Layer {
   Ints taps_;
   int64_t height_;
   int64_t width_;
-  int64_t channels_;
+  int64_t channels_;  ///< of the image, in each group
   int64_t panel_width_;
+  int64_t group_panels_;
   int64_t panels_;
   int64_t tile_blocks_;
   int64_t panel_blocks_;
@@ -150,14 +168,14 @@ class Winograd final : public Layer {
 
 bool suits_winograd(const View& filters, const Window& window, const View& result, bool packs_each_run) {
   const Ints ones{1, 1};
-  if (filters.shape[0] != 1 || window.kernel != Ints{3, 3} || window.strides != ones || window.dilations != ones)
-    return false;
+  if (window.kernel != Ints{3, 3} || window.strides != ones || window.dilations != ones) return false;
   // In multiply-adds for each pair of channels. A weight takes as long as about 24 of them to come from memory.
   constexpr double kWeightCost = 24;
   const auto inputs = static_cast<double>(filters.shape[2]);
   const auto outputs = static_cast<double>(filters.shape[1]);
-  const auto tiles = static_cast<double>(tiles_of(result).size()) / outputs;
-  const double direct = 9 * std::max(static_cast<double>(result.size()) / outputs, kWeightCost);
+  const auto positions = [](const View& x) { return static_cast<double>(x.sliced(1, 0, 1).size()); };
+  const double tiles = positions(tiles_of(result));
+  const double direct = 9 * std::max(positions(result), kWeightCost);
   const double transforms = tiles * (300 / outputs + 300 / inputs);
   const double winograd =
       kWinogradPoints * (std::max(tiles, kWeightCost) + (packs_each_run ? kWeightCost : 0)) + transforms;

@@ -81,6 +81,23 @@ struct Operands {
     }
   }
 
+  /// A narrow group would leave most lanes idle, so several become one, whose filters are block-diagonal.
+  void join_groups(Arrays& arrays) {
+    int64_t count = std::max<int64_t>(kernels::simd::kMostLanes / filters.shape[1], 1);
+    while (filters.shape[0] % count != 0) --count;
+    if (count == 1) return;
+    Ints shape = filters.shape;
+    shape[0] /= count;
+    const View blocks = arrays.floats(grouped(filters, shape[0]));
+    shape[1] *= count;
+    shape[2] *= count;
+    filters = arrays.allocate(DType::f32, shape, fast::row_major(filters.rank()));
+    View diagonal{filters, blocks.shape, filters.strides};
+    diagonal.strides.insert(diagonal.strides.begin() + 1,
+                            blocks.shape[2] * filters.strides[1] + blocks.shape[3] * filters.strides[2]);
+    arrays.copy({{arrays.number(0).broadcast_to(shape), filters}, {blocks, diagonal}});
+  }
+
   bool has_narrow_rows() const {
     return result.shape[1] < kFewChannels && filters.shape[2] >= kFewChannels && is_plain_along_rows() &&
            window.strides.back() == 1 && window.kernel.back() > 1;
@@ -130,6 +147,7 @@ View convolve(const Lowering& l, Operands conv) {
   std::string_view name = "convolution";
   auto* kernel = fast::convolution;
   conv.drop_idle_taps();
+  if (l.weights != nullptr && !conv.is_depthwise()) conv.join_groups(l.arrays);
   if (conv.is_depthwise()) {
     name = "depthwise convolution";
     kernel = fast::depthwise_convolution;
