@@ -30,6 +30,7 @@
 #include "support/error.h"
 #include "tensor/cast.h"
 #include "tensor/images.h"
+#include "tensor/memory.h"
 #include "training_bindings.h"
 #include "transom/transom.h"
 
@@ -241,6 +242,7 @@ void define(nb::module_& module) {
   });
   module.def("read_labels", read_labels);
   module.def("leaf_names", leaf_names);
+  module.def("release_free_memory", release_free_memory);
   module.def("save_spec", save_spec_file);
   define_mil(module);
   define_onnx(module);

@@ -1,6 +1,7 @@
 #include "driver/calibrated.h"
 
 #include <algorithm>
+#include <map>
 
 #include "compress/calibrate.h"
 #include "compress/damage.h"
@@ -19,14 +20,23 @@ namespace {
 
 using compression::Function;
 
-Tensor zeros_of(const Type& type) {
-  Tensor zeros(type.dtype, type.shape.values());
-  std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
-  return zeros;
-}
+/// One tensor for each type, since a cache for every sample would take gigabytes.
+class Zeros {
+ public:
+  const Tensor& of(const Type& type) {
+    const Ints shape = type.shape.values();
+    const auto [entry, is_new] = made_.try_emplace({type.dtype, shape}, type.dtype, shape);
+    Tensor& zeros = entry->second;
+    if (is_new) std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
+    return zeros;
+  }
+
+ private:
+  std::map<std::pair<DType, Ints>, Tensor> made_;
+};
 
 /// States that a sample leaves out are zeros.
-Tensors inputs_for(const Program& program, const NamedTensors& sample) {
+Tensors inputs_for(const Program& program, const NamedTensors& sample, Zeros& zeros) {
   const std::vector<std::optional<Tensor>> given = arrange(program, sample);
   const std::vector<std::string>& names = program.signature.inputs;
   Tensors inputs;
@@ -36,7 +46,7 @@ Tensors inputs_for(const Program& program, const NamedTensors& sample) {
     const std::optional<Tensor>& tensor = given[i];
     check(tensor || i + program.signature.state_count >= given.size(), "the input \"{}\" is missing",
           printable(names[i]));
-    inputs.push_back(tensor ? *tensor : zeros_of(type));
+    inputs.push_back(tensor ? *tensor : zeros.of(type));
     match_input(names[i], type, inputs.back(), sizes);
   }
   check_guards(program.graph.body(), sizes);
@@ -48,12 +58,13 @@ Tensors inputs_for(const Program& program, const NamedTensors& sample) {
 void deal_samples(const std::vector<NamedTensors>& samples, std::vector<Function>& functions) {
   constexpr size_t kPeriod = 5;
   std::vector<std::vector<Tensors>> taken(functions.size());
+  Zeros zeros;
   for (size_t number = 0; number < samples.size(); ++number) {
     std::optional<std::string> refusal;
     for (size_t i = 0; i <= functions.size(); ++i) {
       if (i == functions.size()) fail("sample {}: {}", number + 1, refusal.value_or(""));
       try {
-        Tensors inputs = inputs_for(functions[i].program, samples[number]);
+        Tensors inputs = inputs_for(functions[i].program, samples[number], zeros);
         // A repeat of a sample that calibration has seen would flatter the result.
         const auto is_same = [&](const Tensors& other) {
           return std::ranges::equal(other, inputs, {}, bytes_of, bytes_of);

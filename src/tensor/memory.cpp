@@ -4,6 +4,9 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "support/checked.h"
 #include "tensor/deferred.h"
@@ -41,6 +44,12 @@ std::shared_ptr<std::byte> allocate_working_memory(size_t bytes) {
   if (bytes >= kLargePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return {memory, [alignment](std::byte* allocated) { ::operator delete(allocated, alignment); }};
+}
+
+void release_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 std::shared_ptr<std::byte> as_writable(std::shared_ptr<std::byte> memory) {

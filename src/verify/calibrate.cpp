@@ -88,7 +88,10 @@ void measure_losses(const Graph& original, const Tensors& inputs, Behaviours& op
   executor.run(inputs, [&](Value value, const Tensor& tensor) {
     const Node& node = value.node();
     if (!top_level.contains(&node)) return;
-    live[value.id()] = rounded(tensor);
+    // A copy of a large table would cost more memory than its rounding tells.
+    constexpr int64_t kLargestRounded = 1 << 23;
+    const Tensor* weight = constant_of(value);
+    live[value.id()] = weight != nullptr && weight->size() > kLargestRounded ? *weight : rounded(tensor);
     if (node.inputs.empty() || value != node.result()) return;
     Tensors operands;
     for (const Value input : node.inputs) operands.push_back(live[input.id()]);

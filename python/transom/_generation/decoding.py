@@ -48,7 +48,8 @@ class Decoding:
     def _predict(self, function: Model, inputs: Arrays, state: State | None) -> Arrays:
         return function.predict(inputs, state)  # type: ignore[no-any-return]
 
-    def _call(self, tokens: NDArray[np.int64]) -> NDArray[Any]:
+    def _prepare(self, tokens: NDArray[np.int64]) -> tuple[Model, Arrays]:
+        """The function that reads these tokens next, with its inputs."""
         start, end = self.length, self.length + tokens.shape[1]
         prefix = "decoder_" if self._record["encoder"] else ""
         offered: Arrays = {
@@ -61,9 +62,10 @@ class Decoding:
         }
         is_apart = self._record["is_chunked"] and tokens.shape[1] < self._record["longest_call"]
         function = self._model._decoder if is_apart else self._model._first_function
-        outputs = self._predict(
-            function, {name: offered[name] for name in function.input_names if name in offered}, self._state
-        )
+        return function, {name: offered[name] for name in function.input_names if name in offered}
+
+    def _call(self, tokens: NDArray[np.int64]) -> NDArray[Any]:
+        outputs = self._predict(*self._prepare(tokens), self._state)
         logits: NDArray[Any] = outputs.pop("logits")
         self._kept |= {past_name(name): array for name, array in outputs.items()}
         return logits

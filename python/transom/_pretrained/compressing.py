@@ -20,6 +20,7 @@ from transom._pretrained.texts import Tokens
 _OWN_TEXTS = 64
 _LONGEST_OWN_TEXT = 128
 _LONGEST_ANSWER = 48
+_CHOICES = 50
 _MOST_CALLS_OF_A_TEXT = 2
 _REQUEST = "Write a few paragraphs about anything you like."
 
@@ -31,34 +32,48 @@ def own_samples(plan: Plan, tokenizer: Any, tokens: Tokens) -> list[Any]:
     longest = min(_LONGEST_OWN_TEXT, plan.context)
     if plan.network.cross_layout is not None:
         return [tokens.text(min(24, longest), start)[0].tolist() for start in range(0, 240, 8)]
-    prompts = [torch.cat([tokens.text(4, 3 * number) for number in range(_OWN_TEXTS)])]
-    if getattr(tokenizer, "chat_template", None):
-        request = tokenizer.apply_chat_template([{"role": "user", "content": _REQUEST}], add_generation_prompt=True)[
-            "input_ids"
-        ]
-        if len(request) < longest // 2:
-            prompts = [prompts[0][: -_OWN_TEXTS // 4], torch.tensor([request] * (_OWN_TEXTS // 4))]
-    texts = []
+    starts = torch.cat([tokens.text(4, 3 * number) for number in range(_OWN_TEXTS)])
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        for ids in prompts:
-            count = longest - ids.shape[1]
-            settings = {
-                "do_sample": True,
-                "num_beams": 1,
-                "min_new_tokens": count,
-                "max_new_tokens": count,
-                "pad_token_id": 0,
-            }
-            texts += plan.network.model.generate(ids, attention_mask=torch.ones_like(ids), **settings).tolist()
+        if getattr(tokenizer, "chat_template", None):
+            message = {"role": "user", "content": _REQUEST}
+            request = tokenizer.apply_chat_template([message], add_generation_prompt=True)["input_ids"]
+            if starts.shape[1] < len(request) < longest // 2:
+                # One batch reads the weights once for each token, so the plain texts first catch up with the chats.
+                plain = _continued(plan.network.model, starts[: -_OWN_TEXTS // 4], len(request))
+                starts = torch.cat([plain, torch.tensor([request] * (_OWN_TEXTS // 4))])
+        texts = _continued(plan.network.model, starts, longest).tolist()
     # Some files only give the logits after the last token, so the texts end in different places.
     return [text[: longest - number * longest // (2 * len(texts))] for number, text in enumerate(texts)]
+
+
+def _draw_token(_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    """Leaves one of the likeliest tokens possible. transformers' own sampling draws a number for each word."""
+    best, tokens = logits.topk(min(_CHOICES, logits.shape[1]))
+    chosen = tokens.gather(1, torch.multinomial(best.softmax(-1), 1))
+    return torch.full_like(logits, -torch.inf).scatter_(1, chosen, 0.0)
+
+
+def _continued(model: Any, ids: torch.Tensor, length: int) -> torch.Tensor:
+    count = length - ids.shape[1]
+    settings = {"do_sample": False, "num_beams": 1, "min_new_tokens": count, "max_new_tokens": count, "pad_token_id": 0}
+    texts: torch.Tensor = model.generate(
+        ids, attention_mask=torch.ones_like(ids), logits_processor=[_draw_token], **settings
+    )
+    return texts
 
 
 class _Recording(Decoding):
     def __init__(self, calls: list[Arrays], model: Model, source: NDArray[Any] | None) -> None:
         self._calls = calls
         super().__init__(model, model._generator.record, source)
+
+    def record(self, tokens: Sequence[int]) -> None:
+        """Like `read`, but a text that takes a single call need not be run."""
+        if len(tokens) > self._record["longest_call"] or self._record["is_chunked"]:
+            self.read(tokens)
+        else:
+            self._calls.append(self._prepare(np.array([tokens], np.int64))[1])
 
     def _predict(self, function: Model, inputs: Arrays, state: State | None) -> Arrays:
         # States that a sample leaves out are zeros.
@@ -82,7 +97,7 @@ def _calls_for(model: Model, sample: Any) -> list[Arrays]:
     decoding = _Recording(calls, model, None if encoder is None else given)
     first = len(calls)
     if encoder is None:
-        decoding.read(given.tolist())
+        decoding.record(given.tolist())
     else:
         source: dict[str, Any] = {"audio" if is_speech else "input_ids": given}
         answer = model.generate(

@@ -44,6 +44,14 @@ _NO_SETTINGS = ("skip_model_load", "debug", "package_dir", "samples", "metadata"
 _ONE_AT_A_TIME = "The model has a convolutional or recurrent cache, so it reads a prompt one token at a time."
 
 
+class _Steps(ProgressLine):
+    """Each step copies the cache in small pieces, which would stay in the heap beside the next one's large arrays."""
+
+    def show(self, step: str) -> None:
+        _core.release_free_memory()
+        super().show(step)
+
+
 def convert_generating(pretrained: Pretrained, context: int | None, keywords: dict[str, Any]) -> Callable[[], Model]:
     """Returns the last step, which no longer needs the source."""
     package_dir = keywords.get("package_dir")
@@ -52,7 +60,7 @@ def convert_generating(pretrained: Pretrained, context: int | None, keywords: di
     if samples and not goal:
         raise Error("a model that generates is verified on its own samples, and only takes others for compression")
     check_metadata(metadata := keywords.get("metadata") or {})
-    with ProgressLine() as progress, torch.no_grad():
+    with _Steps() as progress, torch.no_grad():
         progress.show("Running the model")
         tokenizer = pretrained.tokenizer()
         tokens = Tokens(tokenizer, pretrained.model.config.get_text_config(decoder=True).vocab_size)
@@ -66,9 +74,9 @@ def convert_generating(pretrained: Pretrained, context: int | None, keywords: di
 
     def finish() -> Model:
         if steps is not None:
-            with ProgressLine() as line:
-                line.show("Generating")
+            with _Steps() as line:
                 gc.collect()
+                line.show("Generating")
                 steps.add_to_report(converted)
         result = compressed(converted, goal, samples, settings.options["report_page"]) if goal else converted
         if package_dir is not None:

@@ -37,7 +37,7 @@ def runner(
     draws = Draws()
 
     def call(arrays: list[Unpacked]) -> list[Packed]:
-        tensors = [torch.from_numpy(unpack(*array[1:]).copy()) for array in arrays]
+        tensors = [torch.from_numpy(unpack(*array[1:])) for array in arrays]
         tensors[: len(like)] = [
             tensor.to(model.device, model.dtype) for tensor, model in zip(tensors, like, strict=False)
         ]
