@@ -27,11 +27,9 @@ Tensors run_step(const Step& step, const Tensors& tensors) {
 
 /// A sample in bytes is pixels already. One in floats is what the model itself takes.
 Tensor as_pixels(const Tensor& sample, const ImageSpec& image) {
-  const Step step = [&](Builder& b, Values in) {
-    const Value x = with_image_axes(b, in[0]);
-    return Values{is_float(x.dtype()) ? to_pixels(b, x, image) : x};
-  };
-  return run_step(step, {sample})[0];
+  if (!is_float(sample.dtype())) return sample;
+  return run_step([&](Builder& b, Values in) { return Values{to_pixels(b, with_image_axes(b, in[0]), image)}; },
+                  {sample})[0];
 }
 
 Step input_step(const std::vector<InputSpec>& specs, const Types& taken) {
@@ -57,7 +55,10 @@ void adapt_inputs(Adapted& model, const std::vector<InputSpec>& specs) {
     if (!image) continue;
     expect_image(program.graph.inputs()[i].shape(), image->layout, "input", name);
     program.signature.input_images[i] = image->layout;
-    if (!program.samples.empty()) program.samples[i] = as_pixels(program.samples[i], *image);
+    if (!program.samples.empty()) {
+      Tensor& example = program.samples[i];
+      example = as_pixels(example.reshaped(image_shape(Shape::of(example.shape())).values()), *image);
+    }
     for (NamedTensors& sample : model.samples) {
       for (size_t position = 0; position < sample.size(); ++position) {
         auto& [given_name, tensor] = sample[position];

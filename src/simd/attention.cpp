@@ -19,18 +19,13 @@ HWY_INLINE Vector load_part(const Half* from, int64_t count) {
   return load_halves(part);
 }
 
-template <class T>
-HWY_INLINE void prefetch_later(const T* address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 2048));
-}
-
 template <int kCount, class T>
 void score(const float* queries, const T* keys, int64_t positions, int64_t width, float* scores, int64_t pitch) {
   for (int64_t position = 0; position < positions; ++position, keys += width) {
     Vector sums[kCount];
     HWY_UNROLL(4) for (Vector& sum : sums) sum = zeros();
     for (int64_t at = 0; at < width; at += kLanes) {
-      prefetch_later(keys + at);
+      prefetch_ahead(keys + at);
       const Vector key = load_part(keys + at, width - at);
       HWY_UNROLL(4)
       for (int i = 0; i < kCount; ++i)
@@ -49,7 +44,7 @@ HWY_INLINE void mix_columns(const float* weights, int64_t pitch, const T* values
   HWY_UNROLL(16) for (int i = 0; i < kCount * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
   for (int64_t position = 0; position < positions; ++position, values += width) {
     HWY_UNROLL(4) for (int j = 0; j < kVectors; ++j) {
-      prefetch_later(values + j * kLanes);
+      prefetch_ahead(values + j * kLanes);
       const Vector value = load_part(values + j * kLanes, j + 1 < kVectors ? kLanes : last);
       HWY_UNROLL(4)
       for (int i = 0; i < kCount; ++i) sums[i][j] = hn::MulAdd(splat(weights[i * pitch + position]), value, sums[i][j]);

@@ -4,22 +4,13 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/compact.cpp"
 #include <hwy/foreach_target.h>
-#include "simd/lanes-inl.h"
+#include "simd/compact-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
 
 using Kind = CompactFormat::Kind;
-constexpr int64_t kWidth = kPanelVectors * kLanes;
-constexpr int64_t kTableBytes = kPanelVectors * CompactFormat::kTableSize * sizeof(float);
-
-/// The processor's own prefetching stops at each page.
-HWY_INLINE void prefetch_ahead(const void* address, int64_t bytes) {
-  constexpr uintptr_t kDistance = 2048;
-  for (int64_t at = 0; at < bytes; at += 64)
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kDistance + at));
-}
 
 /// The entry of the table for the low four bits of each lane.
 HWY_INLINE Vector look_up(const float* table, IntegerVector codes) {
@@ -38,60 +29,55 @@ HWY_INLINE Vector look_up(const float* table, IntegerVector codes) {
 #endif
 }
 
-/// One block of a panel of codes.
-template <Kind kKind, bool kHasZeroPoints>
-class Block {
+/// How a code becomes a weight. Where a table goes on in steps of one, it is enough to add its first entry.
+enum class Decoding : uint8_t { byte_steps, nibble_steps, table, table_less_zero_point };
+
+template <Decoding kHow>
+class Decoder : public CodeBlock {
  public:
-  static constexpr int kCodesInWord = kKind == Kind::nibbles ? 8 : 4;
+  static constexpr int kBits = kHow == Decoding::byte_steps ? 8 : 4;
+  static constexpr int kCodesInWord = 32 / kBits;
 
-  HWY_INLINE Block(const CompactPanel& panel, int64_t index)
-      : tables_(reinterpret_cast<const float*>(panel.data)),
-        scales_(panel.data + kTableBytes + index * kWidth * panel.format.block_bytes()),
-        words_(reinterpret_cast<const int32_t*>(scales_ + kWidth * panel.format.header_bytes())),
-        has_half_scales_(panel.format.has_half_scales) {}
-
-  HWY_INLINE Vector scale(int vector) const {
-    return has_half_scales_ ? load_halves(reinterpret_cast<const Half*>(scales_) + vector * kLanes)
-                            : load(reinterpret_cast<const float*>(scales_) + vector * kLanes);
+  HWY_INLINE Decoder(const CompactPanel& panel, int64_t index) : CodeBlock(panel, index) {
+    HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) shifts_[j] = kHasSteps ? first_step(j) : zero_point(j);
   }
 
   /// Calls `visit` with the place of each code in one row of words, its vector of columns, and its unscaled weights.
   template <class Visitor>
-  HWY_INLINE void visit_word(int64_t word, const Visitor& visit) const {
-    const int32_t* const words = words_ + word * kWidth;
-    prefetch_ahead(words, kWidth * sizeof(int32_t));
+  HWY_INLINE void visit_word(int64_t row, const Visitor& visit) const {
+    prefetch_ahead(words(row, 0), kWidth * sizeof(int32_t));
     IntegerVector codes[kPanelVectors];
-    HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) codes[j] = hn::LoadU(IntegerTag(), words + j * kLanes);
+    HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) codes[j] = hn::LoadU(IntegerTag(), words(row, j));
     HWY_UNROLL(8) for (int place = 0; place < kCodesInWord; ++place) {
       HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) {
-        const float* const table = tables_ + j * CompactFormat::kTableSize;
-        Vector weights = kKind == Kind::nibbles
-                             ? look_up(table, codes[j])
-                             : hn::ConvertTo(Tag(), hn::And(codes[j], splat_bits(255))) + splat(*table);
-        if (kHasZeroPoints) weights = weights - load(reinterpret_cast<const float*>(words_) - kWidth + j * kLanes);
-        codes[j] = hn::ShiftRight<32 / kCodesInWord>(codes[j]);
-        visit(place, j, weights);
+        visit(place, j, decoded(codes[j], j));
+        codes[j] = hn::ShiftRight<kBits>(codes[j]);
       }
     }
   }
 
  private:
-  const float* tables_;
-  const std::byte* scales_;
-  const int32_t* words_;
-  bool has_half_scales_;
+  static constexpr bool kHasSteps = kHow == Decoding::byte_steps || kHow == Decoding::nibble_steps;
+
+  HWY_INLINE Vector decoded(IntegerVector codes, int vector) const {
+    if (kHasSteps) return hn::ConvertTo(Tag(), hn::And(codes, splat_bits((1 << kBits) - 1))) + shifts_[vector];
+    const Vector entry = look_up(table(vector), codes);
+    return kHow == Decoding::table ? entry : entry - shifts_[vector];
+  }
+
+  Vector shifts_[kPanelVectors];
 };
 
-/// Calls `work` with a null pointer to the panel's kind of block.
+/// Calls `work` with a null pointer to the panel's kind of decoder.
 template <class Work>
-HWY_INLINE void with_block_type(const CompactFormat& format, const Work& work) {
-  if (format.kind == Kind::nibbles) {
-    format.has_zero_points ? work(static_cast<Block<Kind::nibbles, true>*>(nullptr))
-                           : work(static_cast<Block<Kind::nibbles, false>*>(nullptr));
-  } else {
-    format.has_zero_points ? work(static_cast<Block<Kind::bytes, true>*>(nullptr))
-                           : work(static_cast<Block<Kind::bytes, false>*>(nullptr));
-  }
+HWY_INLINE void with_decoder(const CompactFormat& format, const Work& work) {
+  using enum Decoding;
+  // With AVX-512 a look-up is a single instruction.
+  constexpr bool kPrefersTables = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+  if (format.kind == Kind::bytes) return work(static_cast<Decoder<byte_steps>*>(nullptr));
+  if (format.fits_bytes && !kPrefersTables) return work(static_cast<Decoder<nibble_steps>*>(nullptr));
+  if (format.has_zero_points) return work(static_cast<Decoder<table_less_zero_point>*>(nullptr));
+  work(static_cast<Decoder<table>*>(nullptr));
 }
 
 template <class Codes>
@@ -114,8 +100,8 @@ void widen_codes(const CompactPanel& panel, int64_t first, int64_t depth, int ve
 void widen_panel(const CompactPanel& panel, int64_t first, int64_t depth, int64_t columns, float* to) {
   const auto vectors = static_cast<int>((columns + kLanes - 1) / kLanes);
   if (panel.format.kind != Kind::halves) {
-    return with_block_type(panel.format,
-                           [&]<class Codes>(Codes*) HWY_ATTR { widen_codes<Codes>(panel, first, depth, vectors, to); });
+    return with_decoder(panel.format,
+                        [&]<class Codes>(Codes*) HWY_ATTR { widen_codes<Codes>(panel, first, depth, vectors, to); });
   }
   const Half* from = reinterpret_cast<const Half*>(panel.data) + first * kWidth;
   for (int64_t done = 0; done < depth; ++done, from += kWidth) {
@@ -140,20 +126,27 @@ HWY_INLINE void add_halves(const float* const* rows, int64_t depth, const Half* 
 
 template <int kRows, class Codes>
 HWY_NOINLINE void add_codes(const float* const* rows, int64_t depth, const CompactPanel& panel, Sums<kRows>& totals) {
+  // Two sums would each wait for their last multiply-add.
+  constexpr int kChains = kRows * kPanelVectors == 2 ? 2 : 1;
   const int64_t words = panel.format.block / Codes::kCodesInWord;
   for (int64_t index = 0, at = 0; at < depth; ++index) {
     const Codes block(panel, index);
-    Sums<kRows> sums;
-    HWY_UNROLL(16) for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i / kPanelVectors][i % kPanelVectors] = zeros();
+    Sums<kChains * kRows> sums;
+    HWY_UNROLL(16)
+    for (int i = 0; i < kChains * kRows * kPanelVectors; ++i) sums[i / kPanelVectors][i % kPanelVectors] = zeros();
     for (int64_t word = 0; word < words; ++word, at += Codes::kCodesInWord) {
       block.visit_word(word, [&](int place, int j, Vector weights) HWY_ATTR {
-        HWY_UNROLL(4)
-        for (int i = 0; i < kRows; ++i) sums[i][j] = hn::MulAdd(splat(rows[i][at + place]), weights, sums[i][j]);
+        HWY_UNROLL(4) for (int i = 0; i < kRows; ++i) {
+          Vector& sum = sums[place % kChains * kRows + i][j];
+          sum = hn::MulAdd(splat(rows[i][at + place]), weights, sum);
+        }
       });
     }
     HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) {
       const Vector scale = block.scale(j);
-      HWY_UNROLL(4) for (int i = 0; i < kRows; ++i) totals[i][j] = hn::MulAdd(sums[i][j], scale, totals[i][j]);
+      HWY_UNROLL(4)
+      for (int i = 0; i < kChains * kRows; ++i)
+        totals[i % kRows][j] = hn::MulAdd(sums[i][j], scale, totals[i % kRows][j]);
     }
   }
 }
@@ -166,8 +159,8 @@ void multiply_rows(const Rows& rows, int64_t depth, const CompactPanel& panel, c
   if (panel.format.kind == Kind::halves) {
     add_halves<kRows>(rows.table, depth, reinterpret_cast<const Half*>(panel.data), sums);
   } else {
-    with_block_type(panel.format,
-                    [&]<class Codes>(Codes*) HWY_ATTR { add_codes<kRows, Codes>(rows.table, depth, panel, sums); });
+    with_decoder(panel.format,
+                 [&]<class Codes>(Codes*) HWY_ATTR { add_codes<kRows, Codes>(rows.table, depth, panel, sums); });
   }
   HWY_UNROLL(4) for (int j = 0; j < kPanelVectors; ++j) {
     if (j * kLanes >= patch.columns) break;

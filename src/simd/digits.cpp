@@ -7,13 +7,13 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/digits.cpp"
 #include <hwy/foreach_target.h>
+#include "simd/compact-inl.h"
 #include "simd/dot-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace transom::kernels::simd::HWY_NAMESPACE {
 
-constexpr int64_t kWidth = kPanelVectors * kLanes;
 constexpr int kDots = DigitBlock::kDepth / kDotDepth<uint8_t>;
 constexpr int32_t kDigitBias = 32768;
 constexpr int32_t kEachByte = 0x01010101;
@@ -64,24 +64,17 @@ HWY_INLINE IntegerVector spread(IntegerVector nibbles) {
 template <class T>
 void unpack_block(const CompactPanel& panel, int64_t first, WeightBlock<T>& to) {
   const CompactFormat& format = panel.format;
-  const auto* const tables = reinterpret_cast<const float*>(panel.data);
-  const std::byte* const header =
-      reinterpret_cast<const std::byte*>(tables + kPanelVectors * CompactFormat::kTableSize) +
-      first / format.block * kWidth * format.block_bytes();
-  const auto* const words = reinterpret_cast<const int32_t*>(header + kWidth * format.header_bytes());
-  const int32_t* const own = words + first % format.block / format.codes_in_word() * kWidth;
+  const CodeBlock block(panel, first / format.block);
+  const int64_t first_row = first % format.block / format.codes_in_word();
   const bool has_nibbles = format.kind == CompactFormat::Kind::nibbles;
-  for (int64_t column = 0; column < kWidth; column += kLanes) {
-    store(format.has_half_scales ? load_halves(reinterpret_cast<const Half*>(header) + column)
-                                 : load(reinterpret_cast<const float*>(header) + column),
-          to.scales + column);
-    Vector least = splat(tables[column / kLanes * CompactFormat::kTableSize] + 128);
-    if (format.has_zero_points) least = least - load(reinterpret_cast<const float*>(words) - kWidth + column);
-    const IntegerVector lift = hn::ConvertTo(IntegerTag(), least) * splat_bits(kEachByte);
+  for (int64_t vector = 0, column = 0; vector < kPanelVectors; ++vector, column += kLanes) {
+    store(block.scale(vector), to.scales + column);
+    const IntegerVector lift =
+        hn::ConvertTo(IntegerTag(), block.first_step(vector) + splat(128)) * splat_bits(kEachByte);
     IntegerVector sums = splat_bits(0);
     HWY_UNROLL(8) for (int i = 0; i < kDots; ++i) {
-      const int32_t* const word = own + (has_nibbles ? i / 2 : i) * kWidth + column;
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(word) + 4096));
+      const int32_t* const word = block.words(first_row + (has_nibbles ? i / 2 : i), vector);
+      prefetch_ahead(word);
       IntegerVector codes = load_integers(word);
       if (has_nibbles) codes = spread(i % 2 == 0 ? codes : hn::ShiftRight<16>(codes));
       const IntegerVector weights = hn::Xor(codes + lift, splat_bits(static_cast<int32_t>(0x80808080)));

@@ -86,6 +86,13 @@ HWY_INLINE void prefetch_for_writing(const float* address) {
 #endif
 }
 
+/// For what is read from one end to the other. The processor's own prefetching stops at each page.
+HWY_INLINE void prefetch_ahead(const void* address, int64_t bytes = 1) {
+  constexpr uintptr_t kDistance = 2048;
+  for (int64_t at = 0; at < bytes; at += 64)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kDistance + at));
+}
+
 /// Keeps NaN, as `Min` and `Max` do not on every processor.
 HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
 #if HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128

@@ -347,7 +347,7 @@ def test_invented_boxes_name_only_images_that_exist():
     x, boxes = randn(2, 3, 8, 9), torch.tensor([[1.0, 1, 1, 6, 5]])
     traced = torch.jit.trace(Function(lambda x, boxes: vision.roi_align(x, boxes, 2, sampling_ratio=2)), (x, boxes))
     model = transom.convert(traced, inputs=[transom.TensorType("x", x.shape), transom.TensorType("boxes", (4, 5))])
-    assert model.report.checks[0].status == "passed"
+    assert model.report.verified
 
 
 def test_slices_keep_their_fixed_sizes_in_apples_type_inference():

@@ -93,7 +93,8 @@ def test_a_range_is_only_widened_where_the_network_can_serve_it(linear, kind, na
     ct.utils.save_spec(spec, tmp_path / name, weights_dir=model.weights_dir)
     x = randn(20, 6)
     assert_close([ct.load(tmp_path / name).predict({"x": x})["y"]], run_torch(linear, [x]))
-    assert list(ct.utils.load_spec(tmp_path / name).description.metadata.userDefined) == ["transom.sizes"]
+    assert set(ct.utils.load_spec(tmp_path / name).description.metadata.userDefined) == set(model.user_defined_metadata)
+    assert "transom.sizes" in ct.utils.load_spec(tmp_path / name).description.metadata.userDefined
 
     flexible_shape_utils.set_multiarray_ndshape_range(spec, "x", [1, 6], [20, 9])
     with pytest.raises(ct.Error, match=r'(linear|innerProduct|batchedMatmul|reshape\w*) "\w+"'):

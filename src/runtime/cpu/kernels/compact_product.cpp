@@ -84,8 +84,10 @@ class DigitProduct final : public Layer {
   void pack(const Memory& /*memory*/, float* /*packed*/) const override {}
 
   void run(const Memory& memory) const override {
+    constexpr int64_t kEpilogueColumns = 256;
     const int64_t count = rows_.left_rows.size();
     const int64_t depth = right_->padded_depth();
+    const int64_t width = simd::panel_width();
     const Scratch<const float*> table(count);
     const Scratch<int64_t> starts(count);
     const Scratch<simd::DigitBlock> digits(count * blocks_);
@@ -97,14 +99,17 @@ class DigitProduct final : public Layer {
     });
     const simd::Finish finish = epilogue_.finish(memory);
     parallel_for(ceil_div(count, block_rows_) * panels_, block_rows_ * depth, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
+      for (int64_t index = begin, first_column = begin % panels_ * width; index < end; ++index) {
         const Extent rows = Extent::piece(index / panels_, block_rows_, count);
-        const Extent columns = Extent::piece(index % panels_, simd::panel_width(), row_length_);
+        const Extent columns = Extent::piece(index % panels_, width, row_length_);
         simd::multiply_digits({&digits[rows.first * blocks_], rows.count, blocks_},
                               {right_->format(), right_->panel(index % panels_)},
                               {memory.floats(result_), &starts[rows.first], columns.first, columns.count}, finish);
-        epilogue_.rest.run(memory, {&starts[rows.first], static_cast<size_t>(rows.count)}, columns.first,
-                           columns.count);
+        // The rest of the epilogue is slow on rows as short as one panel.
+        if (index + 1 < end && columns.end() < std::min(row_length_, first_column + kEpilogueColumns)) continue;
+        epilogue_.rest.run(memory, {&starts[rows.first], static_cast<size_t>(rows.count)}, first_column,
+                           columns.end() - first_column);
+        first_column = columns.end() % row_length_;
       }
     });
   }
