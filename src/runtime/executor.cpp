@@ -13,6 +13,7 @@
 #include "support/text.h"
 #include "tensor/cast.h"
 #include "tensor/deferred.h"
+#include "transforms/activations.h"
 #include "transforms/legalize.h"
 #include "transforms/resize.h"
 
@@ -228,8 +229,12 @@ Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use
                       .supports = [use](const Node& node) { return runtime_support(node, use); },
                       .has_complex = true,
                       .simplifies = false};
-  const std::optional<Graph> decoder = use == Use::repeatedly ? with_cached_attention(graph) : std::nullopt;
-  graph_ = legalize(decoder ? *decoder : graph, target);
+  std::optional<Graph> faster;
+  for (const auto rewrite : {with_whole_activations, with_cached_attention}) {
+    std::optional<Graph> next = use == Use::repeatedly ? rewrite(faster ? *faster : graph) : std::nullopt;
+    if (next) faster = std::move(next);
+  }
+  graph_ = legalize(faster ? *faster : graph, target);
   expect_legal(graph_, target);
   if (use == Use::repeatedly) {
     state_->weights.emplace();

@@ -1,5 +1,7 @@
 #include "simd/totals.h"
 
+#include <cmath>
+
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/totals.cpp"
@@ -106,6 +108,22 @@ void total_columns(Total total, const Columns& columns, double* totals, double* 
   }
 }
 
+void normalize_line(const float* x, int64_t count, double epsilon, const float* gains, const float* shifts,
+                    float* HWY_RESTRICT to) {
+  double total = 0;
+  double squares = 0;
+  total_line<Total::moments>(x, count, *x, &total, &squares);
+  const double offset = total / static_cast<double>(count);
+  const double variance = joined<Total::max>(0, squares / static_cast<double>(count) - offset * offset);
+  const auto mean = static_cast<float>(*x + offset);
+  const auto scale = static_cast<float>(1 / std::sqrt(variance + epsilon));
+  if (gains == nullptr) {
+    for (int64_t i = 0; i < count; ++i) to[i] = (x[i] - mean) * scale;
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i] = (x[i] - mean) * scale * gains[i] + shifts[i];
+  }
+}
+
 }  // namespace transom::kernels::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -115,6 +133,11 @@ namespace transom::kernels::simd {
 HWY_EXPORT(total_columns);
 void total_columns(Total total, const Columns& columns, double* totals, double* squares) {
   HWY_DYNAMIC_DISPATCH(total_columns)(total, columns, totals, squares);
+}
+
+HWY_EXPORT(normalize_line);
+void normalize_line(const float* x, int64_t count, double epsilon, const float* gains, const float* shifts, float* to) {
+  HWY_DYNAMIC_DISPATCH(normalize_line)(x, count, epsilon, gains, shifts, to);
 }
 
 }  // namespace transom::kernels::simd

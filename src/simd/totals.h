@@ -23,4 +23,7 @@ struct Columns {
 /// Writes a total for each column, in double precision. `squares` is written for `moments` only.
 void total_columns(Total total, const Columns& columns, double* totals, double* squares);
 
+/// A layer norm of one line, whose moments are taken in double precision. `gains` and `shifts` may both be null.
+void normalize_line(const float* x, int64_t count, double epsilon, const float* gains, const float* shifts, float* to);
+
 }  // namespace transom::kernels::simd

@@ -2,52 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
+#include "transforms/activations.h"
 #include "transforms/patterns.h"
 
 namespace transom {
 namespace {
 
 using namespace patterns;
-
-/// Whether `x` is a constant that is this number to the precision of float32, and that adds no axes to `beside`.
-bool is_number(Value x, double number, Value beside) {
-  return x.rank() <= beside.rank() && std::abs(scalar_of(x).value_or(0) / number - 1) < 1e-7;
-}
-
-/// What is added to or multiplied by `number` to give `x`, or an absent value.
-Value beside_number(Value x, BinaryFn fn, double number) {
-  for (size_t i = 0; is_binary(x, fn) && i < 2; ++i) {
-    if (is_number(operand(x, i), number, operand(x, 1 - i))) return operand(x, 1 - i);
-  }
-  return {};
-}
-
-/// The x of `1 + erf(x / sqrt(2))`.
-Value gate_argument(Value gate) {
-  const Value erf = beside_number(gate, BinaryFn::add, 1);
-  if (!erf || erf.node().op != Unary{UnaryFn::erf}) return {};
-  const Value scaled = operand(erf);
-  if (is_binary(scaled, BinaryFn::div) && is_number(operand(scaled, 1), std::numbers::sqrt2, operand(scaled)))
-    return operand(scaled);
-  return beside_number(scaled, BinaryFn::mul, 1 / std::numbers::sqrt2);
-}
-
-/// The product of x, one half and the gate, grouped in any way.
-Value gelu(Builder& b, const Values& in) {
-  for (size_t i = 0; i < 2; ++i) {
-    if (!is_binary(in[i], BinaryFn::mul)) continue;
-    const Values factors{operand(in[i], 0), operand(in[i], 1), in[1 - i]};
-    for (const Value factor : factors) {
-      const Value x = gate_argument(factor);
-      const auto is_half = [&](Value other) { return is_number(other, 0.5, x); };
-      if (x && std::ranges::count(factors, x) == 1 && std::ranges::any_of(factors, is_half))
-        return b.unary(UnaryFn::gelu, x);
-    }
-  }
-  return {};
-}
 
 /// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon), over the last axes.
 Value standardized(Builder& b, const Values& in) {
@@ -89,7 +51,7 @@ Value product(Builder& b, const Values& in) {
     if (in[i].rank() < in[1 - i].rank()) continue;
     if (const Value norm = rms_norm(b, in[i], under_inverse_root(in[1 - i]))) return norm;
   }
-  return gelu(b, in);
+  return recognize_gelu(b, in);
 }
 
 Value quotient(Builder& b, const Values& in) {

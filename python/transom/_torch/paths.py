@@ -220,7 +220,7 @@ class Exporter:
                     stack.enter_context(symbolic_config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
                 if numbers and hasattr(dynamo_config, "fake_tensor_cache_enabled"):
                     # With flexible sizes it mostly misses, and filling it takes a fifth of the time.
-                    stack.enter_context(dynamo_config.patch(fake_tensor_cache_enabled=False))  # type: ignore[attr-defined]
+                    stack.enter_context(dynamo_config.patch(fake_tensor_cache_enabled=False))
                 stack.enter_context(symbolic_builtins(self._files.values()))
                 stack.enter_context(symbolic_causality())
                 stack.enter_context(symbolic_pooling())

@@ -117,9 +117,16 @@ void gather_along(const Tensor& x, const Tensor& indices, int64_t axis, Tensor& 
   const int64_t stride = std::exchange(source.strides[axis], 0);
   const size_t width = byte_width(x.dtype());
   for_each_run(out.shape(), {source, Layout::contiguous(out.shape())}, [&](const Run& run) {
-    for (int64_t i = 0; i < run.length; ++i) {
-      const int64_t from = run.start[0] + i * run.step[0] + indices.data<int64_t>()[run.start[1] + i] * stride;
-      copy_block(out.mutable_data() + (run.start[1] + i) * width, x.data() + from * width, width);
+    // In locals, because a store of bytes could change anything else, for all that the compiler knows.
+    const std::byte* from = x.data() + run.start[0] * width;
+    std::byte* to = out.mutable_data() + run.start[1] * width;
+    const size_t bytes = width;
+    const size_t step = run.step[0] * bytes;
+    const size_t pitch = stride * bytes;
+    for (const int64_t index : std::span(indices.data<int64_t>() + run.start[1], run.length)) {
+      copy_block(to, from + index * pitch, bytes);
+      from += step;
+      to += bytes;
     }
   });
 }

@@ -1,9 +1,8 @@
 #include "transforms/half/forms.h"
 
-#include <array>
 #include <cmath>
-#include <numbers>
 
+#include "transforms/activations.h"
 #include "transforms/patterns.h"
 #include "transforms/rewrite.h"
 #include "transforms/simplify.h"
@@ -51,64 +50,10 @@ Value cosine_similarity(Builder& b, Value dividend, Value divisor) {
   return b.reshape(b.build(*sum, {b.mul(units[0], units[1])}), dividend.shape());
 }
 
-/// The coefficients of 1, x, x² and x³.
-using Cubic = std::array<double, 4>;
-
-std::optional<Cubic> times(const Cubic& p, const Cubic& q) {
-  Cubic product{};
-  for (size_t i = 0; i < p.size(); ++i) {
-    for (size_t j = 0; j < q.size(); ++j) {
-      if (p[i] * q[j] == 0) continue;
-      if (i + j >= product.size()) return std::nullopt;
-      product[i + j] += p[i] * q[j];
-    }
-  }
-  return product;
-}
-
-std::optional<Cubic> as_cubic(Value value, Value x, int depth_left = 6) {
-  if (value == x) return Cubic{0, 1, 0, 0};
-  if (const std::optional<double> number = scalar_of(value)) return Cubic{*number, 0, 0, 0};
-  if (is_binary(value, BinaryFn::pow) && operand(value) == x && scalar_of(operand(value, 1)) == 3)
-    return Cubic{0, 0, 0, 1};
-  const bool is_sum = is_binary(value, BinaryFn::add);
-  if (depth_left == 0 || (!is_sum && !is_binary(value, BinaryFn::mul))) return std::nullopt;
-  std::optional<Cubic> p = as_cubic(operand(value, 0), x, depth_left - 1);
-  const std::optional<Cubic> q = p ? as_cubic(operand(value, 1), x, depth_left - 1) : std::nullopt;
-  if (!q) return std::nullopt;
-  if (!is_sum) return times(*p, *q);
-  for (size_t i = 0; i < p->size(); ++i) (*p)[i] += (*q)[i];
-  return p;
-}
-
-/// Whether `gate` is 1 + tanh(sqrt(2 / pi) (x + 0.044715 x³)).
-bool is_gelu_gate(Value gate, Value x) {
-  const std::optional<WithNumber> sum = with_number(gate, BinaryFn::add);
-  if (!sum || sum->number != 1 || !is_unary(sum->value, UnaryFn::tanh) || gate.shape() != x.shape()) return false;
-  const std::optional<Cubic> found = as_cubic(operand(sum->value), x);
-  const double slope = std::sqrt(2 / std::numbers::pi);
-  const auto is_near = [](double a, double b) { return std::abs(a / b - 1) < 1e-6; };
-  return found && (*found)[0] == 0 && is_near((*found)[1], slope) && (*found)[2] == 0 &&
-         is_near((*found)[3], 0.044715 * slope);
-}
-
-/// A product of multiples of x and of its gate.
-Value tanh_gelu(Builder& b, const Values& in) {
-  for (size_t i = 0; i < 2; ++i) {
-    const WithNumber gate = as_multiple(in[1 - i]);
-    const std::optional<WithNumber> halved = with_number(in[i], BinaryFn::mul);
-    for (const WithNumber& x : {WithNumber{in[i], 1}, halved.value_or(WithNumber{in[i], 1})}) {
-      if (is_gelu_gate(gate.value, x.value))
-        return b.mul(b.unary(UnaryFn::gelu_tanh, x.value), 2 * x.number * gate.number);
-    }
-  }
-  return {};
-}
-
 Value safe_form(Builder& b, const Op& op, const Values& in) {
   if (op == Unary{UnaryFn::sqrt}) return root_as_norm(b, in[0]);
   if (op == Binary{BinaryFn::div}) return cosine_similarity(b, in[0], in[1]);
-  if (op == Binary{BinaryFn::mul}) return tanh_gelu(b, in);
+  if (op == Binary{BinaryFn::mul}) return recognize_tanh_gelu(b, in);
   const bool is_inverse_root =
       op == Unary{UnaryFn::rsqrt} ||
       (op == Binary{BinaryFn::pow} && scalar_of(in[1]) == -0.5 && in[1].rank() <= in[0].rank());

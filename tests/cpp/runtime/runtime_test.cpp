@@ -246,9 +246,23 @@ TEST(Runtime, ReducesAndNormalizes) {
     outputs.push_back(
         s.b.reduce(s.random.pick(std::array{ReduceFn::sum, ReduceFn::mean, ReduceFn::max, ReduceFn::min}), x, axes));
     outputs.push_back(s.b.build(LayerNorm{axis, 1e-2}, {x}));
+    const Ints normalized(shape.begin() + axis, shape.end());
+    outputs.push_back(s.b.build(LayerNorm{axis, 1e-2}, {x, s.weight(normalized), s.weight(normalized)}));
     outputs.push_back(s.b.build(Softmax{axis}, {x}));
     s.check(outputs);
   }
+}
+
+TEST(Runtime, RunsActivationsThatAreSpelledOutAsOneOp) {
+  const Graph graph = parse_graph(R"((x: f32[3, 50]) {
+    one = constant(value=f32[]{1}); half = constant(value=f32[]{0.5}); root = constant(value=f32[]{1.4142135});
+    a = div(x, root); b = erf(a); c = add(b, one); d = mul(x, c); gelu = mul(d, half);
+    e = sigmoid(x); silu = mul(e, x); f = sigmoid(a); gated = mul(f, x); return gelu, silu, gated })");
+  expect_plain_results(graph, inputs_for(graph, 1));
+  const Executor executor(graph, {}, Use::repeatedly);
+  const Values& outputs = executor.graph().outputs();
+  EXPECT_TRUE(outputs[0].node().op == Unary{UnaryFn::gelu} && outputs[1].node().op == Unary{UnaryFn::silu});
+  EXPECT_TRUE(outputs[2].node().op == Binary{BinaryFn::mul});
 }
 
 TEST(Runtime, TransformsAtAnyLength) {

@@ -138,6 +138,29 @@ class Moments final : public Totals {
   Place spread_;
 };
 
+class LayerNorm final : public Kernel {
+ public:
+  LayerNorm(const Place& x, const AxisSplit& split, double epsilon, std::vector<Place> affine, const Place& result)
+      : x_(x), split_(split), epsilon_(epsilon), affine_(std::move(affine)), result_(result) {}
+
+  void run(const Memory& memory) const override {
+    const int64_t length = split_.length;
+    const float* const gains = affine_.empty() ? nullptr : memory.floats(affine_[0]);
+    const float* const shifts = affine_.empty() ? nullptr : memory.floats(affine_[1]);
+    parallel_for(split_.outer, length + 64, [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin * length; at < end * length; at += length)
+        simd::normalize_line(memory.floats(x_) + at, length, epsilon_, gains, shifts, memory.floats(result_) + at);
+    });
+  }
+
+ private:
+  Place x_;
+  AxisSplit split_;
+  double epsilon_;
+  std::vector<Place> affine_;
+  Place result_;
+};
+
 class Softmax final : public Kernel {
  public:
   Softmax(const Place& x, const AxisSplit& split, const Place& result) : x_(x), split_(split), result_(result) {}
@@ -165,6 +188,11 @@ std::unique_ptr<Kernel> reduction(ReduceFn fn, const Place& x, const AxisSplit& 
 std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon,
                                 const Place& mean, const Place& spread) {
   return std::make_unique<Moments>(x, split, epsilon, mean, spread);
+}
+
+std::unique_ptr<Kernel> layer_norm(const Place& x, const AxisSplit& split, double epsilon, std::vector<Place> affine,
+                                   const Place& result) {
+  return std::make_unique<LayerNorm>(x, split, epsilon, std::move(affine), result);
 }
 
 std::unique_ptr<Kernel> softmax(const Place& x, const AxisSplit& split, const Place& result) {

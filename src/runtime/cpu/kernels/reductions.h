@@ -13,6 +13,10 @@ std::unique_ptr<Kernel> reduction(ReduceFn fn, const Place& x, const AxisSplit& 
 std::unique_ptr<Kernel> moments(const Place& x, const AxisSplit& split, std::optional<double> epsilon,
                                 const Place& mean, const Place& spread);
 
+/// `inner` is 1. `affine` is empty, or has a gain and a shift for each element of a line.
+std::unique_ptr<Kernel> layer_norm(const Place& x, const AxisSplit& split, double epsilon, std::vector<Place> affine,
+                                   const Place& result);
+
 /// `inner` is 1.
 std::unique_ptr<Kernel> softmax(const Place& x, const AxisSplit& split, const Place& result);
 

@@ -42,6 +42,9 @@ struct Folded {
 
 Lowered lower(const Lowering& l, const Reduce& op) {
   if (!l.is_on_floats() || op.fn == ReduceFn::prod) return {};
+  // The sum of two floats is the same in any precision, and as an addition it can be fused.
+  if (op.fn == ReduceFn::sum && op.axes.size() == 1 && l.in(0).shape[op.axes[0]] == 2)
+    return {l.rounded(l.arrays.add(l.in(0).sliced(op.axes[0], 0, 1), l.in(0).sliced(op.axes[0], 1, 1)))};
   const Folded lines(l, l.in(0), op.axes);
   const View result = lines.new_totals();
   l.arrays.run("reduction", fast::reduction(op.fn, lines.x, lines.split, result), {lines.x}, {result});
@@ -61,9 +64,25 @@ Lowered lower(const Lowering& l, const BatchMoments& /*op*/) {
   return results;
 }
 
+View normalize_whole_lines(const Lowering& l, const Folded& lines, double epsilon) {
+  Arrays& a = l.arrays;
+  std::vector<View> reads{lines.x};
+  for (size_t i = 1; i < l.operands.size(); ++i)
+    reads.push_back(a.arranged(a.floats(l.in(i)).broadcast_to({lines.split.length}), {0}));
+  View result = a.allocate(DType::f32, lines.x.shape, lines.order);
+  a.run("layer norm", fast::layer_norm(lines.x, lines.split, epsilon, {reads.begin() + 1, reads.end()}, result), reads,
+        {result});
+  return result;
+}
+
 Lowered lower(const Lowering& l, const LayerNorm& op) {
   if (!l.is_on_floats()) return {};
   const Folded lines(l, l.in(0), axis_range(op.axis, l.in(0).rank()));
+  // Longer lines are few, so the threads share each of them.
+  constexpr int64_t kLongestWholeLine = 8192;
+  if (op.axis == l.in(0).rank() - 1 && lines.split.inner == 1 && lines.split.length > 1 &&
+      lines.split.length <= kLongestWholeLine)
+    return {l.rounded(normalize_whole_lines(l, lines, op.epsilon))};
   const Lowered found = moments(lines, op.epsilon);
   Arrays& a = l.arrays;
   const View standard = a.mul(a.sub(lines.x, found[0]), found[1]);
