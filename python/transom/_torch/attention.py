@@ -9,9 +9,10 @@ from __future__ import annotations
 import torch
 
 _ATEN_ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
+_SCHEMA = "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask, *, float? scale, bool enable_gqa) -> Tensor"
 
 
-@torch.library.custom_op("transom::scaled_dot_product_attention", mutates_args=())
+@torch.library.custom_op("transom::scaled_dot_product_attention", mutates_args=(), schema=_SCHEMA)
 def quick_attention(
     query: torch.Tensor,
     key: torch.Tensor,
