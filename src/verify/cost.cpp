@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops/ops.h"
+#include "ir/program.h"
 #include "support/error.h"
 
 namespace transom {
@@ -13,12 +14,20 @@ constexpr double kWorkPerElement = 16;
 /// For the types and ops that have no vectorized kernel.
 constexpr double kSlowdown = 8;
 // Guesses for what only the data decides.
-constexpr double kUnknownSize = 256;
+constexpr int64_t kUnknownSize = 256;
 constexpr double kIterations = 256;
+/// An unknown size often grows with a sequence, as the frames of speech do with its phonemes.
+constexpr int64_t kStretch = 3;
+constexpr int64_t kLongestStretched = 4096;
 
 class Estimate {
  public:
-  explicit Estimate(const Bindings& sizes) : sizes_(sizes) {}
+  Estimate(const Graph& graph, const Bindings& sizes) : sizes_(sizes) {
+    for (const Dim& symbol : input_symbols(graph)) {
+      if (const int64_t length = sizes.evaluate(symbol); length <= kLongestStretched)
+        unknown_ = std::max(unknown_, kStretch * length);
+    }
+  }
 
   double work(const Region& region) {
     double total = 0;
@@ -30,8 +39,11 @@ class Estimate {
 
  private:
   double size(const Dim& dim) const {
-    const std::optional<int64_t> known = sizes_.find(dim);
-    return known ? static_cast<double>(*known) : std::min(kUnknownSize, static_cast<double>(dim.range().highest));
+    if (const std::optional<int64_t> known = sizes_.find(dim)) return static_cast<double>(*known);
+    const Dim guessed = substitute(dim, [&](const Dim& symbol) {
+      return Dim(sizes_.find(symbol).value_or(std::clamp(unknown_, symbol.range().lowest, symbol.range().highest)));
+    });
+    return static_cast<double>(guessed.constant().value_or(unknown_));
   }
   double count(const Shape& shape) const {
     double product = 1;
@@ -75,12 +87,13 @@ class Estimate {
   }
 
   const Bindings& sizes_;
+  int64_t unknown_ = kUnknownSize;
 };
 
 }  // namespace
 
 Cost cost_at(const Graph& graph, const Bindings& sizes) {
-  Estimate estimate(sizes);
+  Estimate estimate(graph, sizes);
   for (const Value input : graph.inputs()) {
     double elements = 1;
     for (const int64_t size : sizes.evaluate(input.shape())) elements *= static_cast<double>(size);

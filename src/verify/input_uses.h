@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ir/graph.h"
 
 namespace transom {
@@ -12,6 +14,8 @@ struct InputUse {
   bool reads_table = false;
   /// The rows of such tables with the largest and the smallest values.
   Ints extreme_rows;
+  /// If it is compared with the positions along an axis, as lengths are: the least value that leaves none masked.
+  std::optional<Dim> full_length;
 };
 
 /// One for each input.

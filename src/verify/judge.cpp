@@ -6,6 +6,7 @@
 #include "ir/ops/quantize.h"
 #include "support/error.h"
 #include "tensor/cast.h"
+#include "verify/cost.h"
 #include "verify/jitter.h"
 
 namespace transom {
@@ -23,6 +24,9 @@ constexpr float kAllowedMoves = 4;
 constexpr int kMostDraws = 3;
 constexpr int kMostDrawsInHalf = 6;
 constexpr int kMostDrawsForTies = 24;
+/// An error of a few times the limit is likelier drift than a tie, and is not worth many runs that are this long.
+constexpr double kLargestDrift = 4;
+constexpr double kLongRun = 1e10;
 /// Where draws have cut the error to this share, further ones may explain the rest.
 constexpr double kPromisingShare = 0.7;
 /// At a degenerate size an output can be all zeros. It is then judged by this share of its size in the first trial.
@@ -82,7 +86,11 @@ Verdict Judge::judge(const Trial& trial, const Tensors& actual, const Standard& 
   // On extreme inputs a saturated gate is a decision too, and only a rare draw tips it.
   if (trial.is_extreme && !standard.is_half && is_unsteady(trial, verdict.output, standard))
     draw_while_failing(Excuses::own_rounding, kMostDrawsForTies);
-  if (has_decisions_) draw_while_failing(std::min(excuses, Excuses::near_ties), kMostDrawsForTies);
+  if (has_decisions_) {
+    const bool drifts = standard.is_half && verdict.error < kLargestDrift * standard.tolerance &&
+                        cost_at(source_.graph, trial.sizes).work > kLongRun;
+    draw_while_failing(std::min(excuses, Excuses::near_ties), drifts ? kMostDraws : kMostDrawsForTies);
+  }
   if (verdict.overall <= standard.tolerance || is_in_doubt(trial, verdict.output))
     draw_while_failing(Excuses::half_rounding, kMostDrawsInHalf);
   // Loud inputs turn a softmax into a decision, which has ties like any other.

@@ -131,6 +131,15 @@ Tensor invented_indices(DType dtype, const Ints& shape, int64_t limit, const Inp
   });
 }
 
+/// Short lengths would mask nearly all of a sequence, and so hide the model's work. The first new one is whole.
+Tensor fitted_lengths(const Tensor& lengths, int64_t full, Chance& random) {
+  if (lengths.size() == 0 || full < 1 || full > integer_limits(lengths.dtype()).highest) return lengths;
+  const int64_t longest = std::ranges::max(to_ints(lengths));
+  if (2 * longest > full && longest <= full) return lengths;
+  return generated(lengths.dtype(), lengths.shape(),
+                   [&](int64_t i) { return i == 0 ? full : full - random.below(full / 2 + 1); });
+}
+
 Tensor within(const Tensor& indices, int64_t limit) {
   Ints values = to_ints(indices);
   for (int64_t& value : values) value = -limit <= value && value < limit ? value : floor_mod(value, limit);
@@ -197,6 +206,8 @@ Sampler::Kind Sampler::kind_of_input(size_t index, const Input& input) const {
   if (signature.input_images.contains(index)) return Kind::pixels;
   if (!input.use.limits.empty()) return input.use.reads_table ? Kind::ids : Kind::indices;
 
+  if (input.use.full_length && is_integer(dtype)) return Kind::integers;
+
   const bool is_named_mask =
       index < signature.inputs.size() && signature.inputs[index].find("mask") != std::string::npos;
   const bool looks_like_one = input.base && input.base->size() > 1 && holds_only_zeros_and_ones(*input.base) &&
@@ -241,7 +252,10 @@ Tensor Sampler::make_input(size_t index, const Bindings& sizes, const Draw& draw
   if (input.kind == Kind::floats)
     return with_level(sample_or([&](int64_t i) { return invented_float(draw.domain, shape, i, random); }), draw);
   if (input.kind == Kind::state) return sample_or([](int64_t /*i*/) { return 0; });
-  const Tensor made = sample_or(zero_or_one);
+  Tensor made = sample_or(zero_or_one);
+  const std::optional<int64_t> length = input.use.full_length ? sizes.find(*input.use.full_length) : std::nullopt;
+  if (length && input.kind == Kind::integers && draw.domain == Draw::Domain::normal)
+    made = fitted_lengths(made, *length, random);
   if (input.kind == Kind::integers) return with_offset(made, draw.offset, is_invented, random);
   return limit ? within(made, *limit) : made;
 }

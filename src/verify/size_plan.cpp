@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "import/size_record.h"
 #include "shape/implication.h"
@@ -58,7 +59,8 @@ class Planner {
     }
     if (!program_.signature.enumerated_sizes.empty()) return std::move(plan_);
 
-    const std::optional<Bindings> smallest = choose_sizes(program_, SizeChoice::smallest, further_);
+    std::optional<Bindings> smallest = choose_sizes(program_, SizeChoice::smallest, further_);
+    if (smallest) smallest = with_enough_noise(std::move(*smallest));
     add("smallest", smallest);
     add("awkward", choose_sizes(program_, SizeChoice::awkward, further_));
     plan_.push_back({"largest", toward(usual_, symbols_)});
@@ -92,6 +94,18 @@ class Planner {
     return result;
   }
 
+  /// A vector of noise whose length is its own has to serve a draw of any size.
+  Bindings with_enough_noise(Bindings sizes) const {
+    for (const size_t position : std::views::keys(program_.signature.noise_inputs)) {
+      for (const Dim& size : graph_.inputs()[position].shape()) {
+        const auto has_size = [&](Value input) { return std::ranges::count(input.shape(), size) > 0; };
+        if (size.as_symbol() != nullptr && std::ranges::count_if(graph_.inputs(), has_size) == 1)
+          sizes = with(sizes, size, usual_.evaluate(size));
+      }
+    }
+    return sizes;
+  }
+
   int64_t top_of(const Dim& symbol) const {
     if (symbol.range().is_bounded()) return symbol.range().highest;
     const std::optional<Range> guarded = range_given(symbol, graph_.body().guards);
@@ -122,11 +136,14 @@ class Planner {
   /// The largest sizes on the way to the tops that the budget allows, and then lesser ones.
   std::vector<Bindings> toward(const Bindings& start, const Shape& growing) const {
     const bool has_top = std::ranges::all_of(growing, [](const Dim& symbol) { return symbol.range().is_bounded(); });
+    // What depends on data may make even the start cost more, and some growth then comes for nothing.
+    Cost partial = kPartialBudget;
+    partial.work = std::max(partial.work, 1.05 * cost_at(graph_, start).work);
     double share = 1;
     if (!is_affordable(grown(start, growing, 1), has_top ? kBudget : kPartialBudget)) {
       share = 0;
       for (double step = 0.5; step > 1e-3; step /= 2)
-        share += is_affordable(grown(start, growing, share + step), kPartialBudget) ? step : 0;
+        share += is_affordable(grown(start, growing, share + step), partial) ? step : 0;
     }
     std::vector<Bindings> choices;
     for (const double part : {1.0, 0.75, 0.5, 0.25}) {

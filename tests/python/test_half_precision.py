@@ -231,3 +231,25 @@ def test_a_gram_matrix_of_bright_pixels_does_not_overflow():
     model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), Function(gram)).eval()
     converted = transom.convert(model, inputs=[flexible(1, 3, (8, 1024), (8, 1024))])
     assert_right(converted, model, 255 * torch.rand(1, 3, 512, 512))
+
+
+class Stretcher(nn.Module):
+    """Repeats each step for as long as a layer predicts, as a voice does."""
+
+    def __init__(self):
+        super().__init__()
+        self.durations, self.decoder = nn.Linear(64, 64), nn.Linear(64, 64)
+        self.eval()
+
+    def forward(self, x):
+        ends = (3 * self.durations(x).mean(1).sigmoid()).ceil().cumsum(0)
+        frames = torch.arange(ends[-1].long().item()).float()
+        return self.decoder(x[(frames[:, None] >= ends).sum(1)])
+
+
+def test_layers_that_decide_the_size_of_an_output_stay_in_float32():
+    model = Stretcher()
+    converted = transom.convert(model, inputs=[flexible((1, 2000), 64)], example_inputs=(randn(9, 64),))
+    assert_right(converted, model, randn(2000, 64))
+    kept = {op.module for op in converted.report.kept_in_fp32 if "linear" in op.op}
+    assert [name.rpartition(".")[2] for name in kept] == ["durations"]

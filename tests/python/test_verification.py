@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 import transom
-from support import Function, check, cli, onnxruntime_runner, save
+from support import Function, check, cli, export, onnxruntime_runner, save
 
 
 def verify(tmp_path, first, second, x, *options, status, ranges=()):
@@ -193,3 +193,18 @@ RIGHT_TRACES = {
 def test_a_right_trace_is_verified_without_a_sample(name):
     function, *examples = RIGHT_TRACES[name]
     assert transom.convert(torch.jit.trace(Function(function).eval(), examples), convert_to="onnx").report.verified
+
+
+@pytest.mark.parametrize("ranges", [(), [{1: (4, 60)}]], ids=["fixed", "flexible"])
+def test_invented_lengths_reach_the_end_of_the_sequence(ranges, tmp_path):
+    def pooled(gain):
+        def model(x, lengths):
+            positions = torch.arange(x.shape[1])
+            return (torch.where(positions > 2, gain * x, x) * (positions < lengths[:, None])).sum(1)
+
+        program = export(model, randn(3, 20), torch.ones(3, dtype=torch.int64), ranges=ranges)
+        torch.export.save(program, tmp_path / f"{gain}.pt2")
+        return tmp_path / f"{gain}.pt2"
+
+    checks = json.loads(cli("verify", pooled(1), pooled(2), "--json", status=3).stdout)["checks"]
+    assert next(check for check in checks if check["kind"] == "default")["outcome"] == "failed"

@@ -12,9 +12,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "ir/ops/ops.h"
 #include "tensor/half.h"
+#include "transforms/precision.h"
 
 namespace transom::half {
 namespace {
@@ -37,6 +39,21 @@ bool rounds(const Node& node) {
   return op == Unary{UnaryFn::floor} || op == Unary{UnaryFn::ceil} || op == Unary{UnaryFn::round} ||
          op == Binary{BinaryFn::mod} || op == Binary{BinaryFn::fmod} ||
          (op.as<Cast>() != nullptr && is_integer(node.types[0].dtype));
+}
+
+/// The integers or truths that `x` only holds or adds up, or else an absent value.
+Value counted_in(Value x) {
+  const auto passes_on = [](const Op& op) { return op.as<Cast>() || op.as<Reshape>() || op.as<Reduce>(); };
+  while (passes_on(x.node().op) && (is_float(x.dtype()) || !is_float(x.node().inputs[0].dtype())))
+    x = x.node().inputs[0];
+  return is_float(x.dtype()) ? Value() : x;
+}
+
+/// Whether `x` counts along an axis that may be longer than float16 can count.
+bool holds_far_positions(Value x) {
+  const Value counted = counted_in(x);
+  return counted && counted.produced_by<Iota>() != nullptr &&
+         static_cast<double>(counted.dim(0).range().highest) > Half::kLargestWhole;
 }
 
 bool decides(const Node& node) {
@@ -96,10 +113,14 @@ class Rules {
         is_private_(find_private_values(graph)),
         is_raw_(find_raw_values(graph, roles, magnitudes)),
         has_layers_(std::ranges::any_of(roles.nodes(), [&](const Node* n) { return roles.zone(*n) != Zone::front; })),
-        reasons_(graph.value_count(), Reason::none) {}
+        reasons_(graph.value_count(), Reason::none) {
+    for (const Value output : graph.outputs())
+      std::ranges::copy(output.shape().product().symbols(), std::back_inserter(output_sizes_));
+  }
 
   std::vector<Reason> apply() && {
     follow_demands();
+    follow_rounded_sizes();
     follow_whole_numbers();
     follow_upcasts();
     follow_squares();
@@ -172,6 +193,8 @@ class Rules {
     // In float16 a mask of -1e9 would pass for one of -inf.
     if (zone == Zone::front && op == Binary{BinaryFn::equal} && scalar_of(node.inputs[1]) == -Interval::kInfinity)
       return Reason::mask;
+    if (zone == Zone::middle && decides(node) && std::ranges::any_of(node.inputs, holds_far_positions))
+      return Reason::whole;
     // The best class of a model's scores is as well found in float16.
     if (decides(node) && node.types[0].dtype == DType::boolean && is_private_[node.first_value_id]) return Reason::none;
     if (decides(node))
@@ -202,6 +225,23 @@ class Rules {
         keep(node, demand);
         demands[reads[i].node().first_value_id] = demand;
       }
+    }
+  }
+
+  /// A size of an output that comes from a rounding, as speech takes its length from predicted durations. One that
+  /// falls the other way moves all that follows it, so this demand does not end at weights.
+  void follow_rounded_sizes() {
+    enum class Lead : uint8_t { nowhere, to_size, to_rounding };
+    std::vector<Lead> leads(reasons_.size(), Lead::nowhere);
+    for (const Node* node : std::views::reverse(roles_.nodes())) {
+      Lead lead = leads[node->first_value_id];
+      if (const auto* item = node->op.as<Item>(); item != nullptr && std::ranges::count(output_sizes_, item->size) > 0)
+        lead = std::max(lead, Lead::to_size);
+      if (lead == Lead::nowhere || (lead == Lead::to_size && decides(*node))) continue;
+      if (rounds(*node) && !counted_in(node->inputs[0])) lead = Lead::to_rounding;
+      if (lead == Lead::to_rounding && computes_on_floats(*node)) keep(*node, Reason::coordinate);
+      for (const Value read : reads_of(*node))
+        leads[read.node().first_value_id] = std::max(leads[read.node().first_value_id], lead);
     }
   }
 
@@ -294,6 +334,7 @@ class Rules {
   std::vector<bool> is_raw_;
   bool has_layers_;
   std::vector<Reason> reasons_;
+  Shape output_sizes_;
 };
 
 }  // namespace
