@@ -51,7 +51,19 @@ def expect_likeliest(model, prompt, tokens):
         logits = model(torch.tensor([prompt]), decoder_input_ids=start).logits[0].detach().numpy()
     else:
         logits = logits_of(model, [*prompt, *tokens[:-1]])[len(prompt) - 1 :]
-    assert np.all(logits.max(1) - logits[np.arange(len(tokens)), tokens] < 0.02 * logits.std())
+    is_likeliest = logits.max(1) - logits[np.arange(len(tokens)), tokens] < 0.02 * logits.std()
+    assert np.all(is_likeliest | has_tied_experts(model, [*prompt, *tokens[:-1]])[len(prompt) - 1 :])
+
+
+def has_tied_experts(model, tokens):
+    """For each position, whether a router has two experts closer than the float16 of a state can tell apart."""
+    tied = np.zeros(len(tokens), bool)
+    if chosen := getattr(model.config, "num_experts_per_tok", None):
+        for scores in getattr(model(torch.tensor([tokens]), output_router_logits=True), "router_logits", None) or ():
+            if scores is not None and scores.shape[-1] > chosen:
+                ranked = scores.detach().reshape(len(tokens), -1).sort(descending=True).values
+                tied |= (ranked[:, chosen - 1] - ranked[:, chosen] < 2**-11 * ranked.std()).numpy()
+    return tied
 
 
 def logits_of(model, tokens):
