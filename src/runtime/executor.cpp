@@ -30,6 +30,13 @@ Support runtime_support(const Node& node, Use use) {
                                                                    : Support::no("it has no kernel");
 }
 
+/// Nothing if the graph has no part with one.
+std::optional<Graph> with_faster_forms(const Graph& graph) {
+  std::optional<Graph> activated = with_whole_activations(graph);
+  std::optional<Graph> decoder = with_cached_attention(activated ? *activated : graph);
+  return decoder ? std::move(decoder) : std::move(activated);
+}
+
 /// Leased weights are read or computed again in each run. A model is spared that while it fits in half a gigabyte.
 bool has_many_weights(const Graph& graph) {
   constexpr int64_t kMostResident = int64_t{1} << 27;
@@ -229,11 +236,7 @@ Executor::Executor(const Graph& graph, std::vector<std::string> input_names, Use
                       .supports = [use](const Node& node) { return runtime_support(node, use); },
                       .has_complex = true,
                       .simplifies = false};
-  std::optional<Graph> faster;
-  for (const auto rewrite : {with_whole_activations, with_cached_attention}) {
-    std::optional<Graph> next = use == Use::repeatedly ? rewrite(faster ? *faster : graph) : std::nullopt;
-    if (next) faster = std::move(next);
-  }
+  const std::optional<Graph> faster = use == Use::repeatedly ? with_faster_forms(graph) : std::nullopt;
   graph_ = legalize(faster ? *faster : graph, target);
   expect_legal(graph_, target);
   if (use == Use::repeatedly) {

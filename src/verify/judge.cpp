@@ -86,7 +86,7 @@ Verdict Judge::judge(const Trial& trial, const Tensors& actual, const Standard& 
   // On extreme inputs a saturated gate is a decision too, and only a rare draw tips it.
   if (trial.is_extreme && !standard.is_half && is_unsteady(trial, verdict.output, standard))
     draw_while_failing(Excuses::own_rounding, kMostDrawsForTies);
-  if (has_decisions_) {
+  if (has_decisions_ && verdict.error > standard.tolerance) {
     const bool drifts = standard.is_half && verdict.error < kLargestDrift * standard.tolerance &&
                         cost_at(source_.graph, trial.sizes).work > kLongRun;
     draw_while_failing(std::min(excuses, Excuses::near_ties), drifts ? kMostDraws : kMostDrawsForTies);

@@ -136,11 +136,11 @@ class Planner {
   /// The largest sizes on the way to the tops that the budget allows, and then lesser ones.
   std::vector<Bindings> toward(const Bindings& start, const Shape& growing) const {
     const bool has_top = std::ranges::all_of(growing, [](const Dim& symbol) { return symbol.range().is_bounded(); });
-    // What depends on data may make even the start cost more, and some growth then comes for nothing.
-    Cost partial = kPartialBudget;
-    partial.work = std::max(partial.work, 1.05 * cost_at(graph_, start).work);
     double share = 1;
     if (!is_affordable(grown(start, growing, 1), has_top ? kBudget : kPartialBudget)) {
+      // What depends on data may make even the start cost more, and some growth then comes for nothing.
+      Cost partial = kPartialBudget;
+      partial.work = std::max(partial.work, 1.05 * cost_at(graph_, start).work);
       share = 0;
       for (double step = 0.5; step > 1e-3; step /= 2)
         share += is_affordable(grown(start, growing, share + step), partial) ? step : 0;

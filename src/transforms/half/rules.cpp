@@ -1,7 +1,7 @@
 // Some ops turn a small error in their operand into a large one: the sine of a large angle, a floor, the logarithm of a
 // tiny number. Such an op demands a precise operand, and a backward sweep hands the demand on to the ops that compute
 // it. The demand ends at weights. In the middle of a model it also ends at a value that has other uses, or it would
-// take in the whole residual stream.
+// take in the whole residual stream. Only a rounding that decides the size of an output demands all that leads to it.
 //
 // A forward sweep then follows the values that must not be rounded: large whole numbers, and what the source casts up.
 //
