@@ -110,6 +110,18 @@ Factorization factorize(Builder& b, Value a) {
   return {end[0], b.squeeze(end[1], {a.rank() - 1})};
 }
 
+Value permutation_matrix(Builder& b, Value exchanges, const Dim& rows, DType dtype) {
+  check(exchanges.rank() > 0, "the pivots need an axis");
+  const int64_t last = exchanges.rank() - 1;
+  // Where each row of the matrix has got to.
+  const Value start = b.expand(b.iota(rows), exchanges.shape().with(last, rows));
+  const Value places = iterate(b, exchanges.dim(last), {start}, [&](Value k, const Values& state) -> Values {
+    const Value other = column(b, exchanges, k);
+    return {b.select(b.equal(state[0], k), other, b.select(b.equal(state[0], other), k, state[0]))};
+  })[0];
+  return b.cast(b.equal(b.unsqueeze(places, last + 1), b.iota(rows)), dtype);
+}
+
 Value pivots(Builder& b, Value a) {
   expect_inexact(a);
   order_of(b, a);

@@ -29,6 +29,8 @@ struct Factorization {
 };
 /// LU with partial pivoting.
 Factorization factorize(Builder& b, Value a);
+/// The matrix that undoes such exchanges among `rows` rows, which is the P of `a = P L U`.
+Value permutation_matrix(Builder& b, Value exchanges, const Dim& rows, DType dtype);
 /// As in `Solution`.
 Value pivots(Builder& b, Value a);
 Value determinant(Builder& b, Value a);

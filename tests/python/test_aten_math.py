@@ -83,6 +83,17 @@ def test_linear_systems_of_a_fixed_size():
     check(systems, well_conditioned(2, 3, 3), randn(3, 2))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.cfloat])
+def test_systems_from_their_factors(dtype):
+    def model(a, b):
+        factors = linalg.lu_factor(a)
+        ways = [{"left": left, "adjoint": adjoint} for left in (False, True) for adjoint in (False, True)]
+        solutions = [linalg.lu_solve(*factors, b if way["left"] else b.mT, **way) for way in ways]
+        return *solutions, *linalg.lu(a), *torch.lu_unpack(factors[0][:, :, :3], factors[1][:, :3])
+
+    check(model, randn(2, 4, 4, dtype=dtype), randn(4, 2, dtype=dtype), dialects=DEFAULT, tolerance=1e-4)
+
+
 def test_linear_systems_of_any_size():
     ranges = [{0: (2, 4), 1: (3, 32), 2: (3, 32)}, {0: (3, 32)}]
     others = [(well_conditioned(3, 9, 9), randn(9, 2))]

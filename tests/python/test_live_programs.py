@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import transom
 from support import Function, assert_close, check, export, onnxruntime_runner, run_torch, to_numpy
@@ -37,6 +38,48 @@ def test_the_saliency_of_a_convolutional_network(tmp_path):
     layers = nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)
     model, x = Slope(*layers).eval(), torch.randn(1, 3, 12, 12)
     expect_same(model, model, (torch.randn_like(x),), tmp_path, example_inputs=x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers"),
+    [
+        ((9,), [nn.AvgPool1d(3, 2), nn.ReplicationPad1d((2, 1)), nn.Upsample(scale_factor=1.5, mode="linear")]),
+        ((9, 8), [nn.AvgPool2d((3, 2), 2, 1, ceil_mode=True, count_include_pad=False), nn.Upsample(scale_factor=2)]),
+        ((9, 8), [nn.AvgPool2d(2, divisor_override=3), nn.ReplicationPad2d((1, 0, 2, 3)), nn.Softshrink(0.1)]),
+        ((5, 6), [nn.Upsample((7, 11), mode="bilinear", align_corners=True), nn.AdaptiveAvgPool2d((3, 4))]),
+        ((5, 6), [nn.Upsample(scale_factor=(1.7, 2.3), mode="bicubic"), nn.AdaptiveMaxPool2d(3)]),
+        ((9, 12), [Function(lambda x: F.interpolate(x, (4, 5), mode="bilinear", antialias=True))]),
+        ((4, 5, 6), [nn.Upsample((5, 7, 6), mode="trilinear"), nn.AvgPool3d(2, 1), nn.MaxPool3d(2)]),
+        ((5, 8), [Function(lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True))]),
+    ],
+)
+def test_gradients_through_pooling_resizing_and_attention(shape, layers, tmp_path):
+    model, x = Slope(*layers).eval(), torch.randn(2, 3, *shape)
+    expect_same(model, model, (torch.randn_like(x),), tmp_path, example_inputs=x)
+
+
+def test_a_derivative_in_one_direction(tmp_path):
+    network = nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 2))
+    model = Function(lambda x: torch.func.jvp(network, (x,), (torch.ones_like(x),))).eval()
+    expect_same(model, model, (torch.randn(4, 2),), tmp_path, example_inputs=torch.randn(4, 2))
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_a_recurrent_layer_on_a_packed_sequence(kind, tmp_path):
+    class Tagger(nn.ModuleList):
+        def forward(self, x, lengths):
+            packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+            return pad_packed_sequence(self[1](packed._replace(data=self[0](packed.data)))[0])
+
+    model, x = Tagger([nn.BatchNorm1d(4), kind(4, 3)]).eval(), torch.randn(3, 6, 4)
+    expect_same(model, model, (x, torch.tensor([1, 4, 4])), tmp_path, example_inputs=(x, torch.tensor([6, 2, 3])))
+
+
+@pytest.mark.parametrize(("rows", "rest"), [(5, (2,)), (5, ()), (2, (4,))])
+def test_least_squares(rows, rest, tmp_path):
+    model = Function(lambda a, b: torch.linalg.lstsq(a, b)[::2]).eval()
+    example, other = [(torch.randn(2, rows, 3), torch.randn(2, rows, *rest)) for _ in range(2)]
+    expect_same(model, model, other, tmp_path, example_inputs=example)
 
 
 def test_torch_func_transforms(tmp_path):

@@ -12,6 +12,7 @@ from torch.fx.node import map_arg
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from transom._torch.attention import restore_attention
+from transom._torch.backward import backward_forms
 
 _FLEX_ATTENTION = torch.ops.higher_order.flex_attention
 
@@ -41,7 +42,7 @@ def _is_transform(node: torch.fx.Node) -> bool:
     return node.op == "call_function" and "functorch" in (getattr(node.target, "__module__", None) or "")
 
 
-def with_forms(
+def _with_forms(
     program: torch.export.ExportedProgram, forms: Mapping[Any, Callable[..., Any]]
 ) -> torch.export.ExportedProgram:
     """Traces the program again, with a Python function in place of each of these ops."""
@@ -81,7 +82,10 @@ def _filled(operand: Any, value: Any, subgraphs: Mapping[torch.fx.Node, Any]) ->
 def lowered(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     restore_attention(program)
     if program.graph.find_nodes(op="call_function", target=_FLEX_ATTENTION):
-        return with_forms(program, {_FLEX_ATTENTION: _flex_attention})
+        return _with_forms(program, {_FLEX_ATTENTION: _flex_attention})
     # Tracing again takes torchao's tensors apart, into integers and scales.
     has_subclasses = any(map(is_traceable_wrapper_subclass, program.state_dict.values()))
-    return program.run_decompositions({}) if has_subclasses or any(map(_is_transform, program.graph.nodes)) else program
+    if has_subclasses or any(map(_is_transform, program.graph.nodes)):
+        program = program.run_decompositions({})
+    has_backward_ops = any(node.target in backward_forms() for node in program.graph.nodes)
+    return _with_forms(program, backward_forms()) if has_backward_ops else program

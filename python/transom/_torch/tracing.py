@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 
 from transom._core import Error
 from transom._torch.capture import FlatModule
-from transom._torch.frames import line_of, user_frame
+from transom._torch.frames import callers, line_of, user_frame
 
 _TAKE_VALUES = frozenset(
     {"__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__", "__dlpack__"}
@@ -111,7 +111,7 @@ class _Checks(TorchFunctionMode):
     def _hold(self, tensor: torch.Tensor, is_branch: bool = False) -> None:
         """Makes the trace fail unless the tensor has the value that it has now."""
         origins = _origins(tensor)
-        if not origins:
+        if not origins or _is_checking_arguments():
             return
         line = line_of(user_frame())
         if line in self._refused_lines:
@@ -132,6 +132,12 @@ class _Checks(TorchFunctionMode):
     def _refuse(self, reason: str) -> None:
         # An exception would be lost where PyTorch only tries a conversion.
         self.refusal = self.refusal or Error(reason)
+
+
+def _is_checking_arguments() -> bool:
+    """A recurrent layer takes the batch size out of a packed sequence, but only to compare it with its state's."""
+    checks = torch.nn.RNNBase.check_forward_args.__code__, torch.nn.LSTM.check_forward_args.__code__
+    return any(frame.f_code in checks for frame in callers())
 
 
 def _comparison(name: str, first: torch.Tensor, second: Any, *args: Any, **kwargs: Any) -> Any:

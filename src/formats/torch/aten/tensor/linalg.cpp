@@ -44,6 +44,52 @@ Values lu_factors(Call& c) {
   return with_factorization(c.b, {}, c.self());
 }
 
+/// From LAPACK's pivots, which count from 1.
+Value permutation_of(Builder& b, Value factors, Value pivots) {
+  check(factors.rank() >= 2, "needs a matrix, got {}", factors.type());
+  return compose::permutation_matrix(b, b.sub(b.cast(pivots, DType::i64), 1), factors.dim(-2), factors.dtype());
+}
+
+/// P, L and U.
+Values unpacked_factors(Builder& b, Value factors, Value pivots) {
+  const Value permutation = permutation_of(b, factors, pivots);
+  const Dim steps = min(factors.dim(-2), factors.dim(-1));
+  const Value below = compose::triangle(b, b.slice(factors, -1, 0, steps), false, -1);
+  return {permutation, b.add(below, compose::identity(b, factors.dtype(), factors.dim(-2), steps)),
+          compose::triangle(b, b.slice(factors, -2, 0, steps), true)};
+}
+
+Argument lu(Call& c) {
+  const Values packed = lu_factors(c);
+  return unpacked_factors(c.b, packed[0], packed[1]);
+}
+
+Argument lu_unpack(Call& c) {
+  Values parts = unpacked_factors(c.b, c.self(), c.tensor("LU_pivots"));
+  const Value empty = c.b.full(c.self().dtype(), {0}, 0);
+  if (!c.flag("unpack_pivots")) parts[0] = empty;
+  if (!c.flag("unpack_data")) parts[1] = parts[2] = empty;
+  return parts;
+}
+
+/// Solves `a x = rhs` from the factors of `a`, or the same with the adjoint of `a`.
+Value solve_by_factors(Builder& b, Value factors, Value pivots, Value rhs, bool is_adjoint) {
+  const Value permutation = permutation_of(b, factors, pivots);
+  if (!is_adjoint) {
+    const Value halfway = compose::solve_triangular(b, factors, b.matmul(transposed(b, permutation), rhs), false, true);
+    return compose::solve_triangular(b, factors, halfway, true);
+  }
+  const Value turned = compose::adjoint(b, factors);
+  const Value halfway = compose::solve_triangular(b, turned, rhs, false);
+  return b.matmul(permutation, compose::solve_triangular(b, turned, halfway, true, true));
+}
+
+Argument lu_solve(Call& c) {
+  const bool left = c.flag("left");
+  const auto turned = [&](Value x) { return left ? x : compose::adjoint(c.b, x); };
+  return turned(solve_by_factors(c.b, c.self(), c.tensor("pivots"), turned(c.tensor("B")), c.flag("adjoint") == left));
+}
+
 Values sign_and_log_determinant(Builder& b, Value a) {
   const Value pivots = compose::pivots(b, a);
   return {over_last_axis(b, ReduceFn::prod, sign_of(b, pivots)),
@@ -205,19 +251,44 @@ Values eigen(Call& c) {
   return {values, vectors};
 }
 
-Argument pseudo_inverse(Call& c) {
-  Builder& b = c.b;
-  const Value a = c.self();
-  check(!c.has("hermitian") || !c.flag("hermitian"), "hermitian=True is not supported; leave it out");
+struct PseudoInverse {
+  Value matrix;
+  Value rank;
+};
+
+/// Singular values count as zero up to `least`, and up to `share` of the largest.
+PseudoInverse truncated_inverse(Builder& b, Value a, std::optional<double> share, double least = 0) {
   const auto [left, values, right] = compose::svd(b, a, false);
   const double epsilon = a.dtype() == DType::f64 ? 0x1p-52 : 0x1p-23;
-  const std::string_view relative = c.has("rcond") ? "rcond" : "rtol";
-  const double least = c.has("atol") ? c.number("atol") : 0;
-  const Value share = c.has(relative) ? b.scalar(a.dtype(), c.number(relative))
-                                      : b.mul(b.scalar(a.dtype(), max(a.dim(-2), a.dim(-1))), least > 0 ? 0 : epsilon);
-  const Value limit = b.max(b.mul(b.slice(values, values.rank() - 1, 0, 1), share), least);
-  const Value gains = b.select(b.greater(values, limit), b.div(1, values), 0);
-  return b.matmul(b.mul(right, b.unsqueeze(gains, gains.rank() - 1)), transposed(b, left));
+  const Value relative = share ? b.scalar(a.dtype(), *share)
+                               : b.mul(b.scalar(a.dtype(), max(a.dim(-2), a.dim(-1))), least > 0 ? 0 : epsilon);
+  const Value counts = b.greater(values, b.max(b.mul(b.slice(values, values.rank() - 1, 0, 1), relative), least));
+  const Value gains = b.select(counts, b.div(1, values), 0);
+  return {b.matmul(b.mul(right, b.unsqueeze(gains, gains.rank() - 1)), transposed(b, left)),
+          over_last_axis(b, ReduceFn::sum, b.cast(counts, DType::i64))};
+}
+
+std::optional<double> optional_number(Call& c, std::string_view name) {
+  return c.has(name) ? std::optional(c.number(name)) : std::nullopt;
+}
+
+Argument pseudo_inverse(Call& c) {
+  check(!c.has("hermitian") || !c.flag("hermitian"), "hermitian=True is not supported; leave it out");
+  const std::optional<double> share = optional_number(c, c.has("rcond") ? "rcond" : "rtol");
+  return truncated_inverse(c.b, c.self(), share, optional_number(c, "atol").value_or(0)).matrix;
+}
+
+/// With PyTorch's default driver on a CPU, which leaves the residuals and the singular values empty.
+Argument least_squares(Call& c) {
+  Builder& b = c.b;
+  check(!c.has("driver") || c.text("driver") == "gelsy", "only the driver \"gelsy\" is supported; leave it out");
+  const Value rhs = c.tensor("b");
+  const auto [inverse, rank] = truncated_inverse(b, c.self(), optional_number(c, "rcond"));
+  const Value solution = holds_vectors(b, c.self(), rhs)
+                             ? b.squeeze(b.matmul(inverse, b.unsqueeze(rhs, rhs.rank())), {inverse.rank() - 1})
+                             : b.matmul(inverse, rhs);
+  const Value empty = b.full(rhs.dtype(), {0}, 0);
+  return Values{solution, empty, rank, empty};
 }
 
 Argument inverse(Call& c) { return compose::invert(c.b, c.self()).x; }
@@ -249,6 +320,13 @@ constexpr AtenOp kOps[] = {
     {"linalg_lu_factor(A, pivot=True)", [](Call& c) -> Argument { return lu_factors(c); }},
     {"linalg_lu_factor_ex(A, pivot=True, ~check_errors=False)",
      [](Call& c) -> Argument { return with_info(c, lu_factors(c)); }},
+    {"linalg_lu(A, pivot=True)", lu},
+    {"lu_unpack(LU_data, LU_pivots, unpack_data=True, unpack_pivots=True)", lu_unpack},
+    {"linalg_lu_solve(LU, pivots, B, left=True, adjoint=False)", lu_solve},
+    {"lu_solve(self, LU_data, LU_pivots)",
+     [](Call& c) -> Argument {
+       return solve_by_factors(c.b, c.tensor("LU_data"), c.tensor("LU_pivots"), c.self(), false);
+     }},
     {"det(self)", determinant},
     {"linalg_det(A)", determinant},
     {"_linalg_det(A)",
@@ -269,6 +347,7 @@ constexpr AtenOp kOps[] = {
     {"linalg_pinv(self, rcond, hermitian=False)", pseudo_inverse},
     {"linalg_pinv(self, hermitian:bool=False, atol=None, rtol=None)", pseudo_inverse},
     {"pinverse(self, rcond=1e-15)", pseudo_inverse},
+    {"linalg_lstsq(self, b, rcond=None, driver=None)", least_squares},
     {"linalg_svdvals(A, ~driver=None)", [](Call& c) -> Argument { return compose::singular_values(c.b, c.self()); }},
 
     {"matrix_power|linalg_matrix_power(self, n)",
