@@ -24,15 +24,3 @@ def split_model(
     if not hasattr(model, "_source"):
         raise Error(f"a model to split is a path or a transom.Model, not a {type(model).__name__}")
     return _core.split(model._source, output_dir, max_bytes, "", model.function_name or "", bool(verify))
-
-
-def bisect_model(
-    model: Any,
-    output_dir: str | os.PathLike[str],
-    merge_chunks_to_pipeline: bool = False,
-    check_output_correctness: bool = True,
-) -> None:
-    """`split_model` into two halves, in coremltools' spelling."""
-    if merge_chunks_to_pipeline:
-        raise Error("merge_chunks_to_pipeline is not supported; run the two parts in order")
-    split_model(model, output_dir, verify=check_output_correctness)

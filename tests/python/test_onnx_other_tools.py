@@ -31,6 +31,36 @@ def test_fused_convolution(activation):
     agree(model, [floats(1, 2, 5, 5), floats(1, 3, 5, 5)])
 
 
+def small_bytes(*shape):
+    """Their products cannot saturate ONNX Runtime's kernels."""
+    return np.asarray(np.abs(floats(*shape)) * 20, np.uint8)
+
+
+def test_quantized_attention_with_a_mask_and_a_past():
+    nodes = """q, s, z = DynamicQuantizeLinear(x)
+        y, y1 = com.microsoft.QAttention<num_heads = 2, unidirectional = 1>(q, w, b, s, ws, mask, z, wz, past)"""
+    weights = {"w": small_bytes(8, 24), "b": floats(24), "ws": np.abs(floats(24)) / 50, "wz": small_bytes(24)}
+    model = model_of("float[2, 3, 8] x, int32[2, 5] mask, float[2, 2, 2, 2, 4] past", nodes, 13, **weights)
+    agree(model, [floats(2, 3, 8), np.array([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0]], np.int32), floats(2, 2, 2, 2, 4)])
+
+
+def test_quantized_embeddings():
+    shapes = {"words": (9, 8), "places": (6, 8), "kinds": (2, 8), "gain": (8,), "shift": (8,)}
+    weights = {name: small_bytes(*shape) for name, shape in shapes.items()}
+    scales = {f"{name}_scale": np.array(0.1 * (1 + i), np.float32) for i, name in enumerate(shapes)}
+    zeros = {f"{name}_zero": np.array(3 * i, np.uint8) for i, name in enumerate(shapes)}
+    operands = ", ".join(["ids", "segments", *weights, "segments", *scales, *zeros])
+    nodes = f"y, y1 = com.microsoft.QEmbedLayerNormalization({operands})"
+    model = model_of("int32[1, 4] ids, int32[1, 4] segments", nodes, 13, **weights, **scales, **zeros)
+    agree(model, [np.array([[8, 0, 3, 3]], np.int32), np.array([[1, 1, 0, 0]], np.int32)])
+
+
+def test_inverse():
+    agree(
+        model_of("float[2, 3, 3] x", "y = com.microsoft.Inverse(x)", 13), [floats(2, 3, 3) + 4 * np.eye(3, dtype="f")]
+    )
+
+
 def test_fused_gemm():
     nodes = 'y = com.microsoft.FusedGemm<transB = 1, activation = "LeakyRelu", activation_alpha = 0.2>(x, w, b)'
     agree(model_of("float[3, 4] x", nodes, 13, w=floats(5, 4), b=floats(5)), [floats(3, 4)])

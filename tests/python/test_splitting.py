@@ -68,5 +68,14 @@ def test_halves_of_a_compressed_classifier(tmp_path):
     given = {"image": np.random.default_rng(0).integers(0, 256, (1, 3, 8, 8)).astype(np.float32)}
     expected, values = whole.predict(given), run_in_order(parts, given)
     assert {name: values[name] for name in expected} == expected
-    with pytest.raises(transom.Error, match="not supported"):
-        transom.utils.bisect_model(whole, tmp_path, merge_chunks_to_pipeline=True)
+    transom.utils.bisect_model(whole, tmp_path, merge_chunks_to_pipeline=True)
+    assert transom.load(tmp_path / "chunked_pipeline.mlpackage").predict(given) == expected
+
+
+def test_halves_in_a_pipeline_keep_an_output_that_the_second_half_reads(tmp_path):
+    model, sample = Pyramid().eval(), (torch.rand(1, 3, 9, 8), torch.randn(1, 32, 1, 1))
+    transom.convert(model, example_inputs=sample, outputs=["early", "late"]).save(path := tmp_path / "m.mlpackage")
+    transom.utils.bisect_model(path, tmp_path / "out", merge_chunks_to_pipeline=True)
+    joined = transom.load(tmp_path / "out" / "m_chunked_pipeline.mlpackage")
+    values = joined.predict({"image": sample[0], "gain": sample[1]})
+    assert_close([values["early"], values["late"]], run_torch(model, sample), 1e-2)

@@ -7,12 +7,15 @@ import platform
 import re
 import sys
 from collections.abc import Callable, MutableSequence
+from pathlib import Path
 from typing import Any
 
 from transom._core import Error, open_source
 from transom._functions import MultiFunctionDescriptor, save_multifunction
+from transom._model import Model
+from transom._scratch import ScratchFolder
 from transom._spec import save_spec, spec_of, stages_of
-from transom._splitting import bisect_model, split_model
+from transom._splitting import split_model
 from transom.models.pipeline import make_pipeline
 
 __all__ = [
@@ -41,6 +44,32 @@ def _macos_version() -> tuple[int, ...]:
 def load_spec(model_path: str | os.PathLike[str]) -> Any:
     """The `Model` message of an .mlmodel or an .mlpackage."""
     return spec_of(open_source(model_path))
+
+
+def bisect_model(
+    model: Any,
+    output_dir: str | os.PathLike[str],
+    merge_chunks_to_pipeline: bool = False,
+    check_output_correctness: bool = True,
+) -> None:
+    """`split_model` into two halves, in coremltools' spelling. They can also be written as one pipeline."""
+    if not merge_chunks_to_pipeline:
+        split_model(model, output_dir, verify=check_output_correctness)
+        return
+    is_path = isinstance(model, (str, os.PathLike))
+    scratch = ScratchFolder()
+    parts = split_model(model, scratch.path, verify=check_output_correctness)
+    original = Model(model) if is_path else model
+    whole = original.get_spec().description
+    if whole.state or len(original.function_names) > 1:
+        raise Error("a pipeline can hold no states and only one function; leave out merge_chunks_to_pipeline")
+    joined = make_pipeline(*map(Model, parts))
+    spec = joined.get_spec()
+    # An output of the first half stays one, even if the second half reads it.
+    spec.description.CopyFrom(whole)
+    name = f"{Path(model).stem}_chunked_pipeline" if is_path else "chunked_pipeline"
+    Path(output_dir).mkdir(parents=True, exist_ok=True)
+    save_spec(spec, Path(output_dir, name + parts[0].suffix), weights_dir=joined.weights_dir)
 
 
 def rename_feature(

@@ -46,6 +46,10 @@ constexpr OnnxOp kOps[] = {
      [](OnnxNode& n) -> Results {
        return n.b.cast(compose::determinant(n.b, precise(n.b, n.input(0))), n.input(0).dtype());
      }},
+    {"com.microsoft.Inverse",
+     [](OnnxNode& n) -> Results {
+       return n.b.cast(compose::invert(n.b, precise(n.b, n.input(0))).x, n.input(0).dtype());
+     }},
     {"Einsum", [](OnnxNode& n) -> Results { return compose::einsum(n.b, n.text("equation", ""), n.inputs()); }},
 };
 

@@ -69,12 +69,6 @@ DType exact_dtype(const Dim& terms) {
   return terms.range().highest <= kMostInSingle ? DType::f32 : DType::f64;
 }
 
-Value integer_product(Builder& b, Value x, Value x_zero, Value y, Value y_zero) {
-  check(x.rank() > 0, "cannot multiply a scalar as a matrix");
-  const DType dtype = exact_dtype(x.dim(-1));
-  return b.matmul(compose::centered(b, x, {{}, x_zero, -2}, dtype), compose::centered(b, y, {{}, y_zero, -1}, dtype));
-}
-
 Results matmul_integer(OnnxNode& n) {
   return n.b.cast(integer_product(n.b, n.input(0), n.optional_input(2), n.input(1), n.optional_input(3)), DType::i32);
 }
@@ -126,23 +120,15 @@ Results qlinear_softmax(OnnxNode& n) {
   return requantized(n, n.b.build(Softmax{axis}, {x}), 3);
 }
 
-Value scaled_product(OnnxNode& n, Value product, Value x_scale, Value y_scale, Value bias) {
-  const Value sums = n.b.cast(product, y_scale.dtype());
-  const Value scales = n.b.mul(x_scale, y_scale);
-  Value y = compose::as_dynamic_layer(n.b, sums, scales);
-  if (!y) y = n.b.mul(sums, scales);
-  return bias ? n.b.add(y, bias) : y;
-}
-
 Results dynamic_quantize_matmul(OnnxNode& n) {
   const Values x = quantize_dynamically(n.b, n.input(0));
   const Value product = integer_product(n.b, x[0], x[2], n.input(1), n.optional_input(3));
-  return scaled_product(n, product, x[1], n.input(2), n.optional_input(4));
+  return scaled_product(n.b, product, x[1], n.input(2), n.optional_input(4));
 }
 
 Results matmul_integer_to_float(OnnxNode& n) {
   const Value product = integer_product(n.b, n.input(0), n.optional_input(4), n.input(1), n.optional_input(5));
-  return scaled_product(n, product, n.input(2), n.input(3), n.optional_input(6));
+  return scaled_product(n.b, product, n.input(2), n.input(3), n.optional_input(6));
 }
 
 /// The first `count` integers of each row, where each byte holds several from its low bits up.
@@ -237,6 +223,20 @@ constexpr OnnxOp kOps[] = {
 };
 
 }  // namespace
+
+Value integer_product(Builder& b, Value x, Value x_zero, Value y, Value y_zero) {
+  check(x.rank() > 0, "cannot multiply a scalar as a matrix");
+  const DType dtype = exact_dtype(x.dim(-1));
+  return b.matmul(compose::centered(b, x, {{}, x_zero, -2}, dtype), compose::centered(b, y, {{}, y_zero, -1}, dtype));
+}
+
+Value scaled_product(Builder& b, Value product, Value x_scale, Value y_scale, Value bias) {
+  const Value sums = b.cast(product, y_scale.dtype());
+  const Value scales = b.mul(x_scale, y_scale);
+  Value y = compose::as_dynamic_layer(b, sums, scales);
+  if (!y) y = b.mul(sums, scales);
+  return bias ? b.add(y, bias) : y;
+}
 
 Family quantized_ops() { return kOps; }
 

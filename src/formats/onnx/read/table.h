@@ -70,6 +70,11 @@ Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes);
 Value convolve(OnnxNode& n, Value x, Value weight, Value bias);
 Value average_pool(OnnxNode& n, Value x);
 
+/// The exact product of two matrices of bytes, as floats. The zero points may be absent.
+Value integer_product(Builder& b, Value x, Value x_zero, Value y, Value y_zero);
+/// Such a product in real units. The bias may be absent.
+Value scaled_product(Builder& b, Value product, Value x_scale, Value y_scale, Value bias);
+
 /// The attribute `reduction` of PopART's losses.
 compose::Reduction popart_reduction(OnnxNode& n);
 

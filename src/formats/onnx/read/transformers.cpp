@@ -2,6 +2,7 @@
 
 #include "compose/activations.h"
 #include "compose/attention.h"
+#include "compose/quantization.h"
 #include "formats/onnx/read/table.h"
 
 namespace transom::onnx {
@@ -40,19 +41,34 @@ Results skip_layer_norm(OnnxNode& n) {
   return Data{y, {}, {}, sum};
 }
 
-Results embed_layer_norm(OnnxNode& n) {
+/// The inputs from 2 to 6 are three tables and the norm's parameters, and `weight` reads them. `positions` may be
+/// absent.
+Values embedded(OnnxNode& n, FunctionRef<Value(size_t)> weight, Value positions) {
   Builder& b = n.b;
-  n.ignore("mask_index_type");  // It only says whether the second output is used.
   const Value ids = n.input(0);
   check(ids.rank() == 2, "the ids are {}, not [batch, positions]", ids.type());
   const auto rows = [&](size_t table, Value indices) {
-    return b.gather(n.input(table), b.cast(indices, DType::i64), 0);
+    return b.gather(weight(table), b.cast(indices, DType::i64), 0);
   };
-  Value sum = b.add(rows(2, ids), rows(3, n.optional_input(8) ? n.input(8) : b.iota(ids.dim(1))));
+  Value sum = b.add(rows(2, ids), rows(3, positions ? positions : b.iota(ids.dim(1))));
   if (n.optional_input(1)) sum = b.add(sum, rows(4, n.input(1)));
   const Value mask = n.optional_input(7) ? n.input(7) : b.full(DType::i32, ids.shape(), 0);
   const Value lengths = b.reduce(ReduceFn::sum, b.cast(b.equal(mask, 1), DType::i32), {1});
-  return Values{normalized(n, sum, n.input(5), n.input(6)), b.flatten(lengths), sum};
+  const Value scale = weight(5);
+  return {normalized(n, sum, scale, weight(6)), b.flatten(lengths), sum};
+}
+
+Results embed_layer_norm(OnnxNode& n) {
+  n.ignore("mask_index_type");  // It only says whether the second output is used.
+  return embedded(
+      n, [&](size_t index) { return n.input(index); }, n.optional_input(8));
+}
+
+Results quantized_embed_layer_norm(OnnxNode& n) {
+  const auto weight = [&](size_t index) {
+    return compose::dequantize(n.b, n.input(index), {n.input(index + 6), n.input(index + 11), 0});
+  };
+  return embedded(n, weight, {});
 }
 
 /// What a mask of lengths, or of ones and zeros, and a bias add to the scores. Absent if there is neither.
@@ -75,29 +91,39 @@ Value attend(OnnxNode& n, Value query, Value key, Value value, compose::Attentio
   return compose::merge_heads(b, compose::attend(b, query, repeated(key), repeated(value), how).result);
 }
 
-/// The same for the ops that take a padding mask and a bias at these inputs.
-Value attend_masked(OnnxNode& n, const Values& heads, size_t mask, size_t bias) {
-  compose::AttentionOptions how{score_bias(n, n.optional_input(mask), n.optional_input(bias), heads[1])};
+/// The same for the ops that take a padding mask and a bias, which may be absent.
+Value attend_masked(OnnxNode& n, const Values& heads, Value mask, Value bias) {
+  compose::AttentionOptions how{score_bias(n, mask, bias, heads[1])};
   if (n.flag("unidirectional")) how.causal_offset = heads[1].dim(2) - heads[0].dim(2);
   return attend(n, heads[0], heads[1], heads[2], how);
 }
 
-Results projected_attention(OnnxNode& n) {
+/// `all` has the queries, keys and values side by side. The other operands may be absent.
+Values attend_projected(OnnxNode& n, Value all, Value mask, Value past, Value bias) {
   Builder& b = n.b;
   n.expect_default("do_rotary", 0);
   n.expect_default("past_present_share_buffer", 0);
-  const Value all = plus(b, b.matmul(n.input(0), n.input(1)), n.optional_input(2));
   check(all.rank() == 3, "the input is {}, not [batch, positions, width]", n.input(0).type());
   const Shape widths = n.has("qkv_hidden_sizes") ? Shape::of(n.integers("qkv_hidden_sizes"))
                                                  : Shape::filled(3, floor_div(all.dim(2), 3));
   check(widths.rank() == 3, "qkv_hidden_sizes has {} entries", widths.rank());
   Values heads = split_into(b, all, 2, widths);
   for (Value& part : heads) part = compose::split_heads(b, part, n.integer("num_heads"));
-  for (int i = 0; n.optional_input(4) && i < 2; ++i)
-    heads[i + 1] = b.concat({b.pick(n.input(4), 0, i), heads[i + 1]}, 2);
-  Values results{attend_masked(n, heads, 3, 5)};
+  for (int i = 0; past && i < 2; ++i) heads[i + 1] = b.concat({b.pick(past, 0, i), heads[i + 1]}, 2);
+  Values results{attend_masked(n, heads, mask, bias)};
   if (n.wants(1)) results.push_back(b.stack({heads[1], heads[2]}, 0));
   return results;
+}
+
+Results projected_attention(OnnxNode& n) {
+  const Value all = plus(n.b, n.b.matmul(n.input(0), n.input(1)), n.optional_input(2));
+  return attend_projected(n, all, n.optional_input(3), n.optional_input(4), n.optional_input(5));
+}
+
+Results quantized_attention(OnnxNode& n) {
+  const Value sums = integer_product(n.b, n.input(0), n.optional_input(6), n.input(1), n.optional_input(7));
+  const Value all = scaled_product(n.b, sums, n.input(3), n.input(4), n.optional_input(2));
+  return attend_projected(n, all, n.optional_input(5), n.optional_input(8), {});
 }
 
 Results multi_head_attention(OnnxNode& n) {
@@ -116,7 +142,7 @@ Results multi_head_attention(OnnxNode& n) {
     heads.push_back(i > 0 && n.optional_input(5 + i) ? b.concat({n.input(5 + i), x}, 2) : x);
   }
   if (n.flag("unidirectional") && !n.optional_input(6)) b.unify(heads[0].dim(2), heads[1].dim(2));
-  return Values{attend_masked(n, heads, 4, 5), heads[1], heads[2]};
+  return Values{attend_masked(n, heads, n.optional_input(4), n.optional_input(5)), heads[1], heads[2]};
 }
 
 Value rotated_at(OnnxNode& n, Value x, Value positions, size_t tables, bool interleaved) {
@@ -186,10 +212,12 @@ constexpr OnnxOp kOps[] = {
     {"com.microsoft.FastGelu", gelu<UnaryFn::gelu_tanh>},
     {"com.microsoft.QuickGelu",
      [](OnnxNode& n) -> Results { return compose::swish(n.b, n.input(0), n.real("alpha", 1.702F)); }},
-    {"com.microsoft.FusedMatMul", fused_matmul},
+    {"com.microsoft.FusedMatMul|com.microsoft.TransposeMatMul", fused_matmul},
     {"com.microsoft.SkipLayerNormalization|com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_norm},
     {"com.microsoft.EmbedLayerNormalization", embed_layer_norm},
+    {"com.microsoft.QEmbedLayerNormalization", quantized_embed_layer_norm},
     {"com.microsoft.Attention", projected_attention},
+    {"com.microsoft.QAttention", quantized_attention},
     {"com.microsoft.MultiHeadAttention", multi_head_attention},
     {"com.microsoft.GroupQueryAttention", group_query_attention},
     {"com.microsoft.RotaryEmbedding", rotary_embedding},
