@@ -30,6 +30,9 @@ def export_with_gradients(
         # A fused attention has a fused backward op.
         with module.inside(_KeptGraphs()), sdpa_kernel(SDPBackend.MATH):
             # Only below autograd does an export see the ops of a backward pass.
-            return _export(module, tuple(args), kwargs, dynamic_shapes, strict=False, pre_dispatch=False)
+            program: torch.export.ExportedProgram = _export(
+                module, tuple(args), kwargs, dynamic_shapes, strict=False, pre_dispatch=False
+            )
+            return program
     finally:
         detaching.remove()
