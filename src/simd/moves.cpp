@@ -143,10 +143,9 @@ void pack_panel(const Slab& slab, float* panel) {
   if (rows == 0) return;
   for (int64_t row = 1; width > slab.columns && row <= rows; ++row) store(zeros(), panel + row * width - kLanes);
 
-  const auto [lowest, highest] = std::ranges::minmax(slab.segments);
-  const int64_t reach = highest - lowest + (slab.depth - 1) * slab.depth_stride + 1;
-  const bool columns_are_compact = slab.depth_stride > 0 && reach <= 2 * rows;
-  if (slab.column_stride == 1 || !columns_are_compact) return pack_by_rows(slab, lowest, width, panel);
+  const int64_t lowest = std::ranges::min(slab.segments);
+  const int64_t reach = slab.reach();
+  if (!slab.has_compact_columns()) return pack_by_rows(slab, lowest, width, panel);
   if (slab.segments.size() == 1 && reach == rows)
     return transpose_columns(slab, slab.elements + lowest, reach, width, panel);
   // A filter's taps lie inside its channels, and the panel wants them outside.
@@ -163,6 +162,15 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace transom::kernels::simd {
+
+int64_t Slab::reach() const {
+  const auto [lowest, highest] = std::ranges::minmax(segments);
+  return highest - lowest + (depth - 1) * depth_stride + 1;
+}
+
+bool Slab::has_compact_columns() const {
+  return column_stride != 1 && depth_stride > 0 && reach() <= 2 * std::ssize(segments) * depth;
+}
 
 HWY_EXPORT(read_floats);
 void read_floats(Elements from, int64_t stride, int64_t count, float* to) {
@@ -184,6 +192,15 @@ void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
 
 HWY_EXPORT(pack_panel);
 void pack_panel(const Slab& slab, float* panel) { HWY_DYNAMIC_DISPATCH(pack_panel)(slab, panel); }
+
+Runs runs_of(const Slab& slab) {
+  if (slab.segments.empty()) return {};
+  const int64_t width = (slab.elements + 1).data - slab.elements.data;
+  const std::byte* const first = (slab.elements + std::ranges::min(slab.segments)).data;
+  if (slab.has_compact_columns()) return {first, slab.columns, slab.reach() * width, slab.column_stride * width};
+  if (slab.column_stride != 1 || slab.segments.size() > 1) return {};
+  return {first, slab.depth, slab.columns * width, slab.depth_stride * width};
+}
 
 }  // namespace transom::kernels::simd
 #endif

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "simd/tiles.h"
 #include "tensor/dtype.h"
 
 namespace transom::kernels::simd {
@@ -35,7 +36,15 @@ struct Slab {
   int64_t depth_stride;
   int64_t columns;
   int64_t column_stride;
+
+  /// How many elements lie from a column's first to its last. There is a segment.
+  int64_t reach() const;
+  /// Whether a column is read faster than a row.
+  bool has_compact_columns() const;
 };
+
+/// The memory of a slab, or none if it is scattered.
+Runs runs_of(const Slab& slab);
 
 /// Writes [segment][depth][columns, filled up to whole vectors with zeros].
 void pack_panel(const Slab& slab, float* panel);

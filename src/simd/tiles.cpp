@@ -21,6 +21,31 @@ struct Lookahead {
   }
 };
 
+/// The same for weights that are not packed yet. They lie in pieces, so some are fetched before each tile.
+class SourceLookahead {
+ public:
+  SourceLookahead(const Runs& runs, int64_t tiles)
+      : runs_(runs), lines_per_tile_((runs.count * ((runs.length + kLine - 1) / kLine) + tiles - 1) / tiles) {}
+
+  HWY_INLINE void advance() {
+    for (int64_t line = 0; line < lines_per_tile_ && run_ < runs_.count; ++line) {
+      __builtin_prefetch(runs_.first + run_ * runs_.stride + offset_, 0, 2);
+      offset_ += kLine;
+      if (offset_ < runs_.length) continue;
+      offset_ = 0;
+      ++run_;
+    }
+  }
+
+ private:
+  static constexpr int64_t kLine = 64;
+
+  Runs runs_;
+  int64_t lines_per_tile_;
+  int64_t run_ = 0;
+  int64_t offset_ = 0;
+};
+
 /// A line that another core has read must be taken from it before it is written, which can take as long as a tile.
 template <int kRows, int kVectors>
 HWY_INLINE void prefetch_results(const Patch& patch, int64_t row, const Finish& finish) {
@@ -83,7 +108,9 @@ void multiply_tiles(const Strip& strip, const Patch& patch, const Finish& finish
   const int64_t step = std::min<int64_t>((kVectors * kLanes * sizeof(float) + tiles - 1) / tiles, 64);
   Lookahead ahead{reinterpret_cast<uintptr_t>(strip.ahead != nullptr ? strip.ahead : strip.panel),
                   static_cast<uintptr_t>(strip.ahead != nullptr ? step : 0)};
+  SourceLookahead source_ahead(strip.source_ahead, tiles);
   for (int64_t row = 0; row < strip.rows.count;) {
+    source_ahead.advance();
     const int64_t rows = tile_rows(strip.rows.count - row);
     static constexpr decltype(&multiply_tile<1, kVectors>) kTiles[] = {
         multiply_tile<1, kVectors>, multiply_tile<2, kVectors>, multiply_tile<3, kVectors>,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -47,6 +48,14 @@ struct Patch {
   int64_t columns;
 };
 
+/// Equally long runs of bytes, at equal distances.
+struct Runs {
+  const std::byte* first = nullptr;
+  int64_t count = 0;
+  int64_t length = 0;
+  int64_t stride = 0;
+};
+
 /// Rows times one panel of the right operand.
 struct Strip {
   Rows rows;
@@ -57,6 +66,7 @@ struct Strip {
   const float* ahead = nullptr;    ///< as many floats as the panel has, which will be needed next
   bool accumulates = false;        ///< whether the patch holds earlier sums to add to
   const float* padding = nullptr;  ///< a segment of zeros, which a tile skips where all its rows have it
+  Runs source_ahead{};             ///< what the next panel will be packed from
 };
 
 void multiply_strip(const Strip& strip, const Patch& patch, const Finish& finish);

@@ -29,11 +29,18 @@ class Convolution final : public Product {
     windows_.locate_results(rows, starts);
   }
 
-  void pack_panel(const Memory& memory, int64_t group, Extent depth, Extent columns, float* panel) const override {
+  simd::Slab slab(const Memory& memory, int64_t group, Extent depth, Extent columns) const {
     const Ints& strides = filters_.strides;
     const int64_t first = group * strides[0] + columns.first * strides[1] + depth.first * strides[2];
-    simd::pack_panel({memory.elements(filters_) + first, taps_, depth.count, strides[2], columns.count, strides[1]},
-                     panel);
+    return {memory.elements(filters_) + first, taps_, depth.count, strides[2], columns.count, strides[1]};
+  }
+
+  void pack_panel(const Memory& memory, int64_t group, Extent depth, Extent columns, float* panel) const override {
+    simd::pack_panel(slab(memory, group, depth, columns), panel);
+  }
+
+  simd::Runs panel_source(const Memory& memory, int64_t group, Extent depth, Extent columns) const override {
+    return simd::runs_of(slab(memory, group, depth, columns));
   }
 
   const float* padding() const override { return windows_.outside(); }

@@ -87,12 +87,20 @@ class MatrixProduct final : public Product {
     result_rows_.for_each(first, rows.count, [&](int64_t offset) { *starts++ = offset; });
   }
 
-  void pack_panel(const Memory& memory, int64_t item, Extent depth, Extent columns, float* panel) const override {
+  simd::Slab slab(const Memory& memory, int64_t item, Extent depth, Extent columns) const {
+    static constexpr int64_t kOneSegment[] = {0};
     const int64_t depth_stride = right_.strides[right_.rank() - 2];
     const int64_t column_stride = right_.strides.back();
     const int64_t first = right_items_.offset(item) + depth.first * depth_stride + columns.first * column_stride;
-    simd::pack_panel({memory.elements(right_), {&first, 1}, depth.count, depth_stride, columns.count, column_stride},
-                     panel);
+    return {memory.elements(right_) + first, kOneSegment, depth.count, depth_stride, columns.count, column_stride};
+  }
+
+  void pack_panel(const Memory& memory, int64_t item, Extent depth, Extent columns, float* panel) const override {
+    simd::pack_panel(slab(memory, item, depth, columns), panel);
+  }
+
+  simd::Runs panel_source(const Memory& memory, int64_t item, Extent depth, Extent columns) const override {
+    return simd::runs_of(slab(memory, item, depth, columns));
   }
 
   Place left_;
@@ -140,21 +148,28 @@ Product::Product(const Sizes& sizes)
   const int64_t pieces = std::max<int64_t>(ceil_div(sizes.segments * sizes.depth, kDeepestBlock), 1);
   block_depth_ = round_up(ceil_div(sizes.depth, pieces), simd::kMostLanes);
   depth_blocks_ = ceil_div(sizes.depth, block_depth_);
+  packed_grid_ = grid_for(true);
+  unpacked_grid_ = grid_for(false);
+}
 
+Product::Grid Product::grid_for(bool is_packed) const {
+  const Sizes& sizes = sizes_;
   // Sharing out the rows keeps each thread on its own part of a model's activations from layer to layer. But every
-  // block of rows reads the whole right operand, so the columns are shared out if that leaves too few rows to pay.
+  // block of rows reads the whole right operand, or packs it, so the columns are shared out if that would not pay.
   const int64_t threads = sizes.items >= 4 * thread_count() || sizes.items % thread_count() == 0 ? 1 : thread_count();
   const int64_t panels = ceil_div(sizes.columns, panel_width_);
   const bool is_small = item_size() <= kSmallOperand;
-  const bool by_rows = panels < threads ||
-                       (!sizes.inflates && sizes.rows >= threads * (is_small ? 2 * simd::kTileRows : kFewestBlockRows));
-  const int64_t widest = is_small || by_rows ? 4 * kWidestBlock : kWidestBlock;
+  const bool packs_much = !is_packed && !is_small && !sizes.inflates;
+  const bool by_rows =
+      panels < threads ||
+      (!sizes.inflates && !packs_much && sizes.rows >= threads * (is_small ? 2 * simd::kTileRows : kFewestBlockRows));
+  const int64_t widest = is_small || by_rows || packs_much ? 4 * kWidestBlock : kWidestBlock;
   const int64_t most_rows =
       is_small ? std::clamp(kLargestBlock / sizes.columns, kFewestBlockRows, kMostBlockRows) : kMostBlockRows;
-  column_blocks_ = std::min(round_up(ceil_div(sizes.columns, widest), by_rows ? 1 : threads), panels);
   const bool is_lopsided = panels % threads != 0 && panels < 4 * threads && sizes.rows >= 16 * threads;
-  row_blocks_ = round_up(ceil_div(sizes.rows, most_rows), by_rows || is_lopsided ? threads : 1);
-  row_blocks_ = std::min(row_blocks_, ceil_div(sizes.rows, simd::kTileRows));
+  const int64_t row_blocks = round_up(ceil_div(sizes.rows, most_rows), by_rows || is_lopsided ? threads : 1);
+  return {std::min(row_blocks, ceil_div(sizes.rows, simd::kTileRows)),
+          std::min(round_up(ceil_div(sizes.columns, widest), by_rows ? 1 : threads), panels)};
 }
 
 void Product::pack(const Memory& memory, float* packed) const {
@@ -171,19 +186,20 @@ void Product::pack(const Memory& memory, float* packed) const {
 }
 
 void Product::run(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue) const {
-  const bool packs_first = packed == nullptr && row_blocks_ > 2 && !sizes_.inflates;
+  const bool packs_first = packed == nullptr && unpacked_grid_.rows > 2 && !sizes_.inflates;
   const Scratch<float> own(packs_first ? packed_size() : 0);
   if (packs_first) {
     pack(memory, own.data());
     packed = own.data();
   }
-  const int64_t blocks = sizes_.items * row_blocks_ * column_blocks_;
+  const Grid& grid = packed != nullptr ? packed_grid_ : unpacked_grid_;
+  const int64_t blocks = sizes_.items * grid.rows * grid.columns;
   const int64_t cost = std::max(sizes_.rows, simd::kTileRows) * (item_size() + 4 * padded_columns_) / simd::kMostLanes /
-                       (row_blocks_ * column_blocks_);
+                       (grid.rows * grid.columns);
   parallel_for(blocks, cost, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
-      const Block now = block(index);
-      const Block next = block(std::min(index + 1, blocks - 1));
+      const Block now = block(grid, index);
+      const Block next = block(grid, std::min(index + 1, blocks - 1));
       if (packed == nullptr) {
         run_block(memory, nullptr, result, epilogue, now, nullptr);
       } else {
@@ -208,10 +224,9 @@ void Product::run_rows(const Memory& memory, const float* packed, int64_t item, 
   run_block(memory, packed, result, epilogue, {item, rows, {0, sizes_.columns}}, nullptr);
 }
 
-Product::Block Product::block(int64_t index) const {
-  return {index / row_blocks_ / column_blocks_,
-          even_piece(index / column_blocks_ % row_blocks_, row_blocks_, 1, sizes_.rows),
-          even_piece(index % column_blocks_, column_blocks_, panel_width_, sizes_.columns)};
+Product::Block Product::block(const Grid& grid, int64_t index) const {
+  return {index / grid.rows / grid.columns, even_piece(index / grid.columns % grid.rows, grid.rows, 1, sizes_.rows),
+          even_piece(index % grid.columns, grid.columns, panel_width_, sizes_.columns)};
 }
 
 void Product::run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue,
@@ -235,6 +250,13 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
       return packed + panel_offset(depth_at(level), column + panel_width_);
     return level + 1 < depth_blocks_ ? packed + panel_offset(depth_at(level + 1), block.columns.first) : next;
   };
+  const auto source_after = [&](int64_t level, int64_t column) {
+    const bool is_last = column + panel_width_ >= block.columns.end();
+    if (item_size() <= kSmallOperand || (is_last && level + 1 == depth_blocks_)) return simd::Runs();
+    const int64_t first = is_last ? block.columns.first : column + panel_width_;
+    return panel_source(memory, block.item, depth_at(is_last ? level + 1 : level),
+                        {first, std::min(panel_width_, block.columns.end() - first)});
+  };
   for (int64_t level = 0; level < depth_blocks_; ++level) {
     const Extent depth = depth_at(level);
     simd::Strip strip{{table.data(), rows.count, sizes_.segments},
@@ -253,6 +275,7 @@ void Product::run_block(const Memory& memory, const float* packed, float* result
         strip.ahead = panel_after(level, column);
       } else {
         pack_panel(memory, item, depth, {column, width}, own_panel.data());
+        strip.source_ahead = source_after(level, column);
       }
       simd::multiply_strip(strip, {result, starts.data(), first_column + column, width},
                            level + 1 == depth_blocks_ ? finish : simd::Finish());

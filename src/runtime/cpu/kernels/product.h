@@ -54,6 +54,11 @@ class Product {
   /// Fills a table for `simd::Rows`, and says where each row of the result starts.
   virtual void locate(const Memory& memory, int64_t item, Extent rows, const float** table, int64_t* starts) const = 0;
   virtual void pack_panel(const Memory& memory, int64_t item, Extent depth, Extent columns, float* panel) const = 0;
+  /// What `pack_panel` will read, where that is worth fetching early.
+  virtual simd::Runs panel_source(const Memory& /*memory*/, int64_t /*item*/, Extent /*depth*/,
+                                  Extent /*columns*/) const {
+    return {};
+  }
   /// The segment that stands for zeros in those tables, if there is one.
   virtual const float* padding() const { return nullptr; }
 
@@ -65,7 +70,14 @@ class Product {
     Extent columns;
   };
 
-  Block block(int64_t index) const;
+  /// How many blocks an item has along each axis.
+  struct Grid {
+    int64_t rows;
+    int64_t columns;
+  };
+
+  Grid grid_for(bool is_packed) const;
+  Block block(const Grid& grid, int64_t index) const;
   /// `packed` is the block's item, and `next` the panel that will be needed after the block. Either may be null.
   void run_block(const Memory& memory, const float* packed, float* result, const Epilogue& epilogue, const Block& block,
                  const float* next) const;
@@ -80,8 +92,8 @@ class Product {
   int64_t padded_columns_;
   int64_t block_depth_;
   int64_t depth_blocks_;
-  int64_t row_blocks_;
-  int64_t column_blocks_;
+  Grid packed_grid_;
+  Grid unpacked_grid_;
 };
 
 /// A layer whose result is filled by one product or by several.
