@@ -14,25 +14,17 @@ namespace transom::kernels::simd::HWY_NAMESPACE {
 
 using ByteTag = hn::Rebind<uint8_t, Tag>;
 
-template <class T, class Widen>
-HWY_INLINE void read_each(const T* from, int64_t stride, int64_t count, float* HWY_RESTRICT to, Widen widen) {
-  if (stride == 1) {
-    for (int64_t i = 0; i < count; ++i) to[i] = widen(from[i]);
-  } else {
-    for (int64_t i = 0; i < count; ++i) to[i] = widen(from[i * stride]);
-  }
-}
-
 HWY_INLINE void read_run(Elements from, int64_t stride, int64_t count, float* to) {
   const auto* floats = reinterpret_cast<const float*>(from.data);
-  if (from.dtype == DType::boolean) {
-    read_each(reinterpret_cast<const uint8_t*>(from.data), stride, count, to, [](uint8_t x) { return x != 0; });
-  } else if (from.dtype == DType::u8) {
+  if (from.dtype == DType::u8 || from.dtype == DType::boolean) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(from.data);
+    const float most = from.dtype == DType::boolean ? 1 : 255;
     int64_t done = 0;
-    for (; stride == 1 && done + kLanes <= count; done += kLanes)
-      store(hn::ConvertTo(Tag(), hn::PromoteTo(IntegerTag(), hn::LoadU(ByteTag(), bytes + done))), to + done);
-    for (; done < count; ++done) to[done] = bytes[done * stride];
+    for (; stride == 1 && done + kLanes <= count; done += kLanes) {
+      const Vector numbers = hn::ConvertTo(Tag(), hn::PromoteTo(IntegerTag(), hn::LoadU(ByteTag(), bytes + done)));
+      store(hn::Min(numbers, splat(most)), to + done);
+    }
+    for (; done < count; ++done) to[done] = std::min<float>(bytes[done * stride], most);
   } else if (from.dtype == DType::f16) {
     const auto* halves = reinterpret_cast<const Half*>(from.data);
     int64_t done = 0;

@@ -24,13 +24,16 @@ struct Sweep {
   HWY_INLINE bool operator()(Compute compute) const {
     // Copies, because a store could change any member for all that the compiler knows.
     const auto [to, x, y, z, end] = *this;
-    for (int64_t i = 0; i < end; i += kLanes) {
-      if constexpr (std::is_invocable_v<Compute, Vector>) {
-        store(compute(load(x.data + (i & x.mask))), to + i);
-      } else if constexpr (std::is_invocable_v<Compute, Vector, Vector>) {
-        store(compute(load(x.data + (i & x.mask)), load(y.data + (i & y.mask))), to + i);
-      } else {
-        store(compute(load(x.data + (i & x.mask)), load(y.data + (i & y.mask)), load(z.data + (i & z.mask))), to + i);
+    for (int64_t i = 0; i < end; i += kMostLanes) {
+      HWY_UNROLL(4) for (int64_t j = 0; j < kMostLanes; j += kLanes) {
+        const auto read = [&](const Register& from) HWY_ATTR { return load(from.data + (i & from.mask) + j); };
+        if constexpr (std::is_invocable_v<Compute, Vector>) {
+          store(compute(read(x)), to + i + j);
+        } else if constexpr (std::is_invocable_v<Compute, Vector, Vector>) {
+          store(compute(read(x), read(y)), to + i + j);
+        } else {
+          store(compute(read(x), read(y), read(z)), to + i + j);
+        }
       }
     }
     return true;

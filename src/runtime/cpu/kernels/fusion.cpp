@@ -150,10 +150,7 @@ class Evaluator::Run {
   void write(const simd::Register& from, int64_t first, int64_t count, const Place& place) const {
     const float* values = from.data + (first & from.mask);
     const int64_t stride = from.mask == 0 ? 0 : 1;
-    if (place.dtype == DType::boolean) {
-      auto* truths = reinterpret_cast<uint8_t*>(memory_.bytes(place));
-      for (int64_t i = 0; i < count; ++i) truths[i] = values[i * stride] != 0 ? 1 : 0;
-    } else if (place.dtype == DType::u8) {
+    if (place.dtype == DType::u8 || place.dtype == DType::boolean) {
       auto* bytes = reinterpret_cast<uint8_t*>(memory_.bytes(place));
       for (int64_t i = 0; i < (stride == 0 ? count : 1); ++i)
         simd::write_bytes(values, stride == 0 ? 1 : count, bytes + i);
