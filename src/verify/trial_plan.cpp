@@ -315,6 +315,11 @@ class Planner {
     plan_.trials.push_back(std::move(trial));
   }
 
+  bool was_finite(size_t output) const {
+    return std::ranges::any_of(
+        plan_.trials, [&](const Trial& trial) { return trial.has_results() && fingerprint(trial.expected[output]); });
+  }
+
   /// Whether the output has been finite, and not the same in every trial.
   bool has_varied(size_t output) const {
     std::set<std::array<double, 3>> seen;
@@ -333,20 +338,28 @@ class Planner {
   }
 
   /// An output that shows nothing yet, where that matters: if it follows a selection, or if no other shows anything.
+  /// Labels and flags may stay the same beside selected values that vary.
   std::optional<size_t> find_idle_output(const std::vector<Dependence>& dependences) const {
     std::optional<size_t> idle;
+    std::optional<size_t> idle_flags;
     bool any_has_varied = false;
+    bool selection_has_varied = false;
     for (size_t i = 0; i < judged_output_count(); ++i) {
       const Value output = source_.graph.outputs()[i];
       if (!dependences[output.id()].on_inputs || output.shape().product() == 0) continue;
+      const bool follows_selection = dependences[output.id()].on_selection;
       if (has_varied(i)) {
         any_has_varied = true;
-      } else if (dependences[output.id()].on_selection) {
+        selection_has_varied |= follows_selection;
+      } else if (!follows_selection) {
+        idle = idle.value_or(i);
+      } else if (is_inexact(output.dtype()) || !was_finite(i)) {
         return i;
-      } else if (!idle) {
-        idle = i;
+      } else {
+        idle_flags = idle_flags.value_or(i);
       }
     }
+    if (idle_flags && !selection_has_varied) return idle_flags;
     return any_has_varied ? std::nullopt : idle;
   }
 
@@ -368,15 +381,11 @@ class Planner {
     }
     if (!idle) return;
 
-    const auto is_finite = [&](const Trial& trial) {
-      return trial.has_results() && fingerprint(trial.expected[*idle]);
-    };
-    const bool was_finite = std::ranges::any_of(plan_.trials, is_finite);
     const Dependence& dependence = dependences[source_.graph.outputs()[*idle].id()];
-    plan_.hides_work = !was_finite || dependence.on_weights || dependence.on_selection;
-    plan_.emptiness =
-        fmt::format("the output \"{}\" was {} on every input that was tried, so nothing was compared",
-                    printable(source_.signature.outputs[*idle]), was_finite ? "the same" : "empty or not finite");
+    plan_.hides_work = !was_finite(*idle) || dependence.on_weights || dependence.on_selection;
+    plan_.emptiness = fmt::format("the output \"{}\" was {} on every input that was tried, so nothing was compared",
+                                  printable(source_.signature.outputs[*idle]),
+                                  was_finite(*idle) ? "the same" : "empty or not finite");
   }
 
   const Program& source_;

@@ -87,6 +87,15 @@ def test_torch_func_transforms(tmp_path):
     expect_same(model, model, (torch.randn(4, 3),), tmp_path, example_inputs=torch.randn(4, 3))
 
 
+def test_a_layer_that_a_call_moves_to_where_it_is(tmp_path):
+    class Router(nn.Sequential):
+        def forward(self, x):
+            return self[1].to(x.device)(self[0].to(x.dtype)(x))
+
+    model = Router(nn.Linear(3, 4), nn.BatchNorm1d(4)).eval()
+    expect_same(model, model, (torch.randn(2, 3),), tmp_path, example_inputs=torch.randn(2, 3))
+
+
 class TwoGates(torch.autograd.Function):
     @staticmethod
     def forward(context, x, gain, y):

@@ -107,6 +107,16 @@ def test_near_ties_do_not_cost_a_model_its_half_precision():
     assert transom.convert(model, example_inputs=randn(500, 256)).report.float16.weights == 1
 
 
+def test_flags_may_stay_the_same_beside_selected_values():
+    def best(x):
+        scores = x[x.abs() > 0].topk(4).values
+        return scores, (scores > -1e9).int()
+
+    assert transom.convert(Function(best), example_inputs=randn(20), convert_to="onnx").report.verified
+    with pytest.raises(transom.VerificationError, match="nothing was compared"):
+        transom.convert(Function(lambda x: (x + 1, best(x)[1])), example_inputs=randn(20), convert_to="onnx")
+
+
 def test_a_selection_that_stays_empty_needs_a_sample():
     def select(x):
         return x[(x - 77.7).abs() < 1e-3]

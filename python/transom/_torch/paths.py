@@ -35,7 +35,13 @@ from transom._torch.gradients import export_with_gradients
 from transom._torch.guards import Domain, Guard, Point
 from transom._torch.observing import Axis, Decision, Observer, TooManyPathsError, size_symbol
 from transom._torch.running import summary
-from transom._torch.stand_ins import caches_unrecorded, symbolic_builtins, symbolic_causality, symbolic_pooling
+from transom._torch.stand_ins import (
+    caches_unrecorded,
+    idle_moves_skipped,
+    symbolic_builtins,
+    symbolic_causality,
+    symbolic_pooling,
+)
 
 _MOST_EXPORTS = 48
 _MOST_EXPECTED_PATHS = 24
@@ -224,6 +230,7 @@ class Exporter:
                 stack.enter_context(symbolic_builtins(self._files.values()))
                 stack.enter_context(symbolic_causality())
                 stack.enter_context(symbolic_pooling())
+                stack.enter_context(idle_moves_skipped())
                 stack.enter_context(caches_unrecorded(subject.module, subject.states))
                 stack.enter_context(observer.watching(subject.module))
                 export: Any = export_with_gradients if subject.differentiates else torch.export.export

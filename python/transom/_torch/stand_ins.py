@@ -1,4 +1,4 @@
-"""Stands in for parts of Python and PyTorch while a module is exported, where they would lose what a path needs."""
+"""Stands in for parts of Python and PyTorch while a module is captured, where they would lose what a path needs."""
 
 from __future__ import annotations
 
@@ -127,6 +127,25 @@ def caches_unrecorded(model: torch.nn.Module, states: Collection[str]) -> Iterat
         yield
     finally:
         torch.nn.Module.register_buffer = register  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def idle_moves_skipped() -> Iterator[None]:
+    """A call may move a layer to the device and dtype that it has already, which no capture can follow."""
+    apply = torch.nn.Module._apply
+
+    def _apply(module: torch.nn.Module, function: Any, recurse: bool = True) -> Any:
+        pairs = ((tensor, function(tensor)) for tensor in (*module.parameters(recurse), *module.buffers(recurse)))
+        is_move = sys._getframe(1).f_code.co_name in ("to", "cpu", "float", "type")
+        if is_move and all((old.dtype, old.device) == (new.dtype, new.device) for old, new in pairs):
+            return module
+        return apply(module, function, recurse)  # type: ignore[no-untyped-call]
+
+    torch.nn.Module._apply = _apply  # type: ignore[assignment, method-assign]
+    try:
+        yield
+    finally:
+        torch.nn.Module._apply = apply  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager

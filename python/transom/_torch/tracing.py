@@ -20,6 +20,7 @@ from torch.utils import _pytree as pytree
 from transom._core import Error
 from transom._torch.capture import FlatModule
 from transom._torch.frames import callers, line_of, user_frame
+from transom._torch.stand_ins import idle_moves_skipped
 
 _TAKE_VALUES = frozenset(
     {"__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__", "__dlpack__"}
@@ -215,7 +216,7 @@ def trace(
 
     It is refused if it depends on what happens at one of `refused_lines`.
     """
-    with warnings.catch_warnings(), torch.no_grad():
+    with warnings.catch_warnings(), torch.no_grad(), idle_moves_skipped():
         warnings.simplefilter("ignore")
         # Only the model's own code is watched, and not the tracer's.
         with model.inside(checks := _Checks(refused_lines)):

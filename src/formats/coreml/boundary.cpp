@@ -70,7 +70,8 @@ std::vector<std::string> interface_blockers(const Graph& graph, const Signature&
       found.push_back(fmt::format("the {} \"{}\" is {}, and Core ML has at most {} axes; reshape it in the model", role,
                                   printable(name), value.type(), kMostRank));
     if (std::ranges::count(value.shape(), Dim(0)) > 0)
-      found.push_back(fmt::format("the {} \"{}\" is empty, which Core ML does not allow", role, printable(name)));
+      found.push_back(fmt::format("the {} \"{}\" is empty, which Core ML does not allow; leave it out of the model",
+                                  role, printable(name)));
   };
   for (size_t i = 0; i < graph.inputs().size(); ++i) check_port("input", signature.inputs[i], graph.inputs()[i]);
   for (size_t i = 0; i < graph.outputs().size(); ++i) check_port("output", signature.outputs[i], graph.outputs()[i]);

@@ -62,8 +62,8 @@ std::vector<std::string> all_blockers(const Graph& graph, const Signature& signa
   std::vector<std::string> found;
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
     if (std::ranges::count(graph.outputs()[i].shape(), Dim(0)) > 0)
-      found.push_back(
-          fmt::format("the output \"{}\" is empty, which aborts a device", printable(signature.outputs[i])));
+      found.push_back(fmt::format("the output \"{}\" is empty, which aborts a device; leave it out of the model",
+                                  printable(signature.outputs[i])));
   }
   return found.empty() ? find_blockers(graph, target_of_any_rank()) : found;
 }
