@@ -10,6 +10,7 @@
 #include "runtime/executor.h"
 #include "runtime/feed.h"
 #include "support/error.h"
+#include "tensor/cast.h"
 #include "tensor/memory.h"
 
 namespace transom {
@@ -119,9 +120,7 @@ NamedTensors Model::make_state() const {
   for (size_t i = inputs.size() - program.signature.state_count; i < inputs.size(); ++i) {
     check(inputs[i].shape().is_constant(), "the state \"{}\" has no fixed size; pass it as an input",
           program.signature.inputs[i]);
-    Tensor zeros(inputs[i].dtype(), inputs[i].shape().values());
-    std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
-    state.emplace_back(program.signature.inputs[i], std::move(zeros));
+    state.emplace_back(program.signature.inputs[i], zero_tensor(inputs[i].dtype(), inputs[i].shape().values()));
   }
   return state;
 }

@@ -11,6 +11,7 @@
 #include "import/size_record.h"
 #include "runtime/executor.h"
 #include "runtime/feed.h"
+#include "tensor/cast.h"
 #include "transforms/rewrite.h"
 #include "verify/samples.h"
 #include "verify/sizes.h"
@@ -25,10 +26,9 @@ class Zeros {
  public:
   const Tensor& of(const Type& type) {
     const Ints shape = type.shape.values();
-    const auto [entry, is_new] = made_.try_emplace({type.dtype, shape}, type.dtype, shape);
-    Tensor& zeros = entry->second;
-    if (is_new) std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
-    return zeros;
+    const auto [entry, is_new] = made_.try_emplace({type.dtype, shape});
+    if (is_new) entry->second = zero_tensor(type.dtype, shape);
+    return entry->second;
   }
 
  private:

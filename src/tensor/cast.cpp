@@ -106,6 +106,12 @@ Tensor tensor_of(DType dtype, Ints shape, std::vector<double> values) {
   return cast(tensor_from(DType::f64, std::move(shape), std::move(values)), dtype);
 }
 
+Tensor zero_tensor(DType dtype, Ints shape) {
+  Tensor zeros(dtype, std::move(shape));
+  std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
+  return zeros;
+}
+
 Tensor integer_tensor(DType dtype, Ints shape, Ints values) {
   return cast(tensor_from(DType::i64, std::move(shape), std::move(values)), dtype);
 }

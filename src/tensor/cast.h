@@ -16,6 +16,7 @@ std::vector<double> to_doubles(const Tensor& x);
 double to_double(const Tensor& x);
 
 Tensor tensor_of(DType dtype, Ints shape, std::vector<double> values);
+Tensor zero_tensor(DType dtype, Ints shape);
 Tensor integer_tensor(DType dtype, Ints shape, Ints values);
 
 /// A complex tensor seen as real, with a last axis of 2 for the real and imaginary part.

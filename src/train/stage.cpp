@@ -1,5 +1,6 @@
 #include "train/stage.h"
 
+#include "tensor/cast.h"
 #include "transforms/simplify.h"
 
 namespace transom::train {
@@ -13,11 +14,7 @@ std::vector<std::string> shown_names(std::vector<std::string> slots) {
   return slots;
 }
 
-Tensor zeros(const Type& type) {
-  Tensor tensor(type.dtype, type.shape.values());
-  std::fill_n(tensor.mutable_data(), tensor.byte_size(), std::byte{0});
-  return tensor;
-}
+Tensor zeros(const Type& type) { return zero_tensor(type.dtype, type.shape.values()); }
 
 }  // namespace
 
