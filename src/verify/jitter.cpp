@@ -92,7 +92,9 @@ class Disturber {
   /// Uniform within `amount` on either side of zero.
   Value draw(Value amount) {
     const Value unit = b_.cast(b_.build(Uniform{amount.shape(), streams_++}, {key_}), amount.dtype());
-    return b_.mul(amount, b_.sub(b_.mul(unit, 2), 1));
+    // The draws meet `amount` at once, so that the runtime keeps its layout and not theirs.
+    const Value share = b_.mul(amount, unit);
+    return b_.add(share, b_.sub(share, amount));
   }
   /// Masks and infinities stay.
   Value moved(Value x, Value amount) { return b_.select(b_.less(x, -kLeastMask), x, b_.add(x, draw(finite(amount)))); }

@@ -156,9 +156,9 @@ View Arrays::binary(BinaryFn fn, const View& x, const View& y, DType dtype) {
 std::pair<Task, View> Arrays::evaluation(std::optional<kernels::simd::Function> function,
                                          const std::vector<View>& operands, DType dtype) {
   const Ints shape = broadcast_shape(operands);
-  // Of the largest operands, the newest is the one that this fusion may be fused with.
+  // Of the largest operands, the newest that this fusion could be fused with decides the layout.
   const View& leader = *std::ranges::max_element(
-      operands, {}, [&](const View& x) { return std::pair(distinct_elements(x), schedule_.buffer(x.buffer).writer); });
+      operands, {}, [&](const View& x) { return std::pair(distinct_elements(x), schedule_.joinable_writer(x)); });
   const Ints order = leader.broadcast_to(shape).order();
   View result = allocate(dtype, shape, order);
   fast::Fusion fusion{result.size()};

@@ -111,6 +111,11 @@ int Schedule::add_constant(Tensor contents) {
   return number;
 }
 
+int Schedule::joinable_writer(const fast::Place& place) const {
+  const int writer = buffers_[place.buffer].writer;
+  return writer >= 0 && !tasks_[writer].fusion.stores.empty() ? writer : -1;
+}
+
 fast::Memory Schedule::constants(const std::vector<int>& buffers) {
   for (const int buffer : buffers) addresses_[buffer] = buffers_[buffer].constant->mutable_data();
   return fast::Memory(addresses_);

@@ -50,6 +50,8 @@ class Schedule {
 
   const Buffer& buffer(int number) const { return buffers_[number]; }
   bool is_constant(const fast::Place& place) const { return buffers_[place.buffer].constant.has_value(); }
+  /// The task that writes the place, if a fusion could join it, and otherwise -1.
+  int joinable_writer(const fast::Place& place) const;
   /// In which only these constants have addresses. One that is deferred is computed for it, and no sooner.
   fast::Memory constants(const std::vector<int>& buffers);
 
