@@ -10,7 +10,7 @@ namespace transom {
 
 /// How often a graph will be run.
 enum class Use : uint8_t {
-  /// Nothing is kept between runs, a large model's weights are leased, and each sum has the terms that its op names.
+  /// Nothing is kept between runs, a large model's weights are leased, and each op is computed as it is defined.
   /// Random numbers are the `pinned_draws`. This is how files are verified.
   once,
   /// Weights are packed and plans are kept, and kernels that round in another order are used where they are faster.

@@ -91,6 +91,23 @@ void transform_tiles(const Rows& tiles, int64_t channels, float* points, int64_t
   }
 }
 
+void weigh_pixels(const Rows& tiles, int64_t channels, float* masses) {
+  constexpr int kAtOnce = 6;
+  for (int64_t tile = 0; tile < tiles.count; ++tile) {
+    for (int64_t first = 0; first < kWinogradPoints; first += kAtOnce) {
+      const float* const* const pixels = tiles.table + first * tiles.count + tile;
+      Vector sums[kAtOnce];
+      HWY_UNROLL(6) for (Vector& sum : sums) sum = zeros();
+      for (int64_t at = 0; at < channels; at += kLanes) {
+        HWY_UNROLL(6)
+        for (int i = 0; i < kAtOnce; ++i)
+          sums[i] = sums[i] + hn::Abs(load_first(pixels[i * tiles.count] + at, channels - at));
+      }
+      HWY_UNROLL(6) for (const Vector& sum : sums)* masses++ = hn::GetLane(hn::SumOfLanes(Tag(), sum));
+    }
+  }
+}
+
 void restore_tiles(const float* points, int64_t plane, int64_t tiles, const Patch& patch, const Finish& finish) {
   float* const result = patch.result;
   for (const int64_t* starts = patch.starts; starts != patch.starts + 16 * tiles; starts += 16) {
@@ -118,6 +135,11 @@ void transform_filters(const float* filters, int64_t count, float* points, int64
 HWY_EXPORT(transform_tiles);
 void transform_tiles(const Rows& tiles, int64_t channels, float* points, int64_t plane) {
   HWY_DYNAMIC_DISPATCH(transform_tiles)(tiles, channels, points, plane);
+}
+
+HWY_EXPORT(weigh_pixels);
+void weigh_pixels(const Rows& tiles, int64_t channels, float* masses) {
+  HWY_DYNAMIC_DISPATCH(weigh_pixels)(tiles, channels, masses);
 }
 
 HWY_EXPORT(restore_tiles);

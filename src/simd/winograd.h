@@ -14,6 +14,9 @@ void transform_filters(const float* filters, int64_t count, float* points, int64
 /// Each row is a tile, with a segment for each of its 36 pixels. Writes [tile][channels, in whole vectors].
 void transform_tiles(const Rows& tiles, int64_t channels, float* points, int64_t plane);
 
+/// Writes [tile][pixel]: the sum of the magnitudes of each pixel's channels.
+void weigh_pixels(const Rows& tiles, int64_t channels, float* masses);
+
 /// `points` holds [tile][columns, in whole vectors]. The patch has 16 rows for each tile; a negative start drops one.
 void restore_tiles(const float* points, int64_t plane, int64_t tiles, const Patch& patch, const Finish& finish);
 

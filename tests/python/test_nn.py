@@ -176,6 +176,20 @@ def check_traced(model, folder, shapes, *samples):
         assert_close(run(to_numpy(sample)), run_torch(model, sample))
 
 
+def test_partial_convolutions_keep_their_holes():
+    class Partial(nn.ModuleList):
+        def forward(self, x, mask):
+            for layer in self:
+                seen = F.conv2d(mask, torch.ones_like(layer.weight), padding=1)
+                x, mask = layer(x * mask) * (seen.clamp(0, 1) / (seen + 1e-8)) * 288, seen.clamp(0, 1)
+            return x, mask
+
+    model, x = Partial(nn.Conv2d(32, 32, 3, padding=1, bias=False) for _ in range(4)).eval(), randn(1, 32, 32, 32)
+    mask = F.pad(torch.zeros(1, 32, 21, 19), (6, 7, 5, 6), value=1)
+    converted = transom.convert(model, example_inputs=(x, mask), convert_to="onnx")
+    assert_close(list(converted.predict({"x": x, "mask": mask}).values()), run_torch(model, (x, mask)))
+
+
 def test_packed_sequences_of_any_length(tmp_path):
     class Model(nn.ModuleList):
         def forward(self, x, lengths):

@@ -1,5 +1,6 @@
 // The planned runtime against the plain kernels, on every instruction set that this machine has.
 #include <algorithm>
+#include <cmath>
 #include <thread>
 
 #include "ir/builder.h"
@@ -214,6 +215,53 @@ TEST(Runtime, ConvolvesByWinogradsMethod) {
     const Value filters = s.operand({channels[1], channels[0], 3, 3}, seed != 0);
     s.check_with_epilogue(s.b.build(Conv{{1, 1}, {1, 1}, {0, 1}, {0, 1}}, {padded, filters}), 1, 1e-4);
     EXPECT_TRUE(uses_kernel(s.graph, "Winograd convolution"));
+  }
+}
+
+/// Of a 3x3 convolution without padding, in float32 and in float64.
+std::pair<std::vector<double>, std::vector<double>> convolved(const Tensor& image, const Tensor& filters, Use use) {
+  const auto in = [&](DType dtype) {
+    Builder b;
+    const Value x = b.input({dtype, Shape::of(image.shape())});
+    const Value y = b.build(Conv{{1, 1}, {1, 1}, {0, 0}, {0, 0}}, {x, b.constant(cast(filters, dtype))});
+    return to_doubles(Executor(std::move(b).finish({y}), {}, use).run({cast(image, dtype)})[0]);
+  };
+  return {in(DType::f32), in(DType::f64)};
+}
+
+TEST(Runtime, KeepsEachResultOfWinogradsMethodToItsOwnWindow) {
+  constexpr int64_t kSide = 29;
+  Random random(1);
+  const Tensor filters = random.tensor(DType::f32, {32, 32, 3, 3});
+  std::vector<double> pixels = to_doubles(random.tensor(DType::f32, {1, 32, kSide, kSide}));
+  for (int64_t i = 0; i < std::ssize(pixels); ++i) {
+    const int64_t y = i / kSide % kSide;
+    const int64_t x = i % kSide;
+    if (y >= 3 && y < 14 && x >= 5 && x < 16) pixels[i] = 0;
+    if (y == 20 && x == 9) pixels[i] *= 1e9;
+    if (y == 22 && x == 21) pixels[i] = NAN;
+  }
+  for (const Use use : {Use::once, Use::repeatedly}) {
+    const auto [actual, expected] = convolved(tensor_of(DType::f32, {1, 32, kSide, kSide}, pixels), filters, use);
+    for (int64_t i = 0; i < std::ssize(actual); ++i) {
+      const bool sees_spike = std::abs(i / (kSide - 2) % (kSide - 2) - 19) < 2 && std::abs(i % (kSide - 2) - 8) < 2;
+      ASSERT_EQ(std::isnan(actual[i]), std::isnan(expected[i])) << i;
+      if (std::isnan(expected[i])) continue;
+      ASSERT_NEAR(actual[i], expected[i], expected[i] == 0 ? 0 : sees_spike ? 1e6 : 1e-3) << i;
+    }
+  }
+}
+
+TEST(Runtime, CountsExactlyWithFiltersOfWholeNumbers) {
+  Random random(1);
+  const auto whole = [&](const Ints& shape) {
+    std::vector<double> numbers(element_count(shape));
+    for (double& number : numbers) number = static_cast<double>(random.between(0, 100));
+    return tensor_of(DType::f32, shape, std::move(numbers));
+  };
+  for (const Use use : {Use::once, Use::repeatedly}) {
+    const auto [actual, expected] = convolved(whole({1, 24, 26, 26}), whole({32, 24, 3, 3}), use);
+    EXPECT_EQ(actual, expected);
   }
 }
 

@@ -75,7 +75,9 @@ Results matmul_integer(OnnxNode& n) {
 
 Results conv_integer(OnnxNode& n) {
   const Value weight = n.input(1);
-  const DType dtype = exact_dtype(weight.shape().padded_to(1).from(1).product());
+  // In float32, a runtime only knows to sum exactly if it sees that the filters are whole numbers.
+  const DType dtype =
+      constant_of(weight) != nullptr ? exact_dtype(weight.shape().padded_to(1).from(1).product()) : DType::f64;
   const Value x = compose::centered(n.b, n.input(0), {{}, n.optional_input(2), 1}, dtype);
   return n.b.cast(convolve(n, x, compose::centered(n.b, weight, {{}, n.optional_input(3), 0}, dtype), {}), DType::i32);
 }

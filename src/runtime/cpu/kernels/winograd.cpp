@@ -1,6 +1,16 @@
+// A 3x3 convolution by Winograd's method, in tiles of 4x4 results.
+//
+// The method mixes all 36 pixels of a tile into each result, and the unwanted ones only cancel up to rounding. That
+// would turn the zeros in a hole into noise, and spread a NaN. So a result whose own window is far fainter than its
+// tile, or whose tile is not finite, is computed again alone: from a tile that has zeros outside that window.
+
 #include "simd/winograd.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "runtime/cpu/kernels/convolution.h"
 #include "support/checked.h"
@@ -13,6 +23,31 @@ using simd::kWinogradPoints;
 
 constexpr int64_t kTileSide = 4;
 constexpr int64_t kTilePixels = kTileSide * kTileSide;
+constexpr int64_t kSourceSide = kTileSide + 2;
+
+/// Whether a result of a tile reads one of its source pixels. Both are numbered row by row.
+bool reads(int64_t result, int64_t source) {
+  const int64_t down = source / kSourceSide - result / kTileSide;
+  const int64_t across = source % kSourceSide - result % kTileSide;
+  return 0 <= down && down < 3 && 0 <= across && across < 3;
+}
+
+/// A bit for each result that the rest of its tile would disturb.
+uint32_t disturbed_results(std::span<const float, kWinogradPoints> masses) {
+  constexpr float kFaintShare = 0x1p-12F;
+  const float faint = kFaintShare * std::reduce(masses.begin(), masses.end());
+  if (!std::isfinite(faint)) return (1U << kTilePixels) - 1;
+  // Every window has one of the four pixels in the middle.
+  if (std::min({masses[14], masses[15], masses[20], masses[21]}) >= faint) return 0;
+  uint32_t found = 0;
+  for (int64_t result = 0; result < kTilePixels; ++result) {
+    const float* row = &masses[result / kTileSide * kSourceSide + result % kTileSide];
+    float own = 0;
+    for (int i = 0; i < 3; ++i, row += kSourceSide) own += row[0] + row[1] + row[2];
+    found |= own < faint ? 1U << result : 0;
+  }
+  return found;
+}
 
 /// The result, with one position for each tile.
 View tiles_of(const View& result) {
@@ -27,7 +62,8 @@ class Winograd final : public Layer {
  public:
   Winograd(const Image& image, const View& filters, const Window& window, const View& result)
       : Layer(result.buffer, result.shape[1]),
-        tiles_(image, {{6, 6}, {kTileSide, kTileSide}, {1, 1}, window.pad_before}, tiles_of(result)),
+        tiles_(image, {{kSourceSide, kSourceSide}, {kTileSide, kTileSide}, {1, 1}, window.pad_before},
+               tiles_of(result)),
         filters_(filters),
         taps_(tap_offsets(filters)),
         height_(result.shape[2]),
@@ -101,24 +137,77 @@ class Winograd final : public Layer {
   }
 
   void run_block(const Memory& memory, const float* packed, Extent tiles, Extent panels) const {
+    const Scratch<int64_t> corners(tiles.count);
+    const Scratch<int64_t> pixels(kTilePixels * tiles.count);
+    const std::span all(pixels.data(), kTilePixels * tiles.count);
+    locate_pixels(tiles, corners.data(), pixels.data());
+    for (int64_t first = panels.first, end = 0; first < panels.end(); first = end) {
+      end = std::min((group_of(first) + 1) * group_panels_, panels.end());
+      run_group(memory, packed, tiles, all, {first, end - first});
+    }
+    const int64_t first_column = columns_of(panels.first).first;
+    epilogue_.rest.run(memory, {all.begin(), std::ranges::remove(all, -1).begin()}, first_column,
+                       columns_of(panels.end() - 1).end() - first_column);
+  }
+
+  /// Writes each result once, since a residual may lie in its place.
+  void run_group(const Memory& memory, const float* packed, Extent tiles, std::span<const int64_t> pixels,
+                 Extent panels) const {
+    const Scratch<const float*> table(kWinogradPoints * tiles.count);
+    const Scratch<float> masses(kWinogradPoints * tiles.count);
+    const Scratch<int64_t> together(std::ssize(pixels));
+    const Scratch<int64_t> alone(std::ssize(pixels));
+    const simd::Rows sources{table.data(), tiles.count, kWinogradPoints};
+    tiles_.locate(memory, group_of(panels.first) * channels_, tiles, table.data());
+    simd::weigh_pixels(sources, channels_, masses.data());
+    std::ranges::copy(pixels, together.data());
+    int64_t count = 0;
+    for (int64_t tile = 0; tile < tiles.count; ++tile) {
+      const std::span<const float, kWinogradPoints> own(&masses[tile * kWinogradPoints], kWinogradPoints);
+      for (uint32_t bits = disturbed_results(own); bits != 0; bits &= bits - 1) {
+        const int64_t result = tile * kTilePixels + std::countr_zero(bits);
+        if (std::exchange(together[result], -1) >= 0) alone[count++] = result;
+      }
+    }
+    convolve_tiles(memory, packed, sources, together.data(), panels);
+    for (int64_t done = 0; done < count; done += tiles.count) {
+      const std::span results(&alone[done], std::min(tiles.count, count - done));
+      convolve_alone(memory, packed, sources, pixels, results, panels);
+    }
+  }
+
+  /// `results` are positions in `pixels`.
+  void convolve_alone(const Memory& memory, const float* packed, const simd::Rows& sources,
+                      std::span<const int64_t> pixels, std::span<const int64_t> results, Extent panels) const {
+    const int64_t count = std::ssize(results);
+    const Scratch<const float*> table(kWinogradPoints * count);
+    const Scratch<int64_t> starts(kTilePixels * count);
+    std::fill_n(starts.data(), kTilePixels * count, -1);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t tile = results[i] / kTilePixels;
+      const int64_t result = results[i] % kTilePixels;
+      starts[i * kTilePixels + result] = pixels[results[i]];
+      for (int64_t source = 0; source < kWinogradPoints; ++source) {
+        table[source * count + i] =
+            reads(result, source) ? sources.table[source * sources.count + tile] : tiles_.outside();
+      }
+    }
+    convolve_tiles(memory, packed, {table.data(), count, kWinogradPoints}, starts.data(), panels);
+  }
+
+  /// `pixels` are as `locate_pixels` gives them, and the panels are of one group.
+  void convolve_tiles(const Memory& memory, const float* packed, const simd::Rows& tiles, const int64_t* pixels,
+                      Extent panels) const {
     const int64_t depth = simd::whole_vectors(channels_);
     const int64_t image_plane = plane_for(tiles.count * depth);
     const int64_t product_plane = plane_for(tiles.count * panel_width_);
     const Scratch<float> image_points(kWinogradPoints * image_plane);
     const Scratch<float> product_points(kWinogradPoints * product_plane);
-    const Scratch<const float*> sources(kWinogradPoints * tiles.count);
     const Scratch<const float*> table(tiles.count);
     const Scratch<int64_t> rows(tiles.count);
-    const Scratch<int64_t> pixels(kTilePixels * tiles.count);
-    locate_pixels(tiles, rows.data(), pixels.data());
-
+    simd::transform_tiles(tiles, channels_, image_points.data(), image_plane);
     for (int64_t tile = 0; tile < tiles.count; ++tile) table[tile] = &image_points[tile * depth];
     for (int64_t index = panels.first; index < panels.end(); ++index) {
-      if (index == panels.first || index % group_panels_ == 0) {
-        tiles_.locate(memory, group_of(index) * channels_, tiles, sources.data());
-        simd::transform_tiles({sources.data(), tiles.count, kWinogradPoints}, channels_, image_points.data(),
-                              image_plane);
-      }
       const Extent columns = columns_of(index);
       const int64_t width = simd::whole_vectors(columns.count);
       for (int64_t tile = 0; tile < tiles.count; ++tile) rows[tile] = tile * width;
@@ -129,13 +218,8 @@ class Winograd final : public Layer {
             {&product_points[point * product_plane], rows.data(), 0, width}, {});
       }
       simd::restore_tiles(product_points.data(), product_plane, tiles.count,
-                          {memory.floats(result_), pixels.data(), columns.first, columns.count},
-                          epilogue_.finish(memory));
+                          {memory.floats(result_), pixels, columns.first, columns.count}, epilogue_.finish(memory));
     }
-    const std::span all(pixels.data(), kTilePixels * tiles.count);
-    const int64_t first_column = columns_of(panels.first).first;
-    epilogue_.rest.run(memory, {all.begin(), std::ranges::remove(all, -1).begin()}, first_column,
-                       columns_of(panels.end() - 1).end() - first_column);
   }
 
   /// Where each tile's pixels start in the result, or -1 for those beyond its edge.

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ir/ops/training.h"
 #include "runtime/cpu/kernels/channelwise.h"
 #include "runtime/cpu/kernels/convolution.h"
 #include "runtime/cpu/plan/lower_compressed.h"
 #include "tensor/cast.h"
+#include "tensor/deferred.h"
 
 namespace transom {
 namespace {
@@ -141,9 +143,22 @@ View convolve_by_columns(const Lowering& l, Operands conv) {
   return sum;
 }
 
+/// Filters of whole numbers count, or add up integers, and such sums have to be exact. The first weights tell.
+bool may_count(const Lowering& l, const View& filters) {
+  constexpr int64_t kMostRead = 1024;
+  const std::optional<Tensor>& stored = l.arrays.schedule().buffer(filters.buffer).constant;
+  // Filters that are not known are mostly those of a training step. Verification makes no such guess.
+  if (!stored) return l.weights == nullptr;
+  const Tensor first = elements_of(*stored, 0, std::min(stored->size(), kMostRead));
+  const auto count = static_cast<int64_t>(first.byte_size() / byte_width(filters.dtype));
+  const std::vector<double> numbers = to_doubles(Tensor(filters.dtype, {count}, first.data(), nullptr));
+  return std::ranges::all_of(numbers, [](double x) { return x == std::floor(x); });
+}
+
 /// Returns the result, which need not be in the place that was offered.
 View convolve(const Lowering& l, Operands conv) {
-  const bool packs_each_run = !l.arrays.schedule().is_constant(conv.filters);
+  const bool packs_each_run = l.weights == nullptr || !l.arrays.schedule().is_constant(conv.filters);
+  const View given_filters = conv.filters;
   std::string_view name = "convolution";
   auto* kernel = fast::convolution;
   conv.drop_idle_taps();
@@ -151,7 +166,8 @@ View convolve(const Lowering& l, Operands conv) {
   if (conv.is_depthwise()) {
     name = "depthwise convolution";
     kernel = fast::depthwise_convolution;
-  } else if (l.weights != nullptr && fast::suits_winograd(conv.filters, conv.window, conv.result, packs_each_run)) {
+  } else if (fast::suits_winograd(conv.filters, conv.window, conv.result, packs_each_run) &&
+             !may_count(l, given_filters)) {
     name = "Winograd convolution";
     kernel = fast::winograd_convolution;
   } else if (conv.has_narrow_rows()) {
