@@ -141,7 +141,7 @@ def idle_moves_skipped() -> Iterator[None]:
             return module
         return apply(module, function, recurse)  # type: ignore[no-untyped-call]
 
-    torch.nn.Module._apply = _apply  # type: ignore[assignment, method-assign]
+    torch.nn.Module._apply = _apply  # type: ignore[method-assign]
     try:
         yield
     finally:
