@@ -66,4 +66,4 @@ def test_every_case_is_right_or_refused(tmp_path):
             slack = precision * np.abs(want[np.isfinite(want)].astype(float)).max(initial=1)
             np.testing.assert_allclose(got, want, rtol=100 * min(precision, 1e-5), atol=slack, err_msg=case.name)
         passed += 1
-    assert passed >= 1484
+    assert passed >= 1486
