@@ -80,11 +80,16 @@ Tensor read(const Instructions& source, int64_t begin, int64_t count) {
     return {source.stored_dtype, {count}, bytes + begin * width, source.owner};
   }
   const int64_t first = begin / rows;
-  Tensor strip(source.stored_dtype, {ceil_div(begin + count, rows) - first, rows});
-  transposer(width)(bytes + first * width, rows, source.size / rows, strip.shape()[0], strip.mutable_data());
-  // Each strip touches every page, so they are only done with after the last.
+  const int64_t columns = source.size / rows;
+  // A glance at a part of one column must not bring in the pages of all rows.
+  const bool is_in_one_column = begin % rows + count <= rows;
+  const int64_t top = is_in_one_column ? begin % rows : 0;
+  const int64_t height = is_in_one_column ? count : rows;
+  Tensor strip(source.stored_dtype, {ceil_div(begin + count, rows) - first, height});
+  transposer(width)(bytes + (top * columns + first) * width, height, columns, strip.shape()[0], strip.mutable_data());
+  // Any other strip touches every page, so they are only done with after the last.
   if (begin + count == source.size) note_streamed(source.owner, source.size * width);
-  return part_of(strip, begin - first * rows, count);
+  return part_of(strip, begin - first * rows - top, count);
 }
 
 /// `piece` starts at the element `begin` of its tensor.

@@ -46,7 +46,9 @@ TEST(Deferred, GivesTheSameBytesWholeInPiecesAndInAFile) {
   std::string wanted = "head";
   for (const auto& [deferred, eager] : cases) {
     EXPECT_EQ(deferred.shape(), eager.shape());
-    EXPECT_TRUE(bytes_of(elements_of(deferred, 999, 2001)) == bytes_of(elements_of(eager, 999, 2001)));
+    for (const auto& [begin, count] :
+         {std::pair<int64_t, int64_t>(999, 2001), {0, 9}, {2503, 11}, {eager.size() - 3, 3}})
+      EXPECT_TRUE(bytes_of(elements_of(deferred, begin, count)) == bytes_of(elements_of(eager, begin, count)));
     parts.append("odd");
     parts.append(deferred);
     wanted.append("odd").append(bytes_of(eager));
