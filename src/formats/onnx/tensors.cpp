@@ -48,8 +48,7 @@ Tensor TensorSource::read_sparse(const ProtoReader& proto) {
   const Ints sizes = indices.rank() == 1 ? Ints{element_count(shape)} : shape;
   check(indices.size() == values.size() * std::ssize(sizes), "a sparse tensor's indices do not fit its values");
 
-  Tensor dense(values.dtype(), shape);
-  std::fill_n(dense.mutable_data(), dense.byte_size(), std::byte{0});
+  Tensor dense = zero_tensor(values.dtype(), shape);
   const size_t width = byte_width(values.dtype());
   const int64_t* index = indices.data<int64_t>();
   for (int64_t i = 0; i < values.size(); ++i) {

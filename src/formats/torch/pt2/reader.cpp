@@ -10,6 +10,7 @@
 #include "formats/torch/state.h"
 #include "import/size_record.h"
 #include "support/text.h"
+#include "tensor/cast.h"
 
 namespace transom::torch {
 namespace {
@@ -269,10 +270,8 @@ Program read_pt2(const Bytes& file, const InputRequests& requests) {
   }
   const auto fits = [](const Tensor& sample, Value input) { return sample.rank() == input.rank(); };
   Tensors samples = archive.samples();
-  for (const Value state : std::span(program.graph.inputs()).last(program.signature.state_count)) {
-    Tensor& zeros = samples.emplace_back(state.dtype(), state.shape().values());
-    std::fill_n(zeros.mutable_data(), zeros.byte_size(), std::byte{0});
-  }
+  for (const Value state : std::span(program.graph.inputs()).last(program.signature.state_count))
+    samples.push_back(zero_tensor(state.dtype(), state.shape().values()));
   if (std::ranges::equal(samples, program.graph.inputs(), fits)) program.samples = std::move(samples);
   return program;
 }
